@@ -1,0 +1,3 @@
+//! The `frit` program.
+
+fn main() {}

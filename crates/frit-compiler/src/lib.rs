@@ -1,0 +1,1 @@
+//! Internal to frit: turns a graph into a plan of fused kernels.

@@ -1,0 +1,1 @@
+//! Internal to frit: the CPU back end.
