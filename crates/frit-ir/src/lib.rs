@@ -1,7 +1,30 @@
-//! Internal to frit: dtypes, graphs, kernels, plans and the back-end trait.
+//! The vocabulary that frit's crates share: dtypes, sizes, graphs, kernels, plans and the back-end trait.
+//!
+//! This crate is internal to frit and may change in any release. Use the `frit` crate.
 
+#![forbid(unsafe_code)]
+
+#[cfg(target_endian = "big")]
+compile_error!("frit supports little-endian processors only");
+
+pub mod backend;
+pub mod cache;
+pub mod diagnostics;
+pub mod dim;
 pub mod dtype;
 pub mod error;
+pub mod graph;
+pub mod kernel;
+mod number;
+pub mod plan;
+pub mod reference;
+pub mod scalar;
+pub mod symbols;
+pub mod view;
 
+pub use dim::{Dim, PerAxis, Shape};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
+pub use number::Number;
+pub use scalar::{ReduceOp, ScalarOp};
+pub use view::{Layout, View};

@@ -1,0 +1,227 @@
+//! A loop nest while it is being grown, from its result back towards its inputs.
+
+use frit_ir::graph::{NodeId, Origin};
+use frit_ir::kernel::{Axis, AxisSet};
+use frit_ir::view::reshape_groups;
+use frit_ir::{Dim, Layout, PerAxis};
+use smallvec::SmallVec;
+
+use crate::LONGEST_REDUCTION;
+use crate::affine::{Affine, Index, address, axes_of};
+
+/// The longest axis that is written out instead of looped over.
+const SHORT_AXIS: i64 = 4;
+
+/// The most copies of a kernel's body that unrolling may make.
+const MOST_COPIES: i64 = 16;
+
+/// Fewer independent pieces than this are too few to share between threads.
+const FEW_PIECES: i64 = 16;
+
+/// The scope of the output loops. Every other scope is the body of a reduction.
+pub(crate) const OUTPUT_SCOPE: usize = 0;
+
+pub(crate) type UseId = usize;
+
+/// One node, needed at one position.
+pub(crate) struct Use {
+    pub node: NodeId,
+    pub index: Index,
+    pub scope: usize,
+    /// The uses of the node's inputs if it is computed here, and `None` if it is loaded.
+    pub operands: Option<SmallVec<[UseId; 3]>>,
+    /// The position along the reduced axis, if the node is a reduction.
+    pub reduced: Option<Affine>,
+}
+
+/// Writes a use into the buffer of `target`.
+pub(crate) struct Write {
+    pub target: NodeId,
+    pub address: Affine,
+    pub value: UseId,
+}
+
+struct Scope {
+    parent: usize,
+    /// The axes of this scope's own loops.
+    own: AxisSet,
+    /// Those and the axes of the loops around it.
+    open: AxisSet,
+}
+
+pub(crate) struct Nest {
+    pub sizes: Vec<Dim>,
+    pub uses: Vec<Use>,
+    pub writes: Vec<Write>,
+    pub unrolled: AxisSet,
+    pub origin: Origin,
+    /// Sets of output axes that must be looped over outside the rest. Of any two, one contains the other.
+    prefixes: Vec<AxisSet>,
+    scopes: Vec<Scope>,
+}
+
+impl Nest {
+    /// Loops over `shape`, and the position in it.
+    pub fn over(shape: &[Dim], origin: Origin) -> (Self, Index) {
+        let mut sizes = Vec::new();
+        let position = |&size: &Dim| {
+            if size == 1 {
+                return Affine::constant(Dim::ZERO);
+            }
+            sizes.push(size);
+            Affine::axis(sizes.len() - 1)
+        };
+        let index: Index = shape.iter().map(position).collect();
+        let outputs = axes_of(&index);
+        let scopes = vec![Scope { parent: OUTPUT_SCOPE, own: outputs, open: outputs }];
+        let (uses, writes) = (Vec::new(), Vec::new());
+        (Self { sizes, uses, writes, unrolled: AxisSet::EMPTY, origin, prefixes: vec![outputs], scopes }, index)
+    }
+
+    pub fn output_axes(&self) -> AxisSet {
+        self.scopes[OUTPUT_SCOPE].own
+    }
+
+    /// The prefixes without their unrolled axes, from the smallest to all the output axes.
+    pub fn prefixes(&self) -> Vec<AxisSet> {
+        let mut prefixes: Vec<_> = self.prefixes.iter().map(|&prefix| prefix - self.unrolled).collect();
+        prefixes.sort_by_key(|prefix| prefix.iter().count());
+        prefixes.dedup();
+        prefixes
+    }
+
+    pub fn count(&self, axes: AxisSet) -> Dim {
+        axes.iter().map(|axis| self.sizes[axis]).product()
+    }
+
+    pub fn has_room_for_axes(&self) -> bool {
+        self.sizes.len() + 1 < AxisSet::CAPACITY
+    }
+
+    /// The outermost scope, from `scope` outwards, in which `index` can be evaluated.
+    pub fn home(&self, mut scope: usize, index: &[Affine]) -> usize {
+        let axes = axes_of(index);
+        while scope != OUTPUT_SCOPE && axes - self.scopes[scope].own == axes {
+            scope = self.scopes[scope].parent;
+        }
+        scope
+    }
+
+    /// How many times a use is evaluated with the loops as they stand.
+    pub fn evaluations(&self, id: UseId) -> Dim {
+        let (axes, scope) = (axes_of(&self.uses[id].index), self.uses[id].scope);
+        let looped = axes - self.unrolled;
+        let around = match scope {
+            _ if looped.is_empty() => AxisSet::EMPTY,
+            OUTPUT_SCOPE => self.prefixes().into_iter().find(|&prefix| looped.is_within(prefix)).unwrap_or(looped),
+            _ => self.scopes[scope].open - self.unrolled,
+        };
+        self.count(around | axes)
+    }
+
+    /// Tries to arrange the loops so that a use sits inside none that it does not vary with. `work` is the number of
+    /// elements that go into the node.
+    pub fn place_without_repeats(&mut self, id: UseId, work: Dim) -> bool {
+        let (axes, scope) = (axes_of(&self.uses[id].index), self.uses[id].scope);
+        let (looped, prefixes) = (axes - self.unrolled, self.prefixes());
+        let starves_threads = |pieces: Dim, work: Dim| pieces < FEW_PIECES && work > pieces * LONGEST_REDUCTION;
+        let idle = self.scopes[scope].open - axes - self.unrolled;
+        if scope != OUTPUT_SCOPE {
+            return !starves_threads(self.count(prefixes[0]), work) && self.unroll(idle);
+        }
+        let nests = prefixes.iter().all(|&prefix| prefix.is_within(looped) || looped.is_within(prefix));
+        let all_work = self.count(self.output_axes());
+        if self.unroll(idle) {
+            return true;
+        } else if !nests || starves_threads(self.count(looped), all_work) {
+            return false;
+        }
+        self.prefixes.push(looped);
+        true
+    }
+
+    /// Opens the loop of a reduction that has been placed. Gives its axis and the scope of its body.
+    pub fn open_reduction(&mut self, id: UseId, length: Dim) -> (Axis, usize) {
+        let parent = self.uses[id].scope;
+        let outside = axes_of(&self.uses[id].index);
+        // Loops of one length share a name, so that a value needed in both is seen to be the same value.
+        let shared = (0..self.sizes.len()).find(|&axis| !outside.contains(axis) && self.sizes[axis] == length);
+        let axis = shared.unwrap_or_else(|| {
+            self.sizes.push(length);
+            self.sizes.len() - 1
+        });
+        self.uses[id].reduced = Some(Affine::axis(axis));
+        let own = AxisSet::of(axis);
+        if self.unroll(own) {
+            return (axis, parent);
+        }
+        self.scopes.push(Scope { parent, own, open: outside | own });
+        (axis, self.scopes.len() - 1)
+    }
+
+    fn unroll(&mut self, axes: AxisSet) -> bool {
+        let unrolled = self.unrolled | axes;
+        let fits = axes.iter().all(|axis| self.sizes[axis] <= SHORT_AXIS) && self.count(unrolled) <= MOST_COPIES;
+        if fits {
+            self.unrolled = unrolled;
+        }
+        fits
+    }
+
+    /// The position in a reshape's source, splitting loops where the source's axes begin. `None` if that would need
+    /// a division, as a slice across the source's rows does.
+    pub fn through_reshape(&mut self, id: UseId, shape: &[Dim], source: &[Dim]) -> Option<Index> {
+        let groups = reshape_groups(source, shape);
+        'restart: loop {
+            let mut index = vec![Affine::constant(Dim::ZERO); source.len()];
+            for (sources, targets) in &groups {
+                let positions: Index = targets.iter().map(|&axis| self.uses[id].index[axis].clone()).collect();
+                let sizes: PerAxis<Dim> = targets.iter().map(|&axis| shape[axis]).collect();
+                let mut rest = address(&positions, &Layout::row_major(&sizes));
+                for &source_axis in sources[1..].iter().rev() {
+                    let size = source[source_axis];
+                    let mut outer = Affine::constant(rest.constant / size);
+                    let mut inner = Affine::constant(rest.constant % size);
+                    for &(axis, multiple) in &rest.terms {
+                        if multiple % size == 0 {
+                            outer.add_term(axis, multiple / size);
+                        } else if multiple * (self.sizes[axis] - 1) < size {
+                            inner.add_term(axis, multiple);
+                        } else if size % multiple == 0 && self.split(axis, size / multiple) {
+                            continue 'restart;
+                        } else {
+                            return None;
+                        }
+                    }
+                    let (least, greatest) = inner.range(&self.sizes);
+                    if least < 0 || greatest >= size {
+                        return None;
+                    }
+                    (index[source_axis], rest) = (inner, outer);
+                }
+                index[sources[0]] = rest;
+            }
+            return Some(index);
+        }
+    }
+
+    /// Turns one loop into two, everywhere.
+    fn split(&mut self, axis: Axis, inner_size: Dim) -> bool {
+        if self.sizes[axis] % inner_size != 0 || !self.has_room_for_axes() {
+            return false;
+        }
+        let inner = self.sizes.len();
+        self.sizes[axis] = self.sizes[axis] / inner_size;
+        self.sizes.push(inner_size);
+
+        let positions = self.uses.iter_mut().flat_map(|used| used.index.iter_mut().chain(&mut used.reduced));
+        for position in positions.chain(self.writes.iter_mut().map(|write| &mut write.address)) {
+            position.split(axis, inner, inner_size);
+        }
+        let scopes = self.scopes.iter_mut().flat_map(|scope| [&mut scope.own, &mut scope.open]);
+        for set in scopes.chain(&mut self.prefixes).chain([&mut self.unrolled]).filter(|set| set.contains(axis)) {
+            *set = *set | AxisSet::of(inner);
+        }
+        true
+    }
+}

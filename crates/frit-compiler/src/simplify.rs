@@ -1,0 +1,178 @@
+//! Rewrites a graph into the form that the fuser expects.
+//!
+//! Afterwards equal nodes are one node, views of views are one view, empty tensors are constants, no reduction is
+//! too long, and nothing is dead. No rewrite changes a value, except for fused multiply-adds and the order of sums.
+
+use frit_ir::dim::element_count;
+use frit_ir::dtype::is_half;
+use frit_ir::graph::{Graph, Node, NodeId, Op};
+use frit_ir::{DType, Dim, ReduceOp, ScalarOp, Shape, View};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use crate::LONGEST_REDUCTION;
+
+/// The elements in each block of a long reduction: enough to hide the cost of finishing a block.
+const REDUCTION_BLOCK: i64 = 4096;
+
+pub(crate) fn simplify(graph: &Graph) -> Graph {
+    let mut rewriter = Rewriter::default();
+    let mut renamed = Vec::with_capacity(graph.nodes.len());
+    for node in &graph.nodes {
+        let inputs = node.inputs.iter().map(|&input| renamed[input]).collect();
+        renamed.push(rewriter.add(Node { inputs, ..node.clone() }));
+    }
+    let outputs = graph.outputs.iter().map(|&output| renamed[output]).collect();
+    let mut graph = without_dead_nodes(Graph { nodes: rewriter.nodes, outputs });
+    contract_multiply_adds(&mut graph);
+    without_dead_nodes(graph)
+}
+
+#[derive(Default)]
+struct Rewriter {
+    nodes: Vec<Node>,
+    known: FxHashMap<(Op, SmallVec<[NodeId; 3]>, DType, Shape), NodeId>,
+}
+
+impl Rewriter {
+    /// Adds a node whose inputs are already simplified, and gives the node that stands for it.
+    fn add(&mut self, mut node: Node) -> NodeId {
+        let constant = |node: Node, bits| Node { op: Op::Constant(bits), inputs: smallvec![], ..node };
+        // Attention's second output may have elements where its first has none.
+        if element_count(&node.shape) == 0 && !matches!(node.op, Op::Attention(_)) {
+            return self.intern(constant(node, 0));
+        }
+        let Some(&first) = node.inputs.first() else { return self.intern(node) };
+        let source = &self.nodes[first];
+        match (&node.op, &source.op) {
+            (Op::Map(ScalarOp::Cast), _) if source.dtype == node.dtype => return first,
+            (Op::Reshape, _) if source.shape == node.shape => return first,
+            (Op::View(view), _) if view.is_identity(&source.shape, &node.shape) => return first,
+            (Op::Reshape, Op::Reshape) => return self.add(Node { inputs: source.inputs.clone(), ..node }),
+            (Op::View(outer), Op::View(inner)) => {
+                let op = Op::View(Box::new(outer.after(inner)));
+                return self.add(Node { op, inputs: source.inputs.clone(), ..node });
+            }
+            (&Op::Reduce(op, axis), _) => {
+                let length = source.shape[axis];
+                if length == 0 || (length == 1 && op.gives_position()) {
+                    let bits = if op.gives_position() { 0 } else { op.identity(node.dtype).to_bits(node.dtype) };
+                    return self.intern(constant(node, bits));
+                } else if length == 1 {
+                    return first;
+                } else if length > LONGEST_REDUCTION && !op.gives_position() {
+                    return self.reduce_in_blocks(&node, op, axis);
+                }
+            }
+            (Op::Concat(_), _) => {
+                node.inputs.retain(|part| !self.is_empty(*part));
+                if let [only] = node.inputs[..] {
+                    return only;
+                }
+            }
+            (Op::Update(_) | Op::Scatter { .. }, _) if self.is_empty(node.inputs[1]) => return first,
+            (Op::Matmul, _) if self.is_empty(first) => return self.intern(constant(node, 0)),
+            (Op::Matmul | Op::Attention(_), _) => {
+                for operand in node.inputs.iter_mut().take(3) {
+                    *operand = self.before_widening(*operand);
+                }
+            }
+            _ => {}
+        }
+        self.intern(node)
+    }
+
+    fn intern(&mut self, node: Node) -> NodeId {
+        let key = (node.op.clone(), node.inputs.clone(), node.dtype, node.shape.clone());
+        *self.known.entry(key).or_insert_with(|| {
+            self.nodes.push(node);
+            self.nodes.len() - 1
+        })
+    }
+
+    fn is_empty(&self, id: NodeId) -> bool {
+        element_count(&self.nodes[id].shape) == 0
+    }
+
+    /// Reduces whole blocks, then their results, then the elements left over.
+    fn reduce_in_blocks(&mut self, node: &Node, op: ReduceOp, axis: usize) -> NodeId {
+        let (source, rank) = (node.inputs[0], node.shape.len());
+        let length = self.nodes[source].shape[axis];
+        let (blocks, left_over) = (length / REDUCTION_BLOCK, length % REDUCTION_BLOCK);
+        let mut add = |op: Op, inputs: &[NodeId], sizes: &[Dim]| {
+            let shape = [&node.shape[..axis], sizes, &node.shape[axis + 1..]].concat().into();
+            self.add(Node { op, inputs: inputs.into(), shape, ..*node })
+        };
+
+        let mut split = View::identity(rank);
+        split.steps.insert(axis, Some((axis, Dim::new(REDUCTION_BLOCK))));
+        let split = add(Op::View(Box::new(split)), &[source], &[blocks, Dim::new(REDUCTION_BLOCK)]);
+        let partial = add(Op::Reduce(op, axis + 1), &[split], &[blocks, Dim::ONE]);
+        let partial = add(Op::Reshape, &[partial], &[blocks]);
+        let total = add(Op::Reduce(op, axis), &[partial], &[Dim::ONE]);
+        if left_over == 0 {
+            return total;
+        }
+        let rest = add(Op::View(Box::new(View::shifted(rank, axis, length - left_over))), &[source], &[left_over]);
+        let rest = add(Op::Reduce(op, axis), &[rest], &[Dim::ONE]);
+        add(Op::Map(op.combiner()), &[total, rest], &[Dim::ONE])
+    }
+
+    /// Looks through views for a cast from a half, which products and attention can do themselves as they read.
+    fn before_widening(&mut self, operand: NodeId) -> NodeId {
+        let (mut views, mut base) = (Vec::new(), operand);
+        while matches!(self.nodes[base].op, Op::View(_) | Op::Reshape) {
+            views.push(base);
+            base = self.nodes[base].inputs[0];
+        }
+        let cast = &self.nodes[base];
+        if cast.op != Op::Map(ScalarOp::Cast) || cast.dtype != DType::F32 {
+            return operand;
+        }
+        let (narrow, dtype) = (cast.inputs[0], self.nodes[cast.inputs[0]].dtype);
+        if !is_half(dtype) {
+            return operand;
+        }
+        let rebuild = |input, view: NodeId| self.add(Node { inputs: smallvec![input], dtype, ..self.nodes[view].clone() });
+        views.into_iter().rev().fold(narrow, rebuild)
+    }
+}
+
+/// Decided here and not in each kernel, so that a value computed in two kernels has the same bits in both.
+fn contract_multiply_adds(graph: &mut Graph) {
+    let use_counts = graph.use_counts();
+    for id in 0..graph.nodes.len() {
+        let node = &graph.nodes[id];
+        if node.op != Op::Map(ScalarOp::Add) || !matches!(node.dtype, DType::F32 | DType::F64) {
+            continue;
+        }
+        let is_own_product = |&side: &usize| {
+            let (input, product) = (node.inputs[side], &graph.nodes[node.inputs[side]]);
+            product.op == Op::Map(ScalarOp::Mul) && use_counts[input] == 1 && product.shape == node.shape
+        };
+        if let Some(side) = (0..2).find(is_own_product) {
+            let factors = &graph.nodes[node.inputs[side]].inputs;
+            graph.nodes[id].inputs = smallvec![factors[0], factors[1], node.inputs[1 - side]];
+            graph.nodes[id].op = Op::Map(ScalarOp::MulAdd);
+        }
+    }
+}
+
+fn without_dead_nodes(graph: Graph) -> Graph {
+    let mut alive = vec![false; graph.nodes.len()];
+    graph.outputs.iter().for_each(|&output| alive[output] = true);
+    for (id, node) in graph.nodes.iter().enumerate().rev() {
+        if alive[id] {
+            node.inputs.iter().for_each(|&input| alive[input] = true);
+        }
+    }
+    let (mut nodes, mut renamed) = (Vec::with_capacity(alive.len()), Vec::with_capacity(alive.len()));
+    for (mut node, alive) in graph.nodes.into_iter().zip(alive) {
+        renamed.push(nodes.len());
+        if alive {
+            node.inputs.iter_mut().for_each(|input| *input = renamed[*input]);
+            nodes.push(node);
+        }
+    }
+    Graph { nodes, outputs: graph.outputs.iter().map(|&output| renamed[output]).collect() }
+}

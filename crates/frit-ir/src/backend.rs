@@ -1,0 +1,88 @@
+//! What a device must do to run plans.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use crate::plan::Plan;
+use crate::symbols::Bindings;
+use crate::{DType, Layout, Result};
+
+/// Memory on a device. Only the back end that made it looks inside.
+pub trait Memory: Any + Send + Sync {
+    /// How many bytes were asked for.
+    fn byte_count(&self) -> usize;
+}
+
+/// Shared memory on a device.
+pub type Buffer = Arc<dyn Memory>;
+
+/// A `Vec` of any element type, which a back end may adopt without a copy.
+pub struct HostVector {
+    _owner: Box<dyn Any + Send + Sync>,
+    address: AtomicPtr<u8>,
+    byte_count: usize,
+}
+
+impl HostVector {
+    /// Takes over `elements`.
+    pub fn new<T: bytemuck::NoUninit + Send + Sync>(mut elements: Vec<T>) -> Self {
+        let (address, byte_count) = (AtomicPtr::new(elements.as_mut_ptr().cast()), size_of_val(elements.as_slice()));
+        Self { _owner: Box::new(elements), address, byte_count }
+    }
+
+    /// The first byte. It may be read and written for as long as `self` lives.
+    pub fn address(&self) -> *mut u8 {
+        self.address.load(Ordering::Relaxed)
+    }
+
+    /// The size in bytes.
+    pub fn byte_count(&self) -> usize {
+        self.byte_count
+    }
+}
+
+/// What the compiler may ask of a back end.
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// How many buffers one kernel should read. The compiler cuts longer expressions at about this many.
+    pub max_kernel_inputs: usize,
+}
+
+/// A device that can hold tensors and run plans.
+pub trait Backend: Send + Sync {
+    /// What the compiler may ask of it.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Memory with unspecified contents.
+    fn allocate(&self, byte_count: usize) -> Result<Buffer>;
+
+    /// Memory that holds `vector`.
+    fn upload(&self, vector: HostVector) -> Result<Buffer>;
+
+    /// Has `fill` write all of a buffer that nothing else holds.
+    fn write(&self, buffer: &mut Buffer, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()>;
+
+    /// Copies a tensor into `target` in row-major order, once the work that makes it is done.
+    fn read(&self, buffer: &Buffer, dtype: DType, layout: &Layout<i64>, target: &mut [u8]) -> Result<()>;
+
+    /// Readies a plan to be run many times.
+    fn prepare(&self, plan: Arc<Plan>) -> Result<Box<dyn Executable>>;
+}
+
+/// What differs between the runs of a plan.
+#[derive(Clone, Copy)]
+pub struct Arguments<'a> {
+    /// The buffer of each input.
+    pub inputs: &'a [Buffer],
+    /// The bits of each scalar.
+    pub scalars: &'a [u64],
+    /// The value of each symbolic size.
+    pub bindings: &'a Bindings,
+}
+
+/// A plan that is ready to run, from any number of threads at once.
+pub trait Executable: Send + Sync {
+    /// Starts the plan and gives the buffer of each output. After an error every input is as it was.
+    fn run(&self, arguments: Arguments<'_>) -> Result<Vec<Buffer>>;
+}

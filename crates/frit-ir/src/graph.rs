@@ -1,0 +1,153 @@
+//! The graph that the compiler takes: what to compute, with no word on how.
+
+use std::fmt;
+use std::panic::Location;
+
+use smallvec::SmallVec;
+
+use crate::{DType, Dim, Layout, Number, ReduceOp, ScalarOp, Shape, View};
+
+/// The position of a node in its [`Graph`].
+pub type NodeId = usize;
+
+/// A line of the user's code.
+pub type Origin = &'static Location<'static>;
+
+/// What a node computes. Each comment names the inputs in order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// A stored tensor that the caller passes.
+    Input(Box<Input>),
+    /// One value everywhere, passed by the caller in this slot so that another value needs no new plan.
+    Scalar(usize),
+    /// One value everywhere, given by its bits.
+    Constant(u64),
+    /// The `i64` vector 0, 1, 2 and so on.
+    Iota,
+    /// An operation on each element of the inputs, which are broadcast to the node's shape.
+    Map(ScalarOp),
+    /// Reduces one axis of the input to size 1.
+    Reduce(ReduceOp, usize),
+    /// The running sum of the input along an axis.
+    Scan(usize),
+    /// Sorts the input along an axis, stably and with NaN greatest. The second output is the `i64` positions.
+    Sort {
+        /// The axis to sort along.
+        axis: usize,
+        /// Whether the greatest comes first.
+        descending: bool,
+    },
+    /// A view of the input.
+    View(Box<View>),
+    /// The input's elements in row-major order, in another shape.
+    Reshape,
+    /// Joins the inputs along an axis.
+    Concat(usize),
+    /// Base and source: the base, with the part that the view selects replaced by the source.
+    Update(Box<View>),
+    /// Source and `i64` index: reads the source along an axis. The index has the node's shape.
+    Gather(usize),
+    /// Base, `i64` index and source of the index's shape: the base, with the source written into it along an axis.
+    Scatter {
+        /// The axis that the index runs along.
+        axis: usize,
+        /// Whether to add to the base instead of replacing it.
+        accumulate: bool,
+    },
+    /// Left and right, with equal batch axes and of `f32` or a half: their `f32` product.
+    Matmul,
+    /// Query, key, value and perhaps an additive `f32` mask, all `[batch, heads, length, size]`: `f32` attention.
+    /// The second output is the log-sum-exp of each query's scores.
+    Attention(Attention),
+    /// A further output of the input node, counted from 1.
+    Output(usize),
+}
+
+/// A stored tensor among a plan's arguments.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Input {
+    /// Its position among the arguments.
+    pub index: usize,
+    /// Where it lies in its buffer.
+    pub layout: Layout,
+    /// Whether it fills its buffer and nothing else can read it afterwards, so that the plan may overwrite it.
+    pub donated: bool,
+}
+
+/// The options of attention.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    /// Whether each query sees only the keys up to its own, with the last query aligned to the last key.
+    pub causal: bool,
+    /// The bits of the `f32` that multiplies each score.
+    pub scale_bits: u32,
+}
+
+impl Op {
+    /// Visits each `Dim`, in the order in which `Hash` does.
+    pub fn for_each_dim(&mut self, visit: &mut impl FnMut(&mut Dim)) {
+        match self {
+            Self::Input(input) => {
+                let Layout { shape, strides, offset } = &mut input.layout;
+                shape.iter_mut().chain(strides).chain([offset]).for_each(visit);
+            }
+            Self::View(view) | Self::Update(view) => {
+                view.steps.iter_mut().flatten().map(|(_, step)| step).chain(&mut view.starts).for_each(visit);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// One operation and the type of its first output.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// Earlier nodes.
+    pub inputs: SmallVec<[NodeId; 3]>,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The size of each axis.
+    pub shape: Shape,
+    /// The line that recorded it.
+    pub origin: Origin,
+}
+
+/// Nodes in an order in which each follows its inputs, and those whose values are wanted.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    /// The nodes.
+    pub nodes: Vec<Node>,
+    /// The nodes to store.
+    pub outputs: Vec<NodeId>,
+}
+
+impl Graph {
+    /// How many times each node is an input or an output.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        for &id in self.nodes.iter().flat_map(|node| &node.inputs).chain(&self.outputs) {
+            counts[id] += 1;
+        }
+        counts
+    }
+}
+
+impl fmt::Display for Graph {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (id, Node { op, inputs, dtype, shape, origin }) in self.nodes.iter().enumerate() {
+            let op = match op {
+                Op::Input(input) => format!("input {}{}", input.index, if input.donated { ", donated" } else { "" }),
+                Op::Constant(bits) => format!("{:?}", Number::from_bits(*bits, *dtype)),
+                Op::Map(op) => op.name().to_string(),
+                Op::View(view) => format!("view from {:?} by {:?}", view.starts, view.steps),
+                Op::Update(view) => format!("update from {:?} by {:?}", view.starts, view.steps),
+                other => format!("{other:?}").to_lowercase(),
+            };
+            let inputs: String = inputs.iter().map(|input| format!(" %{input}")).collect();
+            writeln!(formatter, "  %{id}: {dtype}{shape:?} = {op}{inputs}  // {origin}")?;
+        }
+        writeln!(formatter, "  return{}", self.outputs.iter().map(|id| format!(" %{id}")).collect::<String>())
+    }
+}

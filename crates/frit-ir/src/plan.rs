@@ -1,0 +1,185 @@
+//! The plan that a back end takes: kernels in order, and a place for every buffer.
+
+use std::fmt;
+
+use crate::graph::{Attention, Origin};
+use crate::kernel::Kernel;
+use crate::{DType, Dim, Layout, PerAxis};
+
+/// The position of a buffer in its [`Plan`].
+pub type BufferId = usize;
+
+/// A tensor in a buffer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Region {
+    /// The buffer.
+    pub buffer: BufferId,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// Where they lie.
+    pub layout: Layout,
+}
+
+/// A position that is affine in a kernel's axes, counted in elements.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    /// The buffer and the type of its elements, or `None` if the kernel wants only the position.
+    pub buffer: Option<(BufferId, DType)>,
+    /// The distance moved along each axis of the kernel.
+    pub strides: PerAxis<Dim>,
+    /// The position where all axes are 0.
+    pub offset: Dim,
+}
+
+/// A kernel and its arguments.
+#[derive(Clone, Debug, Default)]
+pub struct LoopNest {
+    /// What to compute.
+    pub kernel: Kernel,
+    /// The extent of each axis, never 0.
+    pub sizes: PerAxis<Dim>,
+    /// One for each of the kernel's accesses.
+    pub accesses: Vec<Access>,
+    /// For each of the kernel's scalars, its slot among the plan's.
+    pub scalars: Vec<usize>,
+}
+
+impl LoopNest {
+    /// Whether the kernel writes through this access.
+    pub fn is_store(&self, access: usize) -> bool {
+        self.kernel.stores.iter().any(|store| store.access == access)
+    }
+}
+
+/// The work of a [`Step`]. The names follow [`Op`](crate::graph::Op), and so do the operands.
+#[derive(Clone, Debug)]
+pub enum Work {
+    /// A fused loop nest. It has no operands or results besides its accesses.
+    Loops(LoopNest),
+    /// A matrix product into a row-major result.
+    Matmul {
+        /// Runs on each block of the result while it is in cache. Its axes are batch, row and column.
+        epilogue: Option<LoopNest>,
+    },
+    /// Attention. Its second result is row-major.
+    Attention(Attention),
+    /// A running sum along an axis.
+    Scan(usize),
+    /// A sort, whose results are the values and their positions.
+    Sort {
+        /// The axis to sort along.
+        axis: usize,
+        /// Whether the greatest comes first.
+        descending: bool,
+    },
+    /// A gather along an axis.
+    Gather(usize),
+    /// A scatter of index and source into a result that already holds the base. It checks every index before it writes.
+    Scatter {
+        /// The axis that the index runs along.
+        axis: usize,
+        /// Whether to add instead of replacing.
+        accumulate: bool,
+    },
+}
+
+/// One kernel launch.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// What it does.
+    pub work: Work,
+    /// What it reads, besides the loads of a loop nest.
+    pub operands: Vec<Region>,
+    /// What it writes, besides the stores of a loop nest.
+    pub results: Vec<Region>,
+    /// The line that recorded its last operation.
+    pub origin: Origin,
+}
+
+impl Step {
+    /// Its loop nest or epilogue.
+    pub fn loops(&self) -> Option<&LoopNest> {
+        match &self.work {
+            Work::Loops(nest) | Work::Matmul { epilogue: Some(nest) } => Some(nest),
+            _ => None,
+        }
+    }
+
+    /// Every buffer that it reads or writes, once for each way in which it does.
+    pub fn buffers(&self) -> impl Iterator<Item = BufferId> {
+        let accesses = self.loops().into_iter().flat_map(|nest| &nest.accesses);
+        let regions = self.operands.iter().chain(&self.results).map(|region| region.buffer);
+        regions.chain(accesses.filter_map(|access| Some(access.buffer?.0)))
+    }
+
+    /// Whether it can fail on the values that it reads.
+    pub fn can_fail(&self) -> bool {
+        matches!(self.work, Work::Gather(_) | Work::Scatter { .. })
+    }
+
+    /// A word for what it does.
+    pub fn name(&self) -> &'static str {
+        match self.work {
+            Work::Loops(_) => "loops",
+            Work::Matmul { epilogue: None } => "matmul",
+            Work::Matmul { epilogue: Some(_) } => "matmul+loops",
+            Work::Attention(_) => "attention",
+            Work::Scan(_) => "scan",
+            Work::Sort { .. } => "sort",
+            Work::Gather(_) => "gather",
+            Work::Scatter { .. } => "scatter",
+        }
+    }
+}
+
+/// Where a buffer lives. Several may share a place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In this argument.
+    Input(usize),
+    /// In this allocation, which outlives the run.
+    Allocation(usize),
+    /// In this slot of the arena, which does not.
+    Slot(usize),
+}
+
+/// Everything that one evaluation does.
+///
+/// No argument is overwritten until every step that can fail has passed its checks.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// The launches, in order.
+    pub steps: Vec<Step>,
+    /// The place of each buffer.
+    pub places: Vec<Place>,
+    /// The size in bytes of each allocation.
+    pub allocations: Vec<Dim>,
+    /// The size in bytes of each slot.
+    pub slots: Vec<Dim>,
+    /// The graph's outputs.
+    pub outputs: Vec<Region>,
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe = |Region { buffer, dtype, layout }: &Region| {
+            let Layout { shape, strides, offset } = layout;
+            format!("{dtype}{shape:?} in {:?} by {strides:?} from {offset}", self.places[*buffer])
+        };
+        for (number, step) in self.steps.iter().enumerate() {
+            writeln!(formatter, "  {number}: {}  // {}", step.name(), step.origin)?;
+            step.operands.iter().try_for_each(|region| writeln!(formatter, "    reads {}", describe(region)))?;
+            step.results.iter().try_for_each(|region| writeln!(formatter, "    writes {}", describe(region)))?;
+            if let Some(nest) = step.loops() {
+                writeln!(formatter, "    sizes {:?}", nest.sizes)?;
+                for (number, Access { buffer, strides, offset }) in nest.accesses.iter().enumerate() {
+                    let place = buffer.map_or(String::new(), |(buffer, _)| format!(" in {:?}", self.places[buffer]));
+                    writeln!(formatter, "    a{number}{place} by {strides:?} from {offset}")?;
+                }
+                write!(formatter, "{}", nest.kernel)?;
+            }
+        }
+        self.outputs.iter().try_for_each(|region| writeln!(formatter, "  return {}", describe(region)))?;
+        writeln!(formatter, "  bytes: allocations {:?}, arena slots {:?}", self.allocations, self.slots)
+    }
+}
