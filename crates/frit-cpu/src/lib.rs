@@ -1,1 +1,3 @@
 //! Internal to frit: the CPU back end.
+
+pub mod pool;
