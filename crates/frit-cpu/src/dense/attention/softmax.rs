@@ -1,0 +1,153 @@
+//! Softmax over scores that arrive a block at a time.
+//!
+//! A score's weight is `exp(score - peak)`, where the peak is the largest score so far. When the peak rises, whatever
+//! was summed before shrinks by `exp(old peak - new peak)`.
+
+use std::f32::consts::LOG2_E;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, u32x8};
+
+use crate::dense::simd::{Element, LANES, store, vectorized};
+use crate::dense::tile::PANEL;
+
+/// Below this a weight counts as zero. It is 2e-35 of the largest, which leaves room to multiply by a value before
+/// reaching the denormals, where many processors are slow.
+const LEAST_EXPONENT: f32 = -80.0;
+
+/// The state of one query's softmax, or of several side by side.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Running<T> {
+    pub peak: T,
+    /// The sum of the weights. A NaN score makes it NaN, whatever becomes of the peak.
+    pub total: T,
+}
+
+impl Running<f32> {
+    /// The peak starts finite, so that a hidden key has weight zero rather than NaN even if all keys are hidden.
+    pub const START: Self = Self { peak: f32::MIN, total: 0.0 };
+
+    pub fn log_sum_exp(self) -> f32 {
+        self.peak + self.total.ln()
+    }
+
+    /// Replaces `scores` by their weights, and rescales the weighted `sums` of earlier values to match. The length of
+    /// `scores` must be a multiple of [`PANEL`].
+    pub fn weigh(&mut self, scores: &mut [f32], sums: &mut [f32]) {
+        vectorized!(simd => {
+            let (scores, _) = scores.as_chunks_mut::<LANES>();
+            let before = f32x8::splat(simd, self.peak);
+            let mut peaks = [before; 2];
+            for pair in scores.as_chunks::<2>().0 {
+                peaks = [peaks[0].max(pair[0]), peaks[1].max(pair[1])];
+            }
+            let peak = peaks[0].max(peaks[1]).reduce_max();
+            let mut totals = f32x8::splat(simd, 0.0);
+            for scores in scores {
+                let weights = exp(simd, f32x8::simd_from(simd, *scores) - peak);
+                totals += weights;
+                *scores = weights.to_array();
+            }
+            let shrink = exp(simd, before - peak)[0];
+            *self = Self { peak, total: self.total * shrink + totals.reduce_sum() };
+            for sum in sums {
+                *sum *= shrink;
+            }
+        })
+    }
+}
+
+impl Running<[f32; PANEL]> {
+    pub const START: Self = Self { peak: [Running::<f32>::START.peak; PANEL], total: [0.0; PANEL] };
+
+    pub fn lane(&self, lane: usize) -> Running<f32> {
+        Running { peak: self.peak[lane], total: self.total[lane] }
+    }
+
+    /// Replaces `scores` by their weights, and rescales the weighted `sums` of earlier values to match. Each query has
+    /// a lane of both.
+    pub fn weigh(&mut self, scores: &mut [[f32; PANEL]], sums: &mut [[f32; PANEL]]) {
+        vectorized!(simd => {
+            let before = halves(simd, &self.peak);
+            let mut peaks = before;
+            for row in scores.iter() {
+                let row = halves(simd, row);
+                peaks = [peaks[0].max(row[0]), peaks[1].max(row[1])];
+            }
+            let mut totals = [f32x8::splat(simd, 0.0); 2];
+            for row in scores {
+                let [low, high] = halves(simd, row);
+                let weights = [exp(simd, low - peaks[0]), exp(simd, high - peaks[1])];
+                totals = [totals[0] + weights[0], totals[1] + weights[1]];
+                set_halves(row, weights);
+            }
+            let shrink = [exp(simd, before[0] - peaks[0]), exp(simd, before[1] - peaks[1])];
+            for row in sums {
+                let [low, high] = halves(simd, row);
+                set_halves(row, [low * shrink[0], high * shrink[1]]);
+            }
+            let [low, high] = halves(simd, &self.total);
+            set_halves(&mut self.total, [low.mul_add(shrink[0], totals[0]), high.mul_add(shrink[1], totals[1])]);
+            set_halves(&mut self.peak, peaks);
+        })
+    }
+}
+
+/// A weighted sum over the total of its weights, or zero if no key was seen.
+#[inline(always)]
+pub fn average(sum: f32, total: f32) -> f32 {
+    if total == 0.0 { 0.0 } else { sum / total }
+}
+
+#[inline(always)]
+fn halves<S: Simd>(simd: S, row: &[f32; PANEL]) -> [f32x8<S>; 2] {
+    // SAFETY: a row is two vectors long.
+    unsafe { [f32::load(simd, row.as_ptr()), f32::load(simd, row.as_ptr().add(LANES))] }
+}
+
+#[inline(always)]
+fn set_halves<S: Simd>(row: &mut [f32; PANEL], [low, high]: [f32x8<S>; 2]) {
+    // SAFETY: a row is two vectors long.
+    unsafe {
+        store(row.as_mut_ptr(), low);
+        store(row.as_mut_ptr().add(LANES), high);
+    }
+}
+
+/// `e^x` for `x <= 0`, within 2e-7 of the largest weight. It is exactly 1 at 0, and keeps NaN.
+#[inline(always)]
+fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
+    /// Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent.
+    const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
+    /// A minimax fit of `2^f` on `[-0.5, 0.5]`, highest power first.
+    const COEFFICIENTS: [f32; 6] = [1.326_472_7e-3, 9.671_513e-3, 5.550_733_6e-2, 0.240_222_42, 0.693_147, 1.0];
+
+    let rounded = x.mul_add(LOG2_E, ROUNDER);
+    let fraction = x.mul_sub(LOG2_E, rounded - ROUNDER);
+    let mut power = f32x8::splat(simd, COEFFICIENTS[0]);
+    for &coefficient in &COEFFICIENTS[1..] {
+        power = power.mul_add(fraction, coefficient);
+    }
+    // The exponent is cleared before it multiplies anything, so no denormal arises even in a lane that is dropped.
+    let (zero, negligible) = (f32x8::splat(simd, 0.0), x.simd_lt(LEAST_EXPONENT));
+    let whole: f32x8<S> = (rounded.bitcast::<u32x8<S>>() << 23).bitcast();
+    negligible.select(zero, power * negligible.select(zero, whole))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_are_accurate_and_never_denormal() {
+        let mut scores: Vec<_> = (0..1 << 16).map(|index| index as f32 / -512.0).collect();
+        let expected: Vec<_> = scores.iter().map(|&score| f64::from(score).exp()).collect();
+        Running { ..Running::<f32>::START }.weigh(&mut scores, &mut []);
+        assert_eq!(scores[0], 1.0);
+        for (weight, expected) in scores.into_iter().zip(expected) {
+            let error = (f64::from(weight) - expected).abs();
+            assert!(!weight.is_subnormal() && error <= (expected * 1e-5 + 2e-35).min(2e-7), "{weight} for {expected}");
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Attention for many queries.
+//!
+//! Scores and outputs are computed transposed, with a query in each lane of a panel. The softmax then needs no sums
+//! across lanes, its weights are a packed panel already, and keys and values are the operand that needs no packing.
+
+use std::slice;
+
+use super::Attention;
+use super::softmax::{Running, average};
+use crate::dense::matrix::{Matrix, Shape, Target, even_step, pieces};
+use crate::dense::pack::{has_f32_rows, pack, pack_panels};
+use crate::dense::scratch::{LINE, Scratch};
+use crate::dense::simd::vectorized;
+use crate::dense::tile::{self, PANEL, TILE_ROWS, Write};
+use crate::pool::Pool;
+use crate::strided;
+
+/// The keys in a block: whole tiles, and few enough that their values stay in L1 beside the scores.
+const KEY_BLOCK: usize = 16 * TILE_ROWS;
+
+/// The most panels of queries in a task. They share each block of keys and values, and the cost of copying it.
+const MOST_PANELS: usize = 16;
+
+type Row = [f32; PANEL];
+
+/// # Safety
+/// As for [`attention`](super::attention).
+pub unsafe fn run(pool: &Pool, attention: &Attention) {
+    let heads = attention.batches * attention.query_heads;
+    // Causal tasks differ in length, so balance takes many of them.
+    let wanted = (8 * pool.threads()).div_ceil(heads).min(attention.queries / (2 * PANEL));
+    let step = even_step(attention.queries, wanted.max(attention.queries.div_ceil(MOST_PANELS * PANEL)), PANEL);
+    let blocks = attention.queries.div_ceil(step);
+    attention.share(pool, heads * blocks, &|task| {
+        // The last queries see the most keys, and start first.
+        let (head, first) = (task / blocks, (blocks - 1 - task % blocks) * step);
+        let (batch, head) = (head / attention.query_heads, head % attention.query_heads);
+        // SAFETY: the caller's promise, and no other task has these queries of this head.
+        unsafe { attend(attention, batch, head, first, step.min(attention.queries - first)) };
+    });
+}
+
+/// Computes the results of `count` queries of one head, from `first` on.
+unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize, count: usize) {
+    let &Attention { depth, value_depth, .. } = attention;
+    let lanes = count.next_multiple_of(PANEL);
+    let (_scratch, [queries, sums, scores, bias, spare_keys, spare_values]) = Scratch::new([
+        depth * lanes,
+        value_depth * lanes,
+        KEY_BLOCK * PANEL,
+        KEY_BLOCK * PANEL,
+        KEY_BLOCK * spread(depth),
+        KEY_BLOCK * spread(value_depth),
+    ]);
+    let mut softmaxes = [Running::<Row>::START; MOST_PANELS];
+    // SAFETY: the queries are the caller's, and both regions have the size that is written.
+    unsafe {
+        pack_panels(attention.query.head(batch, head).at(first, 0).transposed(), depth, count, queries);
+        slice::from_raw_parts_mut(queries, depth * lanes).iter_mut().for_each(|query| *query *= attention.scale);
+        sums.write_bytes(0, value_depth * lanes);
+    }
+
+    let key_head = head / attention.group();
+    for (start, keys) in pieces(attention.visible_keys(first + count - 1), KEY_BLOCK) {
+        // SAFETY: the block is part of the head, and the spare regions have room for it.
+        let (key, value) = unsafe {
+            let key = stage(attention.key.head(batch, key_head).at(start, 0), keys, depth, spare_keys);
+            (key, stage(attention.value.head(batch, key_head).at(start, 0), keys, value_depth, spare_values))
+        };
+        for ((lane, width), softmax) in pieces(count, PANEL).zip(&mut softmaxes) {
+            let query = first + lane;
+            let keys = keys.min(attention.visible_keys(query + width - 1).saturating_sub(start));
+            if keys == 0 {
+                continue;
+            }
+            // SAFETY: `lane` starts a panel of `queries` and of `sums`, and `scores` and `bias` hold a row for each
+            // key. Every slice is over rows that were written before, and ends before they are written again.
+            unsafe {
+                let (queries, sums) = (queries.add(lane * depth), sums.add(lane * value_depth));
+                let shape = Shape { rows: keys, columns: PANEL, depth };
+                tile::multiply(shape, key, queries, panel(scores), Write::Replace);
+                if let Some(mask) = attention.mask {
+                    pack_panels(mask.head(batch, head).at(query, start).transposed(), keys, width, bias);
+                    add(rows(scores, keys), rows(bias, keys));
+                }
+                hide_future(attention, rows(scores, keys), query, start);
+                softmax.weigh(rows(scores, keys), rows(sums, value_depth));
+                let shape = Shape { rows: value_depth, columns: PANEL, depth: keys };
+                tile::multiply(shape, value.transposed(), scores, panel(sums), Write::Add);
+            }
+        }
+    }
+
+    for ((lane, width), softmax) in pieces(count, PANEL).zip(&softmaxes) {
+        let (out, log_sum_exp) = attention.results(batch, head, first + lane);
+        // SAFETY: `lane` starts a panel of `sums`, whose first `width` lanes belong to queries of the caller's.
+        unsafe {
+            let sums = sums.add(lane * value_depth);
+            normalize(rows(sums, value_depth), softmax.total);
+            let (sizes, strides) = ([width, value_depth], [1, PANEL as isize]);
+            strided::copy(size_of::<f32>(), &sizes, sums.cast(), &strides, out.cast(), &attention.out_strides[2..]);
+            (0..width).for_each(|lane| log_sum_exp.add(lane).write(softmax.lane(lane).log_sum_exp()));
+        }
+    }
+}
+
+/// A stride for rows of `length` that is an odd number of cache lines, and so spreads a column over the sets of L1.
+fn spread(length: usize) -> usize {
+    (length.div_ceil(LINE) | 1) * LINE
+}
+
+/// The block as f32 with rows that are close together: `source` itself if it is that already, or a copy in `spare`.
+unsafe fn stage(source: Matrix, rows: usize, columns: usize, spare: *mut f32) -> Matrix {
+    if has_f32_rows(source) && source.row_stride.unsigned_abs() <= spread(columns) {
+        return source;
+    }
+    let spare = Target { data: spare, row_stride: spread(columns) };
+    // SAFETY: the caller's block is readable, and `spare` has room for it at this stride.
+    unsafe { pack(source, rows, columns, spare) };
+    spare.as_matrix()
+}
+
+fn panel(data: *mut f32) -> Target {
+    Target { data, row_stride: PANEL }
+}
+
+unsafe fn rows<'a>(panel: *mut f32, count: usize) -> &'a mut [Row] {
+    // SAFETY: the caller's panel has that many initialised rows, and nothing else uses them meanwhile.
+    unsafe { slice::from_raw_parts_mut(panel.cast(), count) }
+}
+
+fn add(scores: &mut [Row], bias: &[Row]) {
+    vectorized!(_simd => for (score, bias) in scores.as_flattened_mut().iter_mut().zip(bias.as_flattened()) {
+        *score += bias;
+    })
+}
+
+/// Applies the causal rule to the scores of the keys from `first_key` on, for the queries from `first_query` on.
+fn hide_future(attention: &Attention, scores: &mut [Row], first_query: usize, first_key: usize) {
+    let seen_by_all = attention.visible_keys(first_query).saturating_sub(first_key);
+    for (index, row) in scores.iter_mut().enumerate().skip(seen_by_all) {
+        let first_to_see = first_key + index + attention.queries - attention.keys;
+        row[..first_to_see - first_query].fill(f32::NEG_INFINITY);
+    }
+}
+
+fn normalize(sums: &mut [Row], totals: Row) {
+    vectorized!(_simd => for row in sums {
+        for lane in 0..PANEL {
+            row[lane] = average(row[lane], totals[lane]);
+        }
+    })
+}

@@ -1,0 +1,221 @@
+//! What the kernels need beyond `fearless_simd`: dispatch, widening loads, partial vectors and prefetching.
+//!
+//! Whatever takes a `Simd` token is `#[inline(always)]`, and loops are written without closures, because only inlined
+//! code gets the instruction set that [`vectorized`] chose.
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, u16x8};
+use half::{bf16, f16};
+
+/// The f32 lanes in one vector.
+pub const LANES: usize = 8;
+
+/// Evaluates `$body` with `$simd` bound to AVX2 where the processor has it, and to the target's baseline otherwise.
+///
+/// `fearless_simd::dispatch!` would compile every kernel four times on x86.
+macro_rules! vectorized {
+    ($simd:ident => $body:expr) => {{
+        #[cfg(target_arch = "x86_64")]
+        match fearless_simd::Level::new().as_avx2() {
+            Some($simd) => fearless_simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            None => {
+                let $simd = fearless_simd::Level::baseline().as_sse2().expect("x86-64 includes SSE2");
+                $crate::dense::simd::out_of_line(|| $body)
+            }
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        fearless_simd::dispatch!(fearless_simd::Level::new(), $simd => $body)
+    }};
+}
+pub(crate) use vectorized;
+
+/// Keeps the baseline's stack frame out of the path to the AVX2 code.
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+pub fn out_of_line<T>(body: impl FnOnce() -> T) -> T {
+    body()
+}
+
+/// Evaluates `$body` with the type `$element` standing for the [`Element`] that `$dtype` names.
+macro_rules! with_element {
+    ($dtype:expr, $element:ident => $body:expr) => {
+        match $dtype {
+            frit_ir::DType::F32 => {
+                type $element = f32;
+                $body
+            }
+            frit_ir::DType::F16 => {
+                type $element = half::f16;
+                $body
+            }
+            frit_ir::DType::BF16 => {
+                type $element = half::bf16;
+                $body
+            }
+            other => panic!("dense kernels take f32, f16 and bf16, not {other}"),
+        }
+    };
+}
+pub(crate) use with_element;
+
+/// A stored float that widens to f32 exactly.
+pub trait Element: Copy + Default {
+    fn widen(self) -> f32;
+
+    fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S>;
+
+    /// # Safety
+    /// `source` must be readable for [`LANES`] elements.
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, source: *const Self) -> f32x8<S> {
+        // SAFETY: the caller's promise.
+        Self::widen_lanes(simd, unsafe { source.cast::<[Self; LANES]>().read() })
+    }
+
+    /// Loads `count` elements, at most [`LANES`], and fills the other lanes with zeros.
+    ///
+    /// # Safety
+    /// `source` must be readable for `count` elements.
+    #[inline(always)]
+    unsafe fn load_first<S: Simd>(simd: S, source: *const Self, count: usize) -> f32x8<S> {
+        #[cfg(target_arch = "x86_64")]
+        if size_of::<Self>() == size_of::<f32>() && simd.level().as_avx2().is_some() {
+            // SAFETY: AVX2 is present, and a masked load touches only the first `count` lanes.
+            return unsafe {
+                let mask =
+                    _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+                _mm256_maskload_ps(source.cast(), mask).simd_into(simd)
+            };
+        }
+        let mut values = [Self::default(); LANES];
+        // SAFETY: both sides hold `count` elements.
+        unsafe { copy_few(source, values.as_mut_ptr(), count) };
+        Self::widen_lanes(simd, values)
+    }
+}
+
+impl Element for f32 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self
+    }
+
+    #[inline(always)]
+    fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S> {
+        values.simd_into(simd)
+    }
+}
+
+impl Element for bf16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S> {
+        // SAFETY: `bf16` is a transparent `u16`.
+        let bits = u16x8::simd_from(simd, unsafe { std::mem::transmute::<[Self; LANES], [u16; LANES]>(values) });
+        let (low, high) = bits.widen();
+        (low.combine(high) << 16).bitcast()
+    }
+}
+
+impl Element for f16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self.to_f32_const()
+    }
+
+    #[inline(always)]
+    fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S> {
+        // SAFETY: `f16` is a transparent `u16`.
+        let bits = u16x8::simd_from(simd, unsafe { std::mem::transmute::<[Self; LANES], [u16; LANES]>(values) });
+        #[cfg(target_arch = "x86_64")]
+        if simd.level().as_avx2().is_some() {
+            // SAFETY: the AVX2 level includes F16C.
+            return unsafe { _mm256_cvtph_ps(bits.into()) }.simd_into(simd);
+        }
+        let (low, high) = bits.widen();
+        let bits = low.combine(high);
+        // With its fields moved into place, a half is 2^112 too small: the difference between the exponent biases.
+        let moved = (bits & 0x7fff) << 13;
+        let finite = (moved.bitcast::<f32x8<S>>() * f32::from_bits((127 + 112) << 23)).bitcast();
+        let magnitude = moved.simd_ge(0x7c00 << 13).select(moved | 0x7f80_0000, finite);
+        (magnitude | ((bits & 0x8000) << 16)).bitcast()
+    }
+}
+
+/// # Safety
+/// `target` must be writable for [`LANES`] elements.
+#[inline(always)]
+pub unsafe fn store<S: Simd>(target: *mut f32, vector: f32x8<S>) {
+    // SAFETY: the caller's promise.
+    unsafe { target.cast::<[f32; LANES]>().write(vector.to_array()) }
+}
+
+/// Stores the first `count` lanes, at most [`LANES`].
+///
+/// # Safety
+/// `target` must be writable for `count` elements.
+#[inline(always)]
+pub unsafe fn store_first<S: Simd>(target: *mut f32, vector: f32x8<S>, count: usize) {
+    // SAFETY: both sides hold `count` elements.
+    unsafe { copy_few(vector.to_array().as_ptr(), target, count) }
+}
+
+/// Copies at most [`LANES`] elements in two moves that may overlap, where a loop would become a call to `memcpy`.
+#[inline(always)]
+unsafe fn copy_few<T>(source: *const T, target: *mut T, count: usize) {
+    for step in [4, 2, 1] {
+        if count >= step {
+            // SAFETY: both moves lie within the first `count` elements.
+            unsafe {
+                source.copy_to_nonoverlapping(target, step);
+                source.add(count - step).copy_to_nonoverlapping(target.add(count - step), step);
+            }
+            return;
+        }
+    }
+}
+
+/// Hints that `address` will be read soon. It need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and has no effect that a program can observe.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+#[cfg(test)]
+mod tests {
+    use fearless_simd::{Level, dispatch};
+
+    use super::*;
+
+    #[test]
+    fn every_half_widens_exactly() {
+        for level in [Level::baseline(), Level::new()] {
+            for bits in 0..=u16::MAX {
+                let (half, brain) = (f16::from_bits(bits), bf16::from_bits(bits));
+                let widened = dispatch!(level, simd => {
+                    [f16::widen_lanes(simd, [half; LANES])[5], bf16::widen_lanes(simd, [brain; LANES])[5]]
+                });
+                for (found, expected) in widened.into_iter().zip([half.to_f32(), brain.to_f32()]) {
+                    assert!(found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan(), "{bits:#x}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Transposition through registers.
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use fearless_simd::f32x8;
+use fearless_simd::prelude::*;
+
+use super::scratch::LINE;
+use super::simd::{Element, LANES, store, vectorized};
+
+/// Sets `target[row * target_stride + column]` to `source[column * source_stride + row]`, widened.
+///
+/// Elements that are f32 already keep their bits, so this moves any 4-byte type.
+///
+/// # Safety
+/// `rows` and `columns` must be at least [`LANES`]. Those elements must be valid, and the two sides must not overlap.
+#[inline(never)]
+pub unsafe fn transpose<E: Element>(
+    [rows, columns]: [usize; 2],
+    source: *const E,
+    source_stride: isize,
+    target: *mut f32,
+    target_stride: isize,
+) {
+    let block = Block { source, source_stride, target, target_stride };
+    // SAFETY: the caller's promise.
+    vectorized!(simd => unsafe { block.transpose(simd, rows, columns) })
+}
+
+#[derive(Clone, Copy)]
+struct Block<E> {
+    source: *const E,
+    source_stride: isize,
+    target: *mut f32,
+    target_stride: isize,
+}
+
+impl<E: Element> Block<E> {
+    /// Covers the block with squares. Those at the far edges step back to overlap their neighbours.
+    #[inline(always)]
+    unsafe fn transpose<S: Simd>(self, simd: S, rows: usize, columns: usize) {
+        let side = if rows.min(columns) >= LINE { LINE } else { LANES };
+        let mut column = 0;
+        while column < columns {
+            let mut row = 0;
+            while row < rows {
+                let square = self.at(row.min(rows - side), column.min(columns - side));
+                // SAFETY: the square lies inside the block.
+                unsafe { if side == LINE { square.move_lines(simd) } else { square.move_vectors(simd) } }
+                row += side;
+            }
+            column += side;
+        }
+    }
+
+    #[inline(always)]
+    fn at(self, row: usize, column: usize) -> Self {
+        let source = self.source.wrapping_offset(column as isize * self.source_stride + row as isize);
+        let target = self.target.wrapping_offset(row as isize * self.target_stride + column as isize);
+        Self { source, target, ..self }
+    }
+
+    /// Moves 8 by 8 elements.
+    #[inline(always)]
+    unsafe fn move_vectors<S: Simd>(self, simd: S) {
+        // SAFETY: the caller's square is valid on both sides.
+        unsafe {
+            let vectors = self.load(simd);
+            for (row, &vector) in vectors.iter().enumerate() {
+                store(self.at(row, 0).target, vector);
+            }
+        }
+    }
+
+    /// Moves 16 by 16 elements, finishing each cache line at once on both sides. With a stride that is a power of two,
+    /// all lines compete for one cache set, and would be gone before a second visit.
+    #[inline(always)]
+    unsafe fn move_lines<S: Simd>(self, simd: S) {
+        // SAFETY: the caller's square is valid on both sides.
+        unsafe {
+            let left = [self.load(simd), self.at(LANES, 0).load(simd)];
+            for (half, left) in left.iter().enumerate() {
+                let right = self.at(half * LANES, LANES).load(simd);
+                for row in 0..LANES {
+                    let target = self.at(half * LANES + row, 0).target;
+                    store(target, left[row]);
+                    store(target.add(LANES), right[row]);
+                }
+            }
+        }
+    }
+
+    /// The first 8 by 8 elements, as rows of the target.
+    #[inline(always)]
+    unsafe fn load<S: Simd>(self, simd: S) -> [f32x8<S>; LANES] {
+        let mut vectors = [f32x8::splat(simd, 0.0); LANES];
+        for (column, vector) in vectors.iter_mut().enumerate() {
+            // SAFETY: the caller's square is readable.
+            *vector = unsafe { E::load(simd, self.at(0, column).source) };
+        }
+        // Exchange the two off-diagonal quarters, then transpose all four quarters where they lie.
+        let (mut top, mut bottom) = ([vectors[0]; 4], [vectors[0]; 4]);
+        for index in 0..4 {
+            let (near, far) = (vectors[index].split(), vectors[index + 4].split());
+            (top[index], bottom[index]) = (near.0.combine(far.0), near.1.combine(far.1));
+        }
+        let ([a, b, c, d], [e, f, g, h]) = (transpose_quarters(simd, top), transpose_quarters(simd, bottom));
+        [a, b, c, d, e, f, g, h]
+    }
+}
+
+/// Transposes the 4 by 4 block in the low halves of four vectors, and the one in their high halves.
+#[inline(always)]
+pub fn transpose_quarters<S: Simd>(simd: S, [a, b, c, d]: [f32x8<S>; 4]) -> [f32x8<S>; 4] {
+    let ([ac_low, ac_high], [bd_low, bd_high]) = (zip_halves(simd, a, c), zip_halves(simd, b, d));
+    let ([first, second], [third, fourth]) = (zip_halves(simd, ac_low, bd_low), zip_halves(simd, ac_high, bd_high));
+    [first, second, third, fourth]
+}
+
+/// Interleaves the lanes of two vectors, separately in each half.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn zip_halves<S: Simd>(simd: S, a: f32x8<S>, b: f32x8<S>) -> [f32x8<S>; 2] {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        let (a, b) = (a.into(), b.into());
+        // SAFETY: AVX2 is present.
+        return unsafe { [_mm256_unpacklo_ps(a, b).simd_into(simd), _mm256_unpackhi_ps(a, b).simd_into(simd)] };
+    }
+    let (a, b) = (a.split(), b.split());
+    [a.0.zip_low(b.0).combine(a.1.zip_low(b.1)), a.0.zip_high(b.0).combine(a.1.zip_high(b.1))]
+}
