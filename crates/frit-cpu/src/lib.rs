@@ -1,5 +1,97 @@
-//! Internal to frit: the CPU back end.
+//! frit's CPU back end: a JIT and an interpreter for fused loop nests, tuned kernels for the rest, and their threads.
+//!
+//! This crate is internal to frit and may change in any release. Use the `frit` crate.
 
-pub mod dense;
-pub mod pool;
-pub mod strided;
+mod dense;
+mod executable;
+mod indexing;
+mod interpreter;
+mod jit;
+mod lines;
+mod loops;
+mod memory;
+mod operand;
+mod pool;
+mod program;
+mod strided;
+
+use std::slice;
+use std::sync::Arc;
+
+use frit_ir::backend::{Backend, Buffer, Capabilities, Executable, HostVector};
+use frit_ir::plan::Plan;
+use frit_ir::{DType, Error, Layout, Result};
+
+use crate::executable::CpuPlan;
+use crate::loops::KernelCache;
+use crate::memory::HostMemory;
+use crate::operand::Operand;
+use crate::pool::Pool;
+
+/// What runs fused loop nests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Executor {
+    /// Generated machine code, and the interpreter for the kernels and hosts that it does not cover.
+    Jit,
+    /// The interpreter alone.
+    Interpreter,
+}
+
+impl Executor {
+    /// Whether [`Executor::Jit`] can generate code for this processor.
+    pub fn jit_is_available() -> bool {
+        jit::is_available()
+    }
+}
+
+/// The processor as a device.
+pub struct Cpu {
+    pool: Arc<Pool>,
+    kernels: KernelCache,
+}
+
+impl Cpu {
+    /// A back end that uses up to `threads` threads, the caller's among them.
+    pub fn new(executor: Executor, threads: usize) -> Self {
+        Self { pool: Arc::new(Pool::new(threads)), kernels: KernelCache::new(executor) }
+    }
+}
+
+impl Backend for Cpu {
+    fn capabilities(&self) -> Capabilities {
+        // Past a few dozen streams the prefetchers lose track, and two passes are quicker than one.
+        Capabilities { max_kernel_inputs: 48 }
+    }
+
+    fn allocate(&self, byte_count: usize) -> Result<Buffer> {
+        HostMemory::allocate(byte_count).map(HostMemory::into_buffer)
+    }
+
+    fn upload(&self, vector: HostVector) -> Result<Buffer> {
+        Ok(HostMemory::adopt(vector).into_buffer())
+    }
+
+    fn write(&self, buffer: &mut Buffer, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
+        let byte_count = Arc::get_mut(buffer).ok_or_else(|| Error::msg("cannot write a shared buffer"))?.byte_count();
+        // SAFETY: the bytes are initialised, and nothing else holds the buffer.
+        fill(unsafe { slice::from_raw_parts_mut(HostMemory::of(buffer)?.address(), byte_count) })
+    }
+
+    fn read(&self, buffer: &Buffer, dtype: DType, layout: &Layout<i64>, target: &mut [u8]) -> Result<()> {
+        let size = dtype.size_in_bytes();
+        if target.is_empty() {
+            return Ok(());
+        }
+        assert!(target.len() == layout.element_count() * size && target.as_ptr().addr().is_multiple_of(size));
+        let source = Operand::new(HostMemory::of(buffer)?.address(), dtype, layout);
+        let dense = Layout::row_major(&layout.to_dims().shape).bind(&Default::default());
+        let target = Operand::new(target.as_mut_ptr(), dtype, &dense);
+        // SAFETY: the layout came with the buffer, and the target was just checked.
+        unsafe { strided::copy(size, &source.sizes, source.address, &source.strides, target.address, &target.strides) };
+        Ok(())
+    }
+
+    fn prepare(&self, plan: Arc<Plan>) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(CpuPlan::new(plan, self.pool.clone(), &self.kernels)))
+    }
+}

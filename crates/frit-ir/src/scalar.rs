@@ -92,6 +92,19 @@ scalar_ops! {
     };
 }
 
+impl ScalarOp {
+    /// Roughly how many simple instructions it is worth.
+    pub fn cost(self) -> u32 {
+        use ScalarOp::*;
+        match self {
+            Div | Sqrt => 6,
+            Exp | Log | Sin | Cos | Tanh | Erf => 20,
+            Pow | Rem | Random => 100,
+            _ => 1,
+        }
+    }
+}
+
 fn either(x: Number, y: Number, integer: fn(i128, i128) -> i128, float: fn(f64, f64) -> f64) -> Number {
     match (x, y) {
         (Integer(x), Integer(y)) => Integer(integer(x, y)),

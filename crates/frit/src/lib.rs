@@ -1,3 +1,66 @@
 //! A tensor library in which plain tensor code is the fast code.
+//!
+//! Operations on a [`Tensor`] only record. When a value is needed, all that it depends on is fused into as few loops
+//! as possible, compiled to vector machine code in this process, and run on every core.
+//!
+//! ```
+//! use frit::prelude::*;
+//!
+//! let x = tensor![[1.0, 2.0, 3.0], [0.0, 0.0, 0.0]];
+//! let e = (&x - x.max(keep(-1))).exp();
+//! let softmax = &e / e.sum(keep(-1));
+//! assert_eq!(frit::explain([&softmax])?.kernel_count(), 1);
+//! println!("{softmax:.2}");
+//! # frit::Result::Ok(())
+//! ```
+//!
+//! Operations never panic and do not return `Result`. A mistake gives a *failed tensor*, which carries its error, and
+//! the line that made it, to the first call that returns one.
+//!
+//! ```
+//! # use frit::prelude::*;
+//! let bad = Tensor::ones([2, 2]).matmul(Tensor::ones([3, 4])).relu();
+//! assert_eq!(bad.check().unwrap_err().kind(), frit::ErrorKind::Shape);
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod device;
+mod dim;
+mod display;
+mod element;
+mod evaluate;
+mod files;
+mod insight;
+pub mod nn;
+mod node;
+mod ops;
+mod record;
+mod tensor;
+mod var;
 
 pub use frit_ir::{DType, Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+
+pub use crate::arguments::{Axes, Axis, IntoDim, IntoShape, Keep, Operand, Slice, SliceRange, keep};
+pub use crate::device::{Device, set_default_device, set_threads};
+pub use crate::dim::Dim;
+pub use crate::element::Element;
+pub use crate::evaluate::eval;
+pub use crate::files::{Tensors, load};
+pub use crate::insight::{Report, Stats, explain, stats};
+pub use crate::ops::random::seed;
+pub use crate::tensor::{Tensor, attempt};
+pub use crate::var::Var;
+
+/// The names that most programs need.
+pub mod prelude {
+    pub use crate::{DType, Device, Dim, Tensor, Var, keep, s, tensor};
+}
+
+/// What the macros expand to. Not part of the public API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::ops::create::literal;
+}

@@ -1,6 +1,5 @@
 //! What it would cost to compute each node again instead of storing it.
 
-use frit_ir::ScalarOp;
 use frit_ir::dim::element_count;
 use frit_ir::graph::{Graph, Op};
 
@@ -34,7 +33,7 @@ pub(super) fn estimate(graph: &Graph, storage: &Storage) -> Vec<Cost> {
             _ if storage.is_stored(id) => cost.instructions = LOAD,
             Op::Reduce(..) => cost.holds_reduction = true,
             _ => {
-                cost.instructions = if let Op::Map(op) = node.op { instructions(op) } else { 0 };
+                cost.instructions = if let Op::Map(op) = node.op { op.cost() } else { 0 };
                 // An input that is broadcast is small, and is judged by itself.
                 let count = element_count(&node.shape);
                 for &input in node.inputs.iter().filter(|&&input| element_count(&graph.nodes[input].shape) >= count) {
@@ -46,13 +45,4 @@ pub(super) fn estimate(graph: &Graph, storage: &Storage) -> Vec<Cost> {
         costs.push(cost);
     }
     costs
-}
-
-fn instructions(op: ScalarOp) -> u32 {
-    use ScalarOp::*;
-    match op {
-        Div | Sqrt => 6,
-        Exp | Log | Sin | Cos | Tanh | Erf | Pow | Rem | Random => 20,
-        _ => 1,
-    }
 }

@@ -1,0 +1,110 @@
+//! What an instruction set must provide.
+
+use frit_ir::DType;
+
+use crate::program::{Lane, LaneOp};
+
+/// A vector register, counted from 0.
+pub type Vector = usize;
+
+/// A general register, by its role.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum General {
+    /// The address of the frame. Never changed.
+    Frame,
+    /// The position in the current tile.
+    Element,
+    /// Where the current loop over the tile ends.
+    Limit,
+    /// Holds nothing from one use to the next.
+    Scratch,
+    /// The address of a buffer, counted from 0.
+    Pointer(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Integer {
+    Register(General),
+    Number(i32),
+    /// This word of the frame.
+    Word(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IntegerOp {
+    Move,
+    Add,
+    Sub,
+    Mul,
+    And,
+    /// By a number.
+    ShiftRight,
+}
+
+/// A signed comparison.
+#[derive(Clone, Copy, Debug)]
+pub enum Condition {
+    Less,
+    NotLess,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Label(pub usize);
+
+/// `base + offset`, plus [`General::Element`] elements of `dtype` if it `moves`.
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub base: General,
+    pub offset: i32,
+    pub dtype: DType,
+    pub moves: bool,
+}
+
+/// How much memory a load or store touches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Width {
+    /// One element, which a load puts in every lane and a store takes from the first.
+    One,
+    Vector,
+    /// A whole aligned vector of 32-bit elements, stored past the caches.
+    Streamed,
+}
+
+pub struct Assembled {
+    pub bytes: Vec<u8>,
+    /// Where the function starts in `bytes`.
+    pub entry: usize,
+    pub listing: String,
+}
+
+/// Every vector has 32-bit lanes, and any result register may also be an operand.
+pub trait Assembler {
+    /// The lanes in a vector.
+    const LANES: usize;
+    /// The vector registers that the allocator may use.
+    const VECTORS: usize;
+    /// The registers that [`General::Pointer`] may name.
+    const POINTERS: usize;
+
+    fn label(&mut self) -> Label;
+    fn bind(&mut self, label: Label);
+    fn branch(&mut self, left: General, condition: Condition, right: Integer, target: Label);
+    /// `target = target op operand`.
+    fn integer(&mut self, op: IntegerOp, target: General, operand: Integer);
+    fn store_word(&mut self, word: usize, source: General);
+
+    fn constant(&mut self, target: Vector, bits: u32);
+    /// Sets each lane to [`General::Element`] plus the lane's number, or to `Element` alone for [`Width::One`].
+    fn elements(&mut self, target: Vector, width: Width);
+    /// Extends small elements to fill their lanes.
+    fn load(&mut self, target: Vector, address: Address, width: Width);
+    /// Truncates lanes to small elements, and extends them with their sign to `i64`.
+    fn store(&mut self, address: Address, source: Vector, width: Width);
+    fn copy(&mut self, target: Vector, source: Vector);
+    /// Exchanges each lane with the one whose number differs in the bit `distance`.
+    fn exchange(&mut self, target: Vector, source: Vector, distance: usize);
+    fn apply(&mut self, op: LaneOp, lane: Lane, target: Vector, operands: &[Vector]);
+
+    /// Ends the function. The listing is empty unless it is asked for.
+    fn finish(self, with_listing: bool) -> Assembled;
+}

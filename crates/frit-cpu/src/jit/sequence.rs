@@ -1,0 +1,220 @@
+//! Straight-line vector code in single-assignment form: one iteration of a loop over a tile.
+
+use frit_ir::DType;
+use smallvec::SmallVec;
+
+use super::assembler::{Vector, Width};
+use crate::program::{Block, Emit, Fold, Id, Lane, LaneOp, Location, Operation, Order, Program, Slot, combine};
+
+/// Where a load or store goes, before it is known which register holds the address.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub base: Base,
+    /// How many elements past the current one.
+    pub ahead: usize,
+    pub dtype: DType,
+    /// Whether it follows the position in the tile.
+    pub moves: bool,
+    pub width: Width,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Base {
+    /// This word of the frame.
+    Word(usize),
+    /// The word that holds this access's position.
+    PositionOf(usize),
+    /// The buffer of this access.
+    Buffer(usize),
+}
+
+/// A value that is put in a register only when it is needed, and again if it had to leave.
+#[derive(Clone, Copy, Debug)]
+pub enum Source {
+    Constant(u32),
+    Memory(Memory),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Fetch(Source),
+    /// What is in a register that the allocator was told to leave alone.
+    Pinned(Vector),
+    Elements(Width),
+    Copy,
+    Exchange(usize),
+    Apply(LaneOp, Lane),
+    SetPinned(Vector),
+    Store(Memory),
+}
+
+pub struct Step {
+    pub action: Action,
+    pub operands: SmallVec<[Id; 4]>,
+}
+
+#[derive(Default)]
+pub struct Sequence {
+    pub steps: Vec<Step>,
+}
+
+impl Emit for Sequence {
+    fn constant(&mut self, _: Lane, bits: u64) -> Id {
+        self.push(Action::Fetch(Source::Constant(bits as u32)), &[])
+    }
+
+    fn apply(&mut self, op: LaneOp, lane: Lane, operands: &[Id]) -> Id {
+        self.push(Action::Apply(op, lane), operands)
+    }
+}
+
+/// How one iteration covers the tile.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// The vectors that go through the block side by side, to hide the latency of each instruction.
+    pub copies: usize,
+    pub width: Width,
+    pub lanes: usize,
+}
+
+/// The registers that hold the accumulators of a block's folds, from register 0 up.
+pub fn accumulators(block: &Block, fold: usize, copy: usize) -> std::ops::Range<Vector> {
+    let parts = |folds: &[Fold]| folds.iter().map(|fold| fold.cells.len()).sum::<usize>();
+    let first = copy * parts(&block.folds) + parts(&block.folds[..fold]);
+    first..first + block.folds[fold].cells.len()
+}
+
+fn word(base: Base) -> Memory {
+    Memory { base, ahead: 0, dtype: DType::I32, moves: false, width: Width::One }
+}
+
+impl Sequence {
+    fn push(&mut self, action: Action, operands: &[Id]) -> Id {
+        self.steps.push(Step { action, operands: operands.into() });
+        self.steps.len() - 1
+    }
+
+    fn fetch(&mut self, memory: Memory) -> Id {
+        self.push(Action::Fetch(Source::Memory(memory)), &[])
+    }
+
+    fn pinned(&mut self, registers: impl Iterator<Item = Vector>) -> SmallVec<[Id; 2]> {
+        registers.map(|register| self.push(Action::Pinned(register), &[])).collect()
+    }
+
+    fn set_pinned(&mut self, registers: impl Iterator<Item = Vector>, values: &[Id]) {
+        for (register, &value) in registers.zip(values) {
+            self.push(Action::SetPinned(register), &[value]);
+        }
+    }
+
+    /// One iteration of `block`.
+    pub fn iteration(program: &Program, block: &Block, pace: Pace) -> Self {
+        let mut sequence = Self::default();
+        let memory = |location, copy: usize| {
+            let (base, dtype, moves) = match location {
+                Location::Slot(slot) => (Base::Word(program.frame.slot(slot)), DType::I32, matches!(slot, Slot::Row(_))),
+                Location::Memory(access, dtype) => (Base::Buffer(access), dtype, program.varies(access)),
+            };
+            let width = if moves && pace.width != Width::One { Width::Vector } else { Width::One };
+            Memory { base, ahead: copy * pace.lanes, dtype, moves, width }
+        };
+        let mut values: Vec<SmallVec<[Id; 4]>> = Vec::with_capacity(block.instructions.len());
+        for instruction in &block.instructions {
+            let copies = 0..pace.copies;
+            let shared = |id| SmallVec::from_elem(id, pace.copies);
+            values.push(match instruction.operation {
+                Operation::Constant(bits) => shared(sequence.constant(instruction.lane, bits)),
+                Operation::Read(location) if !memory(location, 0).moves => shared(sequence.fetch(memory(location, 0))),
+                Operation::Read(location) => copies.map(|copy| sequence.fetch(memory(location, copy))).collect(),
+                Operation::Position(access) => sequence.positions(program, access, pace),
+                Operation::Apply(op, lane) => {
+                    let operands = |copy: usize| instruction.operands.iter().map(|&id| values[id][copy]).collect::<Vec<_>>();
+                    copies.map(|copy| sequence.apply(op, lane, &operands(copy))).collect()
+                }
+            });
+        }
+        for (number, fold) in block.folds.iter().enumerate() {
+            for copy in 0..pace.copies {
+                let inputs: Vec<Id> = fold.inputs.iter().map(|&input| values[input][copy]).collect();
+                let totals = sequence.pinned(accumulators(block, number, copy));
+                let next = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &inputs], Order::RightIsLater);
+                sequence.set_pinned(accumulators(block, number, copy), &next);
+            }
+        }
+        // A value that is only fetched must be read before an earlier store can overwrite it.
+        for id in block.writes.iter().skip(1).filter(|write| block.instructions[write.1].operands.is_empty()) {
+            values[id.1].iter_mut().for_each(|value| *value = sequence.push(Action::Copy, &[*value]));
+        }
+        for &(location, id) in &block.writes {
+            for (copy, &value) in values[id].iter().enumerate() {
+                let mut target = memory(location, copy);
+                if pace.width == Width::Streamed && matches!(location, Location::Memory(..)) {
+                    target.width = Width::Streamed;
+                }
+                sequence.push(Action::Store(target), &[value]);
+            }
+        }
+        sequence
+    }
+
+    fn positions(&mut self, program: &Program, access: usize, pace: Pace) -> SmallVec<[Id; 4]> {
+        let origin = self.fetch(word(Base::PositionOf(access)));
+        let Some(axis) = program.variant.vector_axis.filter(|_| program.varies(access)) else {
+            return SmallVec::from_elem(origin, pace.copies);
+        };
+        let stride = self.fetch(word(Base::Word(program.frame.stride(access, axis))));
+        let elements = self.push(Action::Elements(pace.width), &[]);
+        let position = |copy: usize| {
+            let ahead = self.constant(Lane::I32, (copy * pace.lanes) as u64);
+            let elements = self.apply(LaneOp::Add, Lane::I32, &[elements, ahead]);
+            let moved = self.apply(LaneOp::Mul, Lane::I32, &[elements, stride]);
+            self.apply(LaneOp::Add, Lane::I32, &[origin, moved])
+        };
+        (0..pace.copies).map(position).collect()
+    }
+
+    /// Sets every accumulator to its identity.
+    pub fn start_folds(block: &Block, copies: usize) -> Self {
+        let mut sequence = Self::default();
+        for (number, fold) in block.folds.iter().enumerate() {
+            let parts = fold.lanes.iter().enumerate();
+            let identity: Vec<Id> = parts.map(|(part, &lane)| sequence.constant(lane, lane.identity(fold.op, part))).collect();
+            (0..copies).for_each(|copy| sequence.set_pinned(accumulators(block, number, copy), &identity));
+        }
+        sequence
+    }
+
+    /// Combines all the copies and lanes of each fold, into every lane of the first copy.
+    pub fn merge_lanes(block: &Block, pace: Pace) -> Self {
+        let mut sequence = Self::default();
+        for (number, fold) in block.folds.iter().enumerate() {
+            let mut totals = sequence.pinned(accumulators(block, number, 0));
+            for copy in 1..pace.copies {
+                let other = sequence.pinned(accumulators(block, number, copy));
+                totals = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &other], Order::Unknown);
+            }
+            for distance in (0..pace.lanes.ilog2()).rev().map(|bit| 1 << bit) {
+                let other: Vec<Id> = totals.iter().map(|&part| sequence.push(Action::Exchange(distance), &[part])).collect();
+                totals = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &other], Order::Unknown);
+            }
+            sequence.set_pinned(accumulators(block, number, 0), &totals);
+        }
+        sequence
+    }
+
+    /// Combines the first copy of each fold into its cells.
+    pub fn finish_folds(program: &Program, block: &Block) -> Self {
+        let mut sequence = Self::default();
+        for (number, fold) in block.folds.iter().enumerate() {
+            let cells = || fold.cells.iter().map(|&cell| word(Base::Word(program.frame.slot(Slot::Cell(cell)))));
+            let earlier: Vec<Id> = cells().map(|cell| sequence.fetch(cell)).collect();
+            let totals = sequence.pinned(accumulators(block, number, 0));
+            let totals = combine(&mut sequence, fold.op, &fold.lanes, [&earlier, &totals], Order::RightIsLater);
+            for (cell, total) in cells().zip(totals) {
+                sequence.push(Action::Store(cell), &[total]);
+            }
+        }
+        sequence
+    }
+}

@@ -1,0 +1,102 @@
+//! Scan and sort, which work on each line along one axis.
+
+use std::sync::OnceLock;
+
+use frit_ir::{DType, ErrorKind, Result, error};
+
+use crate::operand::{Operand, with_bits};
+use crate::pool::Pool;
+
+/// Elements that are worth a task.
+const TASK_ELEMENTS: usize = 8 << 10;
+
+/// Calls `visit` with each task's share of the lines, as their offsets in each operand.
+fn share_lines<const N: usize>(
+    pool: &Pool,
+    operands: [&Operand; N],
+    axis: usize,
+    visit: impl Fn(&mut dyn Iterator<Item = [isize; N]>) + Sync,
+) {
+    let starts = operands[0].line_starts(axis);
+    let (lines, task_lines) = (starts.iter().product::<usize>(), TASK_ELEMENTS.div_ceil(operands[0].sizes[axis]));
+    pool.run(lines.div_ceil(task_lines), &|task| {
+        let lines = task * task_lines..lines.min((task + 1) * task_lines);
+        visit(&mut lines.map(|line| operands.map(|operand| operand.offset(&starts, line))));
+    });
+}
+
+/// Running sums of `f32`, `f64` or a 64-bit integer. Those of `f32` are kept in `f64`, so that they do not stall.
+///
+/// # Safety
+/// Both operands must be live, and `result` writable.
+pub unsafe fn scan(pool: &Pool, source: &Operand, result: &Operand, axis: usize) {
+    macro_rules! scan {
+        ($element:ty, $total:ty, $add:expr) => {
+            share_lines(pool, [source, result], axis, |lines| {
+                for [from, to] in lines {
+                    let mut total = <$total>::default();
+                    for at in 0..source.sizes[axis] as isize {
+                        // SAFETY: the position is on this task's own line.
+                        unsafe {
+                            total = $add(total, <$total>::from(*source.at::<$element>(from + at * source.strides[axis])));
+                            *result.at(to + at * result.strides[axis]) = total as $element;
+                        }
+                    }
+                }
+            })
+        };
+    }
+    match source.dtype {
+        DType::F32 => scan!(f32, f64, std::ops::Add::add),
+        DType::F64 => scan!(f64, f64, std::ops::Add::add),
+        _ => scan!(i64, i64, i64::wrapping_add),
+    }
+}
+
+/// A key whose order as an unsigned integer is that of the element. NaN is greatest, and the two zeros are equal.
+fn sort_key(bits: u64, dtype: DType) -> u64 {
+    let sign = 1 << (8 * dtype.size_in_bytes() - 1);
+    let infinity = match dtype {
+        DType::F16 => half::f16::INFINITY.to_bits().into(),
+        DType::BF16 => half::bf16::INFINITY.to_bits().into(),
+        DType::F32 => f32::INFINITY.to_bits().into(),
+        DType::F64 => f64::INFINITY.to_bits(),
+        _ => return if dtype.is_signed() { bits ^ sign } else { bits },
+    };
+    match bits & (sign - 1) {
+        magnitude if magnitude > infinity => u64::MAX,
+        magnitude if bits & sign == 0 => sign + magnitude,
+        magnitude => sign - magnitude,
+    }
+}
+
+/// A stable sort into `values` and their `positions`.
+///
+/// # Safety
+/// All three operands must be live, and the results writable.
+#[allow(clippy::useless_conversion, reason = "the body serves every width")]
+pub unsafe fn sort(pool: &Pool, source: &Operand, [values, positions]: [&Operand; 2], axis: usize, descending: bool) -> Result<()> {
+    let (length, failure) = (source.sizes[axis], OnceLock::new());
+    share_lines(pool, [source, values, positions], axis, |lines| {
+        let mut order: Vec<(u64, isize)> = Vec::new();
+        if order.try_reserve_exact(length).is_err() {
+            let _ = failure.set(error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")));
+            return;
+        }
+        for [from, to_value, to_position] in lines {
+            // SAFETY: every position is on this task's own line.
+            with_bits!(source.dtype, Bits => unsafe {
+                let element = |at: isize| *source.at::<Bits>(from + at * source.strides[axis]);
+                let key = |at| sort_key(element(at).into(), source.dtype) ^ if descending { u64::MAX } else { 0 };
+                order.clear();
+                order.extend((0..length as isize).map(|at| (key(at), at)));
+                order.sort_unstable();
+                for (rank, &(_, at)) in (0..).zip(&order) {
+                    *values.at(to_value + rank * values.strides[axis]) = element(at);
+                    *positions.at(to_position + rank * positions.strides[axis]) = at as i64;
+                }
+            });
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
+}

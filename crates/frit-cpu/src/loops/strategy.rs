@@ -1,0 +1,234 @@
+//! Chooses the vector axis, the tile, and the blocks that threads take.
+//!
+//! Whatever changes the order of a sum is chosen from sizes and strides alone, never from the number of threads.
+
+use frit_ir::kernel::{Axis, AxisSet};
+use frit_ir::plan::LoopNest;
+use frit_ir::symbols::Bindings;
+use frit_ir::{DType, PerAxis};
+use smallvec::smallvec;
+
+use super::CompiledKernel;
+use crate::program::{LONGEST_TILE, Program, Variant};
+
+/// Costs are counted in vector instructions, of which a core does about two a cycle.
+const LANES: usize = 8;
+const START_A_LOOP: f64 = 16.0;
+const MERGE_LANES: f64 = 24.0;
+const STAGE_AN_ELEMENT: f64 = 1.5;
+
+/// The least cost worth handing to another thread: several microseconds.
+const TASK_COST: f64 = 40_000.0;
+
+/// Enough tasks to even out a thread that starts late, and few enough that each streams through memory.
+const TASKS_PER_THREAD: usize = 8;
+
+/// What the rows of one tile may take of the first-level cache.
+const TILE_BYTES: usize = 16 << 10;
+
+/// What the staged copies of one block should take of the second-level cache, and the most that they ever may.
+const STAGING_BYTES: usize = 128 << 10;
+const MOST_STAGING_BYTES: usize = 16 << 20;
+
+/// The least extent of a block along the vector axis, and along the axis on which a staged operand is contiguous.
+const VECTOR_RUN: usize = 64;
+const STAGED_RUN: usize = 16;
+
+/// An output this large would push everything else out of cache before it was read.
+const STREAMED_BYTES: usize = 8 << 20;
+
+/// A nest's sizes and strides as numbers.
+pub struct Geometry {
+    pub sizes: PerAxis<usize>,
+    pub accesses: Vec<Access>,
+    narrow_positions: bool,
+}
+
+pub struct Access {
+    /// `None` for a position.
+    dtype: Option<DType>,
+    axes: AxisSet,
+    pub strides: PerAxis<isize>,
+    pub is_store: bool,
+}
+
+impl Access {
+    /// What one step of a stride is worth in the frame.
+    pub fn unit(&self) -> usize {
+        self.dtype.map_or(1, DType::size_in_bytes)
+    }
+
+    fn needs_staging(&self, vector_axis: Option<Axis>) -> bool {
+        self.dtype.is_some() && vector_axis.is_some_and(|axis| !matches!(self.strides[axis], 0 | 1))
+    }
+}
+
+impl Geometry {
+    pub fn new(nest: &LoopNest, bindings: &Bindings) -> Self {
+        let sizes: PerAxis<usize> = nest.sizes.iter().map(|&size| bindings.value(size) as usize).collect();
+        let mut narrow_positions = true;
+        let bind = |(id, access): (usize, &frit_ir::plan::Access)| {
+            let strides: PerAxis<isize> = access.strides.iter().map(|&stride| bindings.value(stride) as isize).collect();
+            if access.buffer.is_none() {
+                let reach: usize = strides.iter().zip(&sizes).map(|(stride, size)| stride.unsigned_abs() * size).sum();
+                narrow_positions &= bindings.value(access.offset).unsigned_abs() + reach as u64 <= i32::MAX as u64;
+            }
+            let dtype = access.buffer.map(|buffer| buffer.1);
+            Access { dtype, axes: nest.kernel.accesses[id], strides, is_store: nest.is_store(id) }
+        };
+        let accesses = nest.accesses.iter().enumerate().map(bind).collect();
+        Self { sizes, accesses, narrow_positions }
+    }
+
+    fn count(&self, axes: AxisSet) -> f64 {
+        axes.iter().map(|axis| self.sizes[axis] as f64).product()
+    }
+
+    fn staged(&self, vector_axis: Option<Axis>) -> impl Iterator<Item = &Access> {
+        self.accesses.iter().filter(move |access| access.needs_staging(vector_axis))
+    }
+
+    fn staged_bytes(&self, vector_axis: Option<Axis>, block: &[usize]) -> usize {
+        let bytes = |access: &Access| access.axes.iter().fold(access.unit(), |bytes, axis| bytes.saturating_mul(block[axis]));
+        self.staged(vector_axis).map(bytes).fold(0, usize::saturating_add)
+    }
+
+    /// The smallest block that still fills vectors and cache lines.
+    fn least_block(&self, parallel: AxisSet, vector_axis: Option<Axis>) -> PerAxis<usize> {
+        let mut block: PerAxis<usize> = smallvec![1; self.sizes.len()];
+        for access in self.staged(vector_axis) {
+            if let Some(contiguous) = access.axes.iter().min_by_key(|&axis| access.strides[axis].unsigned_abs()) {
+                block[contiguous] = STAGED_RUN;
+            }
+        }
+        vector_axis.into_iter().for_each(|axis| block[axis] = VECTOR_RUN);
+        let limit = |(axis, &size): (Axis, &usize)| if parallel.contains(axis) { size.min(block[axis]) } else { size };
+        self.sizes.iter().enumerate().map(limit).collect()
+    }
+
+    fn cost(&self, kernel: &CompiledKernel, vector_axis: Option<Axis>) -> f64 {
+        let mut cost = self.staged(vector_axis).map(|access| self.count(access.axes) * STAGE_AN_ELEMENT).sum();
+        for group in &kernel.groups {
+            let instructions = group.instructions as f64;
+            cost += match vector_axis.filter(|&axis| group.axes.contains(axis)) {
+                None => self.count(group.axes) * (instructions + START_A_LOOP / 4.0),
+                Some(axis) => {
+                    let iterations = self.sizes[axis] / LANES + self.sizes[axis] % LANES;
+                    let merging = if group.reduced.contains(axis) { MERGE_LANES } else { 0.0 };
+                    self.count(group.axes - AxisSet::of(axis)) * (iterations as f64 * instructions + START_A_LOOP + merging)
+                }
+            };
+        }
+        cost
+    }
+}
+
+pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream: bool) -> Variant {
+    let kernel = &compiled.kernel;
+    let reduced = kernel.reduced_axes();
+    let can_stage = |&axis: &Option<Axis>| {
+        geometry.staged_bytes(axis, &geometry.least_block(kernel.levels[0], axis)) <= MOST_STAGING_BYTES
+    };
+    // The code for a short axis also serves a long one, so scalar code is the last resort whatever it would cost.
+    let candidates = (kernel.output_axes() | reduced).iter().rev().map(Some).filter(can_stage);
+    let costs = candidates.map(|axis| (axis, geometry.cost(compiled, axis)));
+    let vector_axis = costs.min_by(|left, right| left.1.total_cmp(&right.1)).and_then(|best| best.0);
+
+    let length = vector_axis.map_or(1, |axis| geometry.sizes[axis]);
+    let is_large = |access: &Access| geometry.count(access.axes) * access.unit() as f64 >= STREAMED_BYTES as f64;
+    let mut stores = geometry.accesses.iter().filter(|access| access.is_store);
+    Variant {
+        vector_axis,
+        single_tile: vector_axis.is_some_and(|axis| reduced.contains(axis)) && length <= LONGEST_TILE,
+        narrow_positions: geometry.narrow_positions,
+        // Short rows would leave cache lines half written.
+        streaming: may_stream && length >= 4 * VECTOR_RUN && stores.all(|it| is_large(it) && !it.needs_staging(vector_axis)),
+    }
+}
+
+/// A contiguous copy of the part of an operand that one block needs.
+pub struct Staged {
+    /// In words from the start of the staging area.
+    pub start: usize,
+    pub strides: PerAxis<isize>,
+}
+
+pub struct Strategy {
+    /// The extent of a block along each axis. Only parallel axes are divided.
+    pub block: PerAxis<usize>,
+    pub tile: usize,
+    pub tasks: usize,
+    pub staged: Vec<Option<Staged>>,
+    pub staging_words: usize,
+}
+
+impl Strategy {
+    pub fn new(compiled: &CompiledKernel, geometry: &Geometry, program: &Program, threads: usize) -> Self {
+        let (parallel, reduced) = (compiled.kernel.levels[0], compiled.kernel.reduced_axes());
+        let vector_axis = program.variant.vector_axis;
+        let worth = (geometry.cost(compiled, vector_axis) / TASK_COST) as usize;
+        let mut tasks = if threads == 1 { 1 } else { worth.clamp(1, threads * TASKS_PER_THREAD) };
+        // Dividing the vector axis shortens each run through an operand whose rows are reduced.
+        if let Some(axis) = vector_axis.filter(|&axis| parallel == AxisSet::of(axis))
+            && geometry.accesses.iter().any(|access| access.strides[axis] == 1 && !access.axes.is_within(parallel))
+        {
+            tasks = tasks.min(threads.max(geometry.sizes[axis] / (LONGEST_TILE / 2)));
+        }
+        let block = grow_block(geometry, parallel, vector_axis, tasks);
+
+        let mut staging_words = 0;
+        let mut stage = |access: &Access| {
+            let (mut strides, mut elements): (PerAxis<isize>, usize) = (smallvec![0; block.len()], 1);
+            for axis in vector_axis.into_iter().chain(access.axes.iter().rev().filter(|&it| Some(it) != vector_axis)) {
+                (strides[axis], elements) = (elements as isize, elements * block[axis]);
+            }
+            let start = staging_words;
+            staging_words += (elements * access.unit()).next_multiple_of(64) / 8;
+            Staged { start, strides }
+        };
+        let staged = geometry.accesses.iter().map(|access| access.needs_staging(vector_axis).then(|| stage(access))).collect();
+
+        let tile = match vector_axis {
+            Some(axis) if !reduced.contains(axis) && program.frame.rows > 0 => {
+                let reread = geometry.staged_bytes(vector_axis, &block) / block[axis];
+                let fitting = TILE_BYTES / (4 * program.frame.rows + reread);
+                (fitting / VECTOR_RUN * VECTOR_RUN).clamp(2 * VECTOR_RUN, LONGEST_TILE)
+            }
+            _ => LONGEST_TILE,
+        };
+        Self { block, tile, tasks, staged, staging_words }
+    }
+}
+
+/// The largest block that leaves one for each task, and whose staged copies fit in cache.
+fn grow_block(geometry: &Geometry, parallel: AxisSet, vector_axis: Option<Axis>, tasks: usize) -> PerAxis<usize> {
+    let sizes = &geometry.sizes;
+    let is_staged = geometry.staged(vector_axis).next().is_some();
+    if tasks == 1 && !is_staged {
+        return sizes.clone();
+    }
+    let mut block = geometry.least_block(parallel, vector_axis);
+    let staging_limit = STAGING_BYTES.max(geometry.staged_bytes(vector_axis, &block));
+    let double = |block: &mut PerAxis<usize>, axis: Axis| {
+        let mut grown = block.clone();
+        grown[axis] = sizes[axis].min(2 * block[axis]);
+        let count: usize = sizes.iter().zip(&grown).map(|(size, &extent)| size.div_ceil(extent)).product();
+        let fits = grown != *block && count >= tasks && geometry.staged_bytes(vector_axis, &grown) <= staging_limit;
+        if fits {
+            *block = grown;
+        }
+        fits
+    };
+    if is_staged {
+        // A transposition wants long runs on both sides, so the axes grow in turn.
+        while parallel.iter().rev().filter(|&axis| double(&mut block, axis)).count() > 0 {}
+    } else {
+        parallel.iter().rev().for_each(|axis| while double(&mut block, axis) {});
+    }
+    // Blocks of equal size, so that the last is not a sliver.
+    for axis in parallel.iter() {
+        let even = sizes[axis].div_ceil(sizes[axis].div_ceil(block[axis]));
+        block[axis] = if Some(axis) == vector_axis { even.next_multiple_of(2 * LANES).min(block[axis]) } else { even };
+    }
+    block
+}

@@ -1,0 +1,74 @@
+//! A tensor in host memory, for the kernels that are written by hand.
+
+use frit_ir::{DType, Layout, PerAxis};
+
+/// Its address and strides come from a plan, so every position inside `sizes` is inside a live buffer.
+#[derive(Clone)]
+pub struct Operand {
+    pub address: *mut u8,
+    pub dtype: DType,
+    pub sizes: PerAxis<usize>,
+    /// In elements.
+    pub strides: PerAxis<isize>,
+}
+
+// SAFETY: the pointer is only an address. The kernels see to it that no two threads write the same element.
+unsafe impl Sync for Operand {}
+
+impl Operand {
+    pub fn new(buffer: *mut u8, dtype: DType, layout: &Layout<i64>) -> Self {
+        Self {
+            address: buffer.wrapping_offset(layout.offset as isize * dtype.size_in_bytes() as isize),
+            dtype,
+            sizes: layout.shape.iter().map(|&size| size as usize).collect(),
+            strides: layout.strides.iter().map(|&stride| stride as isize).collect(),
+        }
+    }
+
+    /// The offset in elements of the `number`th position of `sizes`, counted in row-major order.
+    pub fn offset(&self, sizes: &[usize], mut number: usize) -> isize {
+        let mut offset = 0;
+        for (&size, stride) in sizes.iter().zip(&self.strides).rev().filter(|(size, _)| **size != 1) {
+            offset += (number % size) as isize * stride;
+            number /= size;
+        }
+        offset
+    }
+
+    /// The sizes with `axis` cut to 1, whose positions are the starts of the lines along that axis.
+    pub fn line_starts(&self, axis: usize) -> PerAxis<usize> {
+        let mut sizes = self.sizes.clone();
+        sizes[axis] = 1;
+        sizes
+    }
+
+    /// The element at an offset.
+    pub fn at<T>(&self, offset: isize) -> *mut T {
+        self.address.cast::<T>().wrapping_offset(offset)
+    }
+}
+
+/// Evaluates `$body` with `$type` standing for the unsigned integer as wide as `$dtype`.
+macro_rules! with_bits {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        match $dtype.size_in_bytes() {
+            1 => { type $type = u8; $body }
+            2 => { type $type = u16; $body }
+            4 => { type $type = u32; $body }
+            _ => { type $type = u64; $body }
+        }
+    };
+}
+pub(crate) use with_bits;
+
+/// Evaluates `$body` with `$type` standing for `$dtype`, and `$add` for its addition. Sums are widened to these.
+macro_rules! with_addition {
+    ($dtype:expr, $type:ident, $add:ident => $body:expr) => {
+        match $dtype {
+            frit_ir::DType::F32 => { type $type = f32; let $add = |x: f32, y: f32| x + y; $body }
+            frit_ir::DType::F64 => { type $type = f64; let $add = |x: f64, y: f64| x + y; $body }
+            _ => { type $type = i64; let $add = i64::wrapping_add; $body }
+        }
+    };
+}
+pub(crate) use with_addition;

@@ -1,0 +1,116 @@
+//! Operands, and the dtype in which they meet.
+
+use frit_ir::dtype;
+use frit_ir::{DType, ErrorKind, Number, Result, Shape};
+use half::{bf16, f16};
+
+use super::for_integers;
+use super::sealed::Operand;
+use crate::record::{constant, earliest_error, fault, require};
+use crate::{Dim, Tensor, Var};
+
+#[derive(Clone)]
+pub enum Argument {
+    Tensor(Tensor),
+    /// A number, and the dtype that it has when no tensor gives it one.
+    Number(Number, DType),
+}
+
+impl Argument {
+    pub(crate) fn into_tensor(self) -> Tensor {
+        match self {
+            Self::Tensor(tensor) => tensor,
+            Self::Number(_, dtype) => self.exactly(dtype),
+        }
+    }
+
+    /// A tensor of `dtype`. An integer that does not fit wraps.
+    pub(crate) fn wrapped(self, dtype: DType) -> Tensor {
+        match self {
+            Self::Tensor(tensor) if tensor.0.as_ref().is_ok_and(|value| value.dtype() == dtype) => tensor,
+            Self::Tensor(tensor) => tensor.to_dtype(dtype),
+            Self::Number(number, _) => constant(number, dtype, Shape::new()).into(),
+        }
+    }
+
+    /// A tensor of `dtype`. A number that is out of an integer dtype's range is an error.
+    pub(crate) fn exactly(self, dtype: DType) -> Tensor {
+        crate::attempt(|| {
+            if let Self::Number(number, _) = self {
+                require!(self.fits(dtype), DType, "{} is out of range for {dtype}", number.float());
+            }
+            Ok(self.wrapped(dtype))
+        })
+    }
+
+    pub(crate) fn fits(&self, dtype: DType) -> bool {
+        let (Self::Number(number, _), true) = (self, dtype.is_integer()) else { return true };
+        let (least, greatest) = dtype::integer_range(dtype);
+        !number.is_nan() && (least..=greatest).contains(&number.integer())
+    }
+
+    /// PyTorch's rule. Tensors with axes decide, then scalar tensors, then numbers, and each of the later ones only
+    /// if it is of a higher kind.
+    pub(crate) fn common_dtype(arguments: &[Self]) -> Result<DType> {
+        earliest_error(arguments.iter().filter_map(|it| if let Self::Tensor(tensor) = it { Some(tensor) } else { None }))?;
+        let mut by_standing: [Option<DType>; 3] = [None; 3];
+        for argument in arguments {
+            let (standing, dtype) = match argument {
+                Self::Tensor(tensor) => tensor.value().map(|value| (usize::from(value.rank() == 0), value.dtype()))?,
+                Self::Number(_, dtype) => (2, *dtype),
+            };
+            by_standing[standing] = Some(by_standing[standing].map_or(Ok(dtype), |other| promote(other, dtype))?);
+        }
+        let higher_kind = |first: DType, later| if dtype::kind(later) > dtype::kind(first) { later } else { first };
+        Ok(by_standing.into_iter().flatten().reduce(higher_kind).unwrap_or(DType::F32))
+    }
+
+    pub(crate) fn is_number(&self) -> bool {
+        matches!(self, Self::Number(..))
+    }
+}
+
+fn promote(left: DType, right: DType) -> Result<DType> {
+    dtype::promote(left, right).ok_or_else(|| {
+        fault(ErrorKind::DType, format_args!("no dtype holds both {left} and {right}: use `to_dtype` on one"))
+    })
+}
+
+macro_rules! operands {
+    ($($type:ty, |$value:ident| $argument:expr;)*) => {$(
+        impl Operand for $type {
+            #[inline]
+            fn argument(self) -> Argument {
+                let $value = self;
+                $argument
+            }
+        }
+    )*};
+}
+
+operands! {
+    Argument, |argument| argument;
+    Tensor, |tensor| Argument::Tensor(tensor);
+    Var, |var| Argument::Tensor(var.get());
+    bool, |flag| Argument::Number(flag.into(), DType::Bool);
+    f64, |number| Argument::Number(Number::Float(number), DType::F32);
+    f32, |number| f64::from(number).argument();
+    f16, |number| f64::from(number).argument();
+    bf16, |number| f64::from(number).argument();
+    Dim, |size| size.inner().map_or_else(|error| Tensor(Err(error)).argument(), |size| size.get().argument());
+}
+
+macro_rules! integers {
+    ($($type:ty)*) => {
+        operands! { $($type, |number| Argument::Number(Number::Integer(number as i128), DType::I64);)* }
+    };
+}
+
+for_integers!(integers);
+
+impl<T: Operand + Clone> Operand for &T {
+    #[inline]
+    fn argument(self) -> Argument {
+        self.clone().argument()
+    }
+}

@@ -1,0 +1,96 @@
+//! From pending nodes to stored ones: capture the graph, find its plan, run it, and hand each node its result.
+
+mod capture;
+mod plans;
+#[cfg(test)]
+mod properties;
+
+use std::sync::Arc;
+
+use frit_ir::backend::Arguments;
+use frit_ir::dim::element_count;
+use frit_ir::symbols::Bindings;
+use frit_ir::{Layout, Result};
+
+pub(crate) use self::capture::Capture;
+pub(crate) use self::plans::PlanCache;
+use crate::device::{Runtime, runtime};
+use crate::node::{Content, Node, Stored, Value};
+use crate::record::{earliest_error, named};
+use crate::{Operand, Tensor};
+
+/// Computes several tensors in one plan, so that they share their work. Reading them afterwards computes nothing.
+///
+/// ```
+/// use frit::prelude::*;
+///
+/// let x = Tensor::linspace(0.0, 1.0, 100).exp();
+/// let (least, greatest) = (x.min(..), x.max(..));
+/// frit::eval([&least, &greatest])?;
+/// assert_eq!(least.item::<f32>()?, 1.0);
+/// # frit::Result::Ok(())
+/// ```
+#[track_caller]
+pub fn eval(tensors: impl IntoIterator<Item = impl Operand>) -> Result<()> {
+    with_values("eval", tensors, evaluate)
+}
+
+/// Calls `body` with the values of `tensors`, unless one has failed.
+#[track_caller]
+pub(crate) fn with_values<T>(
+    name: &'static str,
+    tensors: impl IntoIterator<Item = impl Operand>,
+    body: impl FnOnce(&[&Value]) -> Result<T>,
+) -> Result<T> {
+    // The iterator may run the user's own operations, which must not speak in this one's name.
+    let operands: Vec<_> = tensors.into_iter().collect();
+    named(name, || {
+        let tensors: Vec<Tensor> = operands.into_iter().map(|operand| operand.tensor()).collect();
+        earliest_error(&tensors)?;
+        body(&tensors.iter().map(Tensor::value).collect::<Result<Vec<_>>>()?)
+    })
+}
+
+pub(crate) fn evaluate(roots: &[&Value]) -> Result<()> {
+    if roots.iter().all(|root| matches!(*root.node.content(), Content::Stored(_))) {
+        return Ok(());
+    }
+    evaluate_on(&*runtime()?, roots)
+}
+
+fn evaluate_on(runtime: &Runtime, roots: &[&Value]) -> Result<()> {
+    let capture = loop {
+        match Capture::claim(roots) {
+            Ok(capture) => break capture,
+            Err(unread) => read_sources(runtime, &unread)?,
+        }
+    };
+    if capture.outputs().next().is_none() {
+        return Ok(());
+    }
+    let (prepared, bindings) = runtime.plans.find_or_build(&capture, &*runtime.backend)?;
+    let arguments = Arguments { inputs: &capture.buffers, scalars: &capture.scalars, bindings: &bindings };
+    let buffers = prepared.executable.run(arguments)?;
+    let regions = buffers.into_iter().zip(&prepared.plan.outputs);
+    let mut results = regions.map(|(buffer, region)| Stored { buffer, layout: region.layout.bind(&bindings) });
+    capture.outputs().for_each(|node| node.store(results.by_ref().take(node.outputs.len()).collect()));
+    Ok(())
+}
+
+/// Everything is allocated before anything is filled, so that neighbouring buffers can share huge pages.
+fn read_sources(runtime: &Runtime, nodes: &[Arc<Node>]) -> Result<()> {
+    let allocate = |node: &Arc<Node>| {
+        let output = &node.outputs[0];
+        runtime.backend.allocate(element_count(&output.shape).get() as usize * output.dtype.size_in_bytes())
+    };
+    let buffers = nodes.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+    for (node, mut buffer) in nodes.iter().zip(buffers) {
+        let mut content = node.content();
+        if let Content::Unread(source) = &*content {
+            runtime.backend.write(&mut buffer, &mut |bytes| source.read(bytes))?;
+            let layout = Layout::row_major(&node.outputs[0].shape).bind(&Bindings::default());
+            *content = Content::Stored([Stored { buffer, layout }].into());
+        }
+    }
+    Ok(())
+}

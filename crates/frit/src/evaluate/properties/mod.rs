@@ -1,0 +1,127 @@
+//! Random graphs against the reference evaluator, on both executors.
+//!
+//! `FRIT_SEEDS=start..end` runs other seeds than the usual ones.
+
+mod generator;
+
+use std::ops::Range;
+
+use frit_cpu::{Cpu, Executor};
+use frit_ir::reference::{self, Array};
+use frit_ir::{DType, Layout, Number};
+
+use self::generator::{Generator, Sample};
+use super::{Capture, evaluate_on};
+use crate::Tensor;
+use crate::device::Runtime;
+use crate::node::Stored;
+
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(text) = std::env::var("FRIT_SEEDS") else { return usual };
+    let (start, end) = text.split_once("..").unwrap();
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+fn read(runtime: &Runtime, Stored { buffer, layout }: &Stored, dtype: DType) -> Vec<Number> {
+    let (count, size) = (layout.element_count(), dtype.size_in_bytes());
+    let mut words = vec![0u64; count];
+    let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..count * size];
+    runtime.backend.read(buffer, dtype, layout, bytes).unwrap();
+    bytes.chunks(size).map(|bytes| Number::from_bytes(bytes, dtype)).collect()
+}
+
+fn expected(runtime: &Runtime, tensor: &Tensor) -> Array {
+    // The extra node makes even a stored tensor, or a second output, the graph's last output.
+    let root = tensor.unsqueeze(0);
+    let capture = Capture::inspect(&[root.value().unwrap()]);
+    let mut graph = capture.graph();
+    graph.outputs = vec![graph.nodes.len() - 1];
+    let inputs = graph.nodes.iter().filter(|node| matches!(node.op, frit_ir::graph::Op::Input(_)));
+    let whole = |(buffer, node): (&frit_ir::backend::Buffer, &frit_ir::graph::Node)| {
+        let count = (buffer.byte_count() / node.dtype.size_in_bytes()) as i64;
+        let layout = Layout { shape: [count][..].into(), strides: [1][..].into(), offset: 0 };
+        read(runtime, &Stored { buffer: buffer.clone(), layout }, node.dtype)
+    };
+    let buffers: Vec<_> = capture.buffers.iter().zip(inputs).map(whole).collect();
+    reference::evaluate(&graph, &buffers, &capture.scalars).unwrap().remove(0)
+}
+
+fn evaluated(runtime: &Runtime, tensor: &Tensor) -> Vec<Number> {
+    let value = tensor.value().unwrap();
+    evaluate_on(runtime, &[value]).unwrap();
+    read(runtime, &value.stored().unwrap(), value.dtype())
+}
+
+/// Evaluates the first few samples together and then the rest, which shows if anything still needed was overwritten.
+fn check(runtime: &Runtime, samples: &[Sample], context: &str) {
+    let expectations: Vec<Array> = samples.iter().map(|sample| expected(runtime, &sample.tensor)).collect();
+    let roots: Vec<_> = samples.iter().take(2).map(|sample| sample.tensor.value().unwrap()).collect();
+    let graph = Capture::inspect(&roots).graph();
+    evaluate_on(runtime, &roots).unwrap();
+    for (number, (sample, expected)) in samples.iter().zip(expectations).enumerate() {
+        let found = evaluated(runtime, &sample.tensor);
+        assert_eq!(found.len(), expected.elements.len(), "{context}");
+        for (position, (found, expected)) in found.into_iter().zip(expected.elements).enumerate() {
+            let agrees = found == expected
+                || (found.is_nan() && expected.is_nan())
+                || (sample.error > 0.0 && (found.float() - expected.float()).abs() <= sample.error);
+            assert!(agrees, "{context}: sample {number}, element {position} is {found:?}, not {expected:?}\n{graph}");
+        }
+    }
+}
+
+/// Each seed comes at several sizes, so that the later rounds build and reuse symbolic plans.
+fn matches_the_reference(executor: Executor, seeds: Range<u64>) {
+    let runtime = Runtime::new(Cpu::new(executor, 2));
+    for seed in seeds {
+        for round in 0..4 {
+            check(&runtime, &Generator::samples(seed, round), &format!("seed {seed}, round {round}"));
+        }
+    }
+}
+
+#[test]
+fn the_jit_matches_the_reference() {
+    matches_the_reference(Executor::Jit, seeds(0..400));
+}
+
+#[test]
+fn the_interpreter_matches_the_reference() {
+    matches_the_reference(Executor::Interpreter, seeds(200..500));
+}
+
+/// Shapes that are cut into several tasks, tiles, staged blocks and blocks of a sum.
+fn large_cases() -> Vec<Tensor> {
+    use crate::{keep, s};
+    let data = |shape: &[usize]| {
+        let count = shape.iter().product::<usize>();
+        Tensor::from_vec((0..count).map(|at| (at * 7919 % 1009) as f32 / 503.0 - 1.0).collect(), shape)
+    };
+    let (wide, tall, square) = (data(&[5, 9001]), data(&[9001, 5]), data(&[301, 259]));
+    vec![
+        wide.softmax(1) * 9001,
+        tall.softmax(0) * 9001,
+        square.softmax(0) * 301 + square.t().softmax(0).t() * 259,
+        square.t() + data(&[259, 301]).flip(1).exp(),
+        (&square - square.mean(keep(..))).square().mean(0),
+        data(&[70_001]).mean(0) + data(&[3, 23_337]).max(..),
+        data(&[140_000]).slice(s![..;2]).argmin(0),
+        (data(&[300, 1, 9]) - data(&[17, 9])).abs().max(-1).argmin(1),
+        (data(&[20_000, 3]) * data(&[3])).tanh(),
+        (square.slice(s![..70]).matmul(data(&[130, 259]).to_dtype(DType::BF16).t()) / 16 + data(&[130])).gelu(),
+    ]
+}
+
+#[test]
+fn large_shapes_match_the_reference_with_the_same_bits_for_any_number_of_threads() {
+    for executor in [Executor::Jit, Executor::Interpreter] {
+        let runtimes = [1, 2, 7].map(|threads| Runtime::new(Cpu::new(executor, threads)));
+        let results = runtimes.each_ref().map(|runtime| {
+            large_cases().iter().map(|tensor| evaluated(runtime, tensor)).collect::<Vec<_>>()
+        });
+        assert!(results[0] == results[1] && results[0] == results[2], "{executor:?}");
+        for (number, tensor) in large_cases().into_iter().enumerate() {
+            check(&runtimes[1], &[Sample::within(tensor, 2e-5)], &format!("{executor:?}, case {number}"));
+        }
+    }
+}

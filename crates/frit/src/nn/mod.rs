@@ -1,0 +1,5 @@
+//! Building blocks of neural networks.
+
+mod attention;
+
+pub use self::attention::Attention;

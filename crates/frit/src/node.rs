@@ -1,0 +1,152 @@
+//! The lazy graph behind tensors.
+
+use std::mem;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use frit_ir::backend::Buffer;
+use frit_ir::graph::{Op, Origin};
+use frit_ir::{DType, Layout, Result, Shape};
+use smallvec::SmallVec;
+
+/// A pending graph of this many nodes evaluates itself, so that a loop whose result is never read stays in bounds.
+const MOST_PENDING: u32 = 1 << 15;
+
+/// A stored tensor counts as one node for this many bytes, since the graph that waits on it keeps it alive.
+const BYTES_PER_NODE: usize = 32 << 10;
+
+/// One output of a node.
+#[derive(Clone)]
+pub(crate) struct Value {
+    pub node: Arc<Node>,
+    pub port: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Type {
+    pub dtype: DType,
+    pub shape: Shape,
+}
+
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub buffer: Buffer,
+    pub layout: Layout<i64>,
+}
+
+/// Row-major bytes that are read when they are first needed.
+pub(crate) trait Source: Send + Sync {
+    fn read(&self, target: &mut [u8]) -> Result<()>;
+}
+
+pub(crate) type Inputs = SmallVec<[Value; 3]>;
+
+pub(crate) enum Content {
+    Pending(Op, Inputs),
+    Unread(Box<dyn Source>),
+    /// One for each output. The inputs have been let go.
+    Stored(Box<[Stored]>),
+}
+
+pub(crate) struct Node {
+    pub outputs: SmallVec<[Type; 1]>,
+    pub origin: Origin,
+    content: Mutex<Content>,
+    /// Whether to store it if an evaluation computes it and leaves it alive.
+    pub wanted: AtomicBool,
+    /// Whether an evaluation that will store it is under way. Changed only under the capture lock.
+    pub running: AtomicBool,
+    /// The capture that last saw it, and its position there.
+    pub mark: AtomicU64,
+    /// The longest chain of pending nodes that ends here.
+    depth: AtomicU32,
+    /// The pending nodes behind this one. Its first user takes the count over, so that none is counted twice.
+    backlog: AtomicU32,
+}
+
+impl Value {
+    pub fn dtype(&self) -> DType {
+        self.node.outputs[self.port].dtype
+    }
+
+    pub fn shape(&self) -> &Shape {
+        &self.node.outputs[self.port].shape
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape().len()
+    }
+
+    pub fn stored(&self) -> Option<Stored> {
+        if let Content::Stored(outputs) = &*self.node.content() { Some(outputs[self.port].clone()) } else { None }
+    }
+}
+
+impl Content {
+    /// The depth and backlog of a node with this content.
+    fn claim_backlog(&self) -> (u32, u32) {
+        match self {
+            // Two threads may both count an input, which is harmless and saves an atomic exchange.
+            Self::Pending(_, inputs) => inputs.iter().fold((1, 1), |(depth, backlog), Value { node, .. }| {
+                let taken = node.backlog.load(Relaxed);
+                node.backlog.store(0, Relaxed);
+                (depth.max(node.depth.load(Relaxed) + 1), backlog.saturating_add(taken))
+            }),
+            Self::Unread(_) => (0, 0),
+            // No one tensor, however large, makes its users evaluate.
+            Self::Stored(outputs) => (0, (outputs[0].buffer.byte_count() / BYTES_PER_NODE).min(1024) as u32),
+        }
+    }
+}
+
+impl Node {
+    pub fn new(content: Content, outputs: SmallVec<[Type; 1]>, origin: Origin) -> Arc<Self> {
+        let (depth, backlog) = content.claim_backlog();
+        Arc::new(Self {
+            outputs,
+            origin,
+            content: Mutex::new(content),
+            wanted: AtomicBool::new(false),
+            running: AtomicBool::new(false),
+            mark: AtomicU64::new(0),
+            depth: AtomicU32::new(depth),
+            backlog: AtomicU32::new(backlog),
+        })
+    }
+
+    pub fn content(&self) -> MutexGuard<'_, Content> {
+        self.content.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.depth.load(Relaxed).max(self.backlog.load(Relaxed)) > MOST_PENDING
+    }
+
+    /// Replaces the recipe by its result.
+    pub fn store(&self, outputs: Box<[Stored]>) {
+        let stored = Content::Stored(outputs);
+        self.backlog.store(stored.claim_backlog().1, Relaxed);
+        self.depth.store(0, Relaxed);
+        let recipe = mem::replace(&mut *self.content(), stored);
+        drop(recipe);
+    }
+
+    fn take_inputs(&mut self) -> Inputs {
+        match self.content.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            Content::Pending(_, inputs) => mem::take(inputs),
+            _ => Inputs::new(),
+        }
+    }
+}
+
+/// A loop, because a long chain would overflow the stack.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut orphans = self.take_inputs();
+        while let Some(orphan) = orphans.pop() {
+            if let Some(mut node) = Arc::into_inner(orphan.node) {
+                orphans.extend(node.take_inputs());
+            }
+        }
+    }
+}

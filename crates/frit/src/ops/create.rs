@@ -1,0 +1,142 @@
+//! Tensors from data and from nothing.
+
+use frit_ir::backend::HostVector;
+use frit_ir::dim::element_count;
+use frit_ir::graph::Op;
+use frit_ir::symbols::Bindings;
+use frit_ir::{DType, Layout};
+use smallvec::smallvec;
+
+use crate::arguments::Argument;
+use crate::device::runtime;
+use crate::node::{Content, Stored, Type};
+use crate::record::{check_shape, constant, node, node_of, record, require};
+use crate::{Element, IntoDim, IntoShape, Operand, Tensor};
+
+/// A tensor from nested lists of literals, which become `f32`, `i64` or `bool`.
+///
+/// ```
+/// use frit::prelude::*;
+///
+/// let x = tensor![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]];
+/// assert_eq!((x.shape()?, x.dtype()?), (vec![2, 3], DType::F32));
+/// # frit::Result::Ok(())
+/// ```
+#[macro_export]
+macro_rules! tensor {
+    ($($items:tt)*) => {
+        $crate::__private::literal([$($items)*])
+    };
+}
+
+pub trait Literal {
+    type Element: Element;
+
+    fn push_sizes(shape: &mut Vec<usize>);
+    fn push_elements(self, elements: &mut Vec<Self::Element>);
+}
+
+macro_rules! literals {
+    ($($type:ty => $element:ty),*) => {$(
+        impl Literal for $type {
+            type Element = $element;
+
+            fn push_sizes(_: &mut Vec<usize>) {}
+
+            fn push_elements(self, elements: &mut Vec<$element>) {
+                elements.push(self as $element);
+            }
+        }
+    )*};
+}
+
+// With one integer type, a literal too large for `i32` still compiles.
+literals!(f32 => f32, f64 => f32, i64 => i64, bool => bool);
+
+impl<T: Literal, const N: usize> Literal for [T; N] {
+    type Element = T::Element;
+
+    fn push_sizes(shape: &mut Vec<usize>) {
+        shape.push(N);
+        T::push_sizes(shape);
+    }
+
+    fn push_elements(self, elements: &mut Vec<T::Element>) {
+        self.into_iter().for_each(|item| item.push_elements(elements));
+    }
+}
+
+/// What `tensor!` calls.
+#[track_caller]
+pub fn literal<T: Literal>(nested: T) -> Tensor {
+    let (mut shape, mut elements) = (Vec::new(), Vec::new());
+    T::push_sizes(&mut shape);
+    nested.push_elements(&mut elements);
+    Tensor::from_vec(elements, shape)
+}
+
+impl Tensor {
+    /// A tensor of `elements` in row-major order. It keeps their type, and takes the `Vec` without a copy.
+    #[track_caller]
+    pub fn from_vec<T: Element>(elements: Vec<T>, shape: impl IntoShape) -> Self {
+        record("from_vec", || {
+            let shape = shape.sizes()?;
+            check_shape(&shape)?;
+            let (wanted, given) = (element_count(&shape), elements.len());
+            require!(wanted == given as i64, Shape, "the shape {shape:?} holds {wanted} elements, not {given}");
+            let buffer = runtime()?.backend.upload(HostVector::new(elements))?;
+            let stored = Stored { buffer, layout: Layout::row_major(&shape).bind(&Bindings::default()) };
+            node_of(Content::Stored([stored].into()), smallvec![Type { dtype: T::DTYPE, shape }])
+        })
+    }
+
+    /// `value` everywhere. A number becomes `f32`, `i64` or `bool`.
+    #[track_caller]
+    pub fn full(shape: impl IntoShape, value: impl Operand) -> Self {
+        record("full", || {
+            let shape = shape.sizes()?;
+            check_shape(&shape)?;
+            match value.argument() {
+                number @ Argument::Number(value, dtype) if number.fits(dtype) => constant(value, dtype, shape),
+                other => other.into_tensor().broadcast_to(&shape),
+            }
+        })
+    }
+
+    /// `f32` zeros.
+    #[track_caller]
+    pub fn zeros(shape: impl IntoShape) -> Self {
+        record("zeros", || Ok(Self::full(shape, 0.0)))
+    }
+
+    /// `f32` ones.
+    #[track_caller]
+    pub fn ones(shape: impl IntoShape) -> Self {
+        record("ones", || Ok(Self::full(shape, 1.0)))
+    }
+
+    /// The `i64` vector from 0 up to `end`, which it leaves out.
+    #[track_caller]
+    pub fn arange(end: impl IntoDim) -> Self {
+        record("arange", || node(Op::Iota, [], DType::I64, smallvec![end.dim()?]))
+    }
+
+    /// The `f32` identity matrix.
+    #[track_caller]
+    pub fn eye(size: impl IntoDim) -> Self {
+        record("eye", || {
+            let positions = Self::arange(size);
+            Ok(positions.unsqueeze(1).eq(&positions).to_dtype(DType::F32))
+        })
+    }
+
+    /// `count` evenly spaced `f32` values, from exactly `start` to exactly `end`.
+    #[track_caller]
+    pub fn linspace(start: impl Into<f64>, end: impl Into<f64>, count: impl IntoDim) -> Self {
+        let (start, end) = (start.into(), end.into());
+        record("linspace", || {
+            let fraction = Self::arange(count).to_dtype(DType::F64) / (count.dim()?.get().saturating_sub(1)).max(1);
+            Ok(((1.0 - &fraction) * start + fraction * end).to_dtype(DType::F32))
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! Matrix products.
+
+use frit_ir::dim::element_count;
+use frit_ir::graph::Op;
+use frit_ir::{DType, Dim, Result, Shape};
+
+use super::broadcast_shapes;
+use super::elementwise::widened;
+use crate::arguments::Argument;
+use crate::arguments::sealed::Operand as _;
+use crate::record::{node, record, require, values};
+use crate::{Operand, Tensor};
+
+impl Tensor {
+    /// The matrix product, by NumPy's rules: a vector is a row on the left and a column on the right, and leading axes
+    /// are batches that broadcast.
+    ///
+    /// Products of `f32`, `f16` and `bf16` in any mix use the tuned kernels, which read halves where they lie and sum
+    /// in `f32`. Those of `f64` and integers are fused multiplications and sums, and are much slower.
+    ///
+    /// ```
+    /// use frit::prelude::*;
+    ///
+    /// let weight = tensor![[1.0, 0.0], [1.0, 1.0], [0.0, 2.0]].to_dtype(DType::BF16);
+    /// assert_eq!(tensor![3.0, 4.0].matmul(weight.t()).to_vec::<f32>()?, [3.0, 7.0, 8.0]);
+    /// # frit::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn matmul(&self, other: impl Operand) -> Self {
+        record("matmul", || {
+            let other = other.tensor();
+            let [left, right] = values([self, &other])?.map(|value| value.shape());
+            let refusal = format_args!("cannot multiply {left:?} by {right:?}");
+            require!(!left.is_empty() && !right.is_empty(), Shape, "{refusal}: a scalar is multiplied with `*`");
+            let (depth, other_depth) = (left[left.len() - 1], right[right.len().saturating_sub(2)]);
+            require!(depth == other_depth, Shape, "{refusal}: the inner sizes {depth} and {other_depth} differ");
+
+            let (left_batch, rows) = left[..left.len() - 1].split_at(left.len().saturating_sub(2));
+            let (right_batch, columns) = (&right[..right.len().saturating_sub(2)], &right[right.len().max(2) - 1..]);
+            let mut pairs = left_batch.iter().rev().zip(right_batch.iter().rev());
+            let agree = pairs.all(|(left, right)| left == right || *left == 1 || *right == 1);
+            require!(agree, Shape, "{refusal}: the batches {left_batch:?} and {right_batch:?} do not broadcast");
+            let batch = broadcast_shapes(left_batch, right_batch)?;
+
+            let matrices = |tensor: &Self, own: &[Dim], batch: &[Dim], sizes: [Dim; 2]| {
+                tensor.reshaped(joined(&[own, &sizes]))?.broadcast_to(&joined(&[batch, &sizes]))
+            };
+            let right_sizes = [depth, element_count(columns)];
+            let product = if right_batch.is_empty() {
+                // One tall product packs the right side once, where a batch would pack it for each member.
+                let tall = matrices(self, &[], &[], [element_count(&left[..left.len() - 1]), depth])?;
+                product(&tall, &matrices(&other, &[], &[], right_sizes)?)
+            } else {
+                let left = matrices(self, left_batch, &batch, [element_count(rows), depth])?;
+                product(&left, &matrices(&other, right_batch, &batch, right_sizes)?)
+            };
+            product?.reshaped(joined(&[&batch, rows, columns]))
+        })
+    }
+}
+
+fn joined(parts: &[&[Dim]]) -> Shape {
+    parts.iter().copied().flatten().copied().collect()
+}
+
+/// The product of matrices with equal batch axes.
+fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
+    let dtype = Argument::common_dtype(&[left.argument(), right.argument()])?;
+    require!(dtype != DType::Bool, DType, "does not take bool: use `to_dtype` first");
+    if widened(dtype) != DType::F32 {
+        return Ok((left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2).to_dtype(dtype));
+    }
+    let as_float = |tensor: &Tensor| tensor.dtype().map(|own| tensor.to_dtype(if own.is_float() { own } else { dtype }));
+    let (left, right) = (as_float(left)?, as_float(right)?);
+    let [left, right] = values([&left, &right])?;
+    let shape = joined(&[&left.shape()[..left.rank() - 1], &right.shape()[right.rank() - 1..]]);
+    Ok(node(Op::Matmul, [left, right], DType::F32, shape)?.to_dtype(dtype))
+}

@@ -1,0 +1,185 @@
+//! Other ways to see the same elements. None copies, except a reshape that strides cannot express.
+
+use frit_ir::dim::element_count;
+use frit_ir::graph::Op;
+use frit_ir::{Dim, Result, Shape, View};
+
+use crate::record::{check_shape, named, node, record, require};
+use crate::{Axes, Axis, IntoDim, IntoShape, Slice, Tensor};
+
+/// The shape that two shapes broadcast to.
+pub(crate) fn broadcast_shapes(left: &[Dim], right: &[Dim]) -> Result<Shape> {
+    let (longer, shorter) = if left.len() >= right.len() { (left, right) } else { (right, left) };
+    let mut shape = Shape::from_slice(longer);
+    for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
+        if *size != other && other != 1 {
+            require!(*size == 1, Shape, "cannot broadcast {left:?} with {right:?}: the sizes {size} and {other} differ");
+            *size = other;
+        }
+    }
+    Ok(shape)
+}
+
+impl Tensor {
+    pub(super) fn viewed(&self, view: View, shape: Shape) -> Result<Self> {
+        let source = self.value()?;
+        node(Op::View(Box::new(view)), [source], source.dtype(), shape)
+    }
+
+    /// A view whose axes are the given ones of this tensor, and new ones of size 1.
+    fn with_axes(&self, axes: impl Iterator<Item = Option<usize>> + Clone) -> Result<Self> {
+        let source = self.value()?.shape();
+        let shape = axes.clone().map(|axis| axis.map_or(Dim::ONE, |axis| source[axis])).collect();
+        self.viewed(View::of_axes(source.len(), axes), shape)
+    }
+
+    /// `shape` must hold as many elements as this tensor.
+    pub(crate) fn reshaped(&self, shape: Shape) -> Result<Self> {
+        let source = self.value()?;
+        if *source.shape() == shape { Ok(self.clone()) } else { node(Op::Reshape, [source], source.dtype(), shape) }
+    }
+
+    pub(crate) fn broadcast_to(&self, shape: &[Dim]) -> Result<Self> {
+        let source = self.value()?.shape();
+        if source[..] == *shape {
+            return Ok(self.clone());
+        }
+        let stretches = source.iter().rev().zip(shape.iter().rev()).all(|(from, to)| from == to || *from == 1);
+        require!(source.len() <= shape.len() && stretches, Shape, "cannot broadcast {source:?} to {shape:?}");
+        self.viewed(View::broadcast(source, shape), shape.into())
+    }
+
+    /// The same elements in row-major order, in another shape. One size may be -1, and takes what is left.
+    #[track_caller]
+    pub fn reshape(&self, shape: impl IntoShape) -> Self {
+        record("reshape", || {
+            let (source, wanted) = (self.value()?.shape(), shape.sizes()?);
+            let (count, mut shape) = (element_count(source), wanted.clone());
+            if let Some(open) = shape.iter().position(|&size| size == -1) {
+                shape[open] = Dim::ONE;
+                require!(shape.iter().all(|&size| size > 0), Shape, "cannot work out the -1 in {wanted:?}");
+                check_shape(&shape)?;
+                shape[open] = count / element_count(&shape);
+            }
+            check_shape(&shape)?;
+            let fits = element_count(&shape) == count;
+            require!(fits, Shape, "cannot reshape {source:?}, which has {count} elements, to {wanted:?}");
+            self.reshaped(shape)
+        })
+    }
+
+    /// Repeats the axes of size 1, and adds leading ones, to fill `shape`. A size of -1 leaves that axis as it is.
+    #[track_caller]
+    pub fn expand(&self, shape: impl IntoShape) -> Self {
+        record("expand", || {
+            let (source, mut shape) = (self.value()?.shape(), shape.sizes()?);
+            shape.iter_mut().rev().zip(source.iter().rev()).filter(|sizes| *sizes.0 == -1).for_each(|(to, from)| *to = *from);
+            self.broadcast_to(&shape)
+        })
+    }
+
+    /// Puts the axes in this order.
+    #[track_caller]
+    pub fn permute(&self, order: impl Axes) -> Self {
+        record("permute", || {
+            let shape = self.value()?.shape();
+            let order = order.list(shape)?;
+            require!(order.len() == shape.len(), Shape, "the order {order:?} does not name every axis of {shape:?}");
+            self.with_axes(order.iter().copied().map(Some))
+        })
+    }
+
+    /// Swaps two axes.
+    #[track_caller]
+    pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Self {
+        record("transpose", || {
+            let shape = self.value()?.shape();
+            let (first, second) = (first.resolve(shape)?, second.resolve(shape)?);
+            let swap = |axis| if axis == first { second } else if axis == second { first } else { axis };
+            self.with_axes((0..shape.len()).map(swap).map(Some))
+        })
+    }
+
+    /// The transpose of a matrix. A vector or a scalar stays as it is.
+    #[track_caller]
+    pub fn t(&self) -> Self {
+        record("t", || {
+            let shape = self.value()?.shape();
+            require!(shape.len() <= 2, Shape, "the shape {shape:?} has more than two axes: use `transpose`");
+            self.with_axes((0..shape.len()).rev().map(Some))
+        })
+    }
+
+    /// Adds an axis of size 1, which will be at position `axis`.
+    #[track_caller]
+    pub fn unsqueeze(&self, axis: impl Axis) -> Self {
+        record("unsqueeze", || {
+            let shape = self.value()?.shape();
+            let added = axis.among(shape.len() + 1, shape)?;
+            self.with_axes((0..added).map(Some).chain([None]).chain((added..shape.len()).map(Some)))
+        })
+    }
+
+    /// Drops those of `axes` that have size 1.
+    #[track_caller]
+    pub fn squeeze(&self, axes: impl Axes) -> Self {
+        record("squeeze", || {
+            let shape = self.value()?.shape();
+            let listed = axes.list(shape)?;
+            self.with_axes((0..shape.len()).filter(|axis| !listed.contains(axis) || shape[*axis] != 1).map(Some))
+        })
+    }
+
+    /// Reverses some axes.
+    #[track_caller]
+    pub fn flip(&self, axes: impl Axes) -> Self {
+        record("flip", || {
+            let shape = self.value()?.shape();
+            let mut view = View::identity(shape.len());
+            for axis in axes.list(shape)? {
+                (view.starts[axis], view.steps[axis]) = (shape[axis] - 1, Some((axis, Dim::new(-1))));
+            }
+            self.viewed(view, shape.clone())
+        })
+    }
+
+    /// The part that [`s!`](crate::s) selects.
+    #[track_caller]
+    pub fn slice(&self, slices: impl AsRef<[Slice]>) -> Self {
+        record("slice", || {
+            let (view, shape) = Slice::view(slices.as_ref(), self.value()?.shape())?;
+            self.viewed(view, shape)
+        })
+    }
+
+    /// `length` positions along `axis`, from `start`. Unlike a slice, they must all exist.
+    #[track_caller]
+    pub fn narrow(&self, axis: impl Axis, start: impl IntoDim, length: impl IntoDim) -> Self {
+        record("narrow", || {
+            let mut shape = self.value()?.shape().clone();
+            let (axis, start, length) = (axis.resolve(&shape)?, start.dim()?, length.dim()?);
+            let first = if start < 0 { start + shape[axis] } else { start };
+            let fits = first >= 0 && length >= 0 && length <= shape[axis] - first;
+            require!(fits, Index, "cannot take {length} positions from {start} on axis {axis} of {shape:?}");
+            shape[axis] = length;
+            self.viewed(View::shifted(shape.len(), axis, first), shape)
+        })
+    }
+
+    /// Cuts an axis into `count` equal parts. If it does not divide, the last is shorter and there may be fewer.
+    ///
+    /// After a mistake there are `count` failed tensors, so that code which expects that many still reaches its error.
+    #[track_caller]
+    pub fn chunk(&self, count: usize, axis: impl Axis) -> Vec<Self> {
+        const MOST_EMPTY_PARTS: usize = 1 << 16;
+        let parts = named("chunk", || {
+            let shape = self.value()?.shape();
+            let size = shape[axis.resolve(shape)?].get() as usize;
+            require!(count > 0, Shape, "cannot cut an axis into 0 parts");
+            let length = size.div_ceil(count);
+            let count = if size == 0 { count.min(MOST_EMPTY_PARTS) } else { size.div_ceil(length) };
+            Ok((0..count).map(|part| self.narrow(axis, part * length, length.min(size - part * length))).collect())
+        });
+        parts.unwrap_or_else(|error| vec![Self(Err(error)); count.clamp(1, MOST_EMPTY_PARTS)])
+    }
+}

@@ -1,0 +1,113 @@
+//! What every operation is made of: the caller's line, errors that name it, and new nodes.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::panic::Location;
+
+use frit_ir::diagnostics::Switch;
+use frit_ir::graph::{Op, Origin};
+use frit_ir::{DType, Dim, Error, ErrorKind, Number, Result, Shape, error};
+use smallvec::{SmallVec, smallvec};
+
+use crate::Tensor;
+use crate::evaluate::evaluate;
+use crate::node::{Content, Node, Type, Value};
+
+const MOST_AXES: usize = 32;
+
+/// Leaves room for sizes in bytes, and sums of them, in an `i64`.
+const MOST_ELEMENTS: i64 = 1 << 56;
+
+thread_local! {
+    /// The operation that the user called and where. Those that it is made of speak in its name.
+    static CALL: Cell<Option<(&'static str, Origin)>> = const { Cell::new(None) };
+}
+
+/// Runs `body` as the operation `name`, unless it is part of another.
+#[track_caller]
+#[inline]
+pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
+    struct Restore(Option<(&'static str, Origin)>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CALL.set(self.0);
+        }
+    }
+    let outer = Restore(CALL.get());
+    CALL.set(outer.0.or(Some((name, Location::caller()))));
+    body()
+}
+
+/// Records the operation `name`, or its failure.
+#[track_caller]
+#[inline]
+pub(crate) fn record(name: &'static str, body: impl FnOnce() -> Result<Tensor>) -> Tensor {
+    named(name, body).into()
+}
+
+#[track_caller]
+fn call() -> (&'static str, Origin) {
+    CALL.get().unwrap_or(("tensor", Location::caller()))
+}
+
+/// An error in the current operation.
+#[cold]
+pub(crate) fn fault(kind: ErrorKind, message: impl Display) -> Error {
+    let (name, origin) = call();
+    let error = error::at(origin, kind, format_args!("{name}: {message}"));
+    assert!(!Switch::Panic.is_on(), "{error}");
+    error
+}
+
+/// Returns an error in the current operation unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $kind:ident, $($message:tt)*) => {
+        if !$condition {
+            return Err($crate::record::fault(frit_ir::ErrorKind::$kind, format_args!($($message)*)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// The first error to have been made among those of `tensors`.
+pub(crate) fn earliest_error<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+    let errors = tensors.into_iter().filter_map(|tensor| tensor.0.as_ref().err());
+    errors.min_by_key(|error| error::serial(error)).cloned().map_or(Ok(()), Err)
+}
+
+/// The values of tensors, none of which has failed.
+pub(crate) fn values<const N: usize>(tensors: [&Tensor; N]) -> Result<[&Value; N]> {
+    earliest_error(tensors)?;
+    Ok(tensors.map(|tensor| tensor.0.as_ref().unwrap_or_else(|_| unreachable!("none has failed"))))
+}
+
+pub(crate) fn check_shape(shape: &[Dim]) -> Result<()> {
+    require!(shape.len() <= MOST_AXES, Shape, "a tensor has at most {MOST_AXES} axes, not {}", shape.len());
+    require!(shape.iter().all(|size| size.hint() >= 0), Shape, "the shape {shape:?} has a negative size");
+    let count = shape.iter().fold(1i64, |count, size| count.saturating_mul(size.hint().max(1)));
+    require!(count <= MOST_ELEMENTS, Shape, "the shape {shape:?} has too many elements");
+    Ok(())
+}
+
+/// A node with any content and outputs.
+pub(crate) fn node_of(content: Content, outputs: SmallVec<[Type; 1]>) -> Result<Tensor> {
+    check_shape(&outputs[0].shape)?;
+    let value = Value { node: Node::new(content, outputs, call().1), port: 0 };
+    // What is too large to store may still be fine to reduce.
+    if value.node.is_overdue()
+        && let Err(error) = evaluate(&[&value])
+        && error.kind() != ErrorKind::OutOfMemory
+    {
+        return Err(error);
+    }
+    Ok(Tensor(Ok(value)))
+}
+
+/// A pending node with one output.
+pub(crate) fn node<'a>(op: Op, inputs: impl IntoIterator<Item = &'a Value>, dtype: DType, shape: Shape) -> Result<Tensor> {
+    node_of(Content::Pending(op, inputs.into_iter().cloned().collect()), smallvec![Type { dtype, shape }])
+}
+
+pub(crate) fn constant(number: Number, dtype: DType, shape: Shape) -> Result<Tensor> {
+    node(Op::Constant(number.to_bits(dtype)), [], dtype, shape)
+}
