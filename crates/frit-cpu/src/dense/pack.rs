@@ -47,7 +47,7 @@ pub fn has_f32_rows(matrix: Matrix) -> bool {
     matrix.dtype == DType::F32 && matrix.column_stride == 1
 }
 
-/// Copies a block of `source` into consecutive dense `[depth, PANEL]` panels, padding the last with zeros.
+/// Copies a block of `source` into consecutive dense `[depth, PANEL]` panels. The last is padded with values of no meaning.
 ///
 /// # Safety
 /// The block must be readable, and `panels` must have room for it with `columns` rounded up to whole panels.
@@ -58,6 +58,9 @@ pub unsafe fn pack_panels(source: Matrix, depth: usize, columns: usize, panels: 
             return with_element!(source.dtype, E => {
                 vectorized!(simd => deal_rows::<_, E>(simd, source, depth, columns, panels))
             });
+        }
+        if source.column_stride == 0 {
+            return with_element!(source.dtype, E => repeat_column::<E>(source, depth, columns, panels));
         }
         for (column, width) in pieces(columns, PANEL) {
             let panel = Target { data: panels.add(column * depth), row_stride: PANEL };
@@ -110,6 +113,19 @@ unsafe fn deal_rows<S: Simd, E: Element>(simd: S, source: Matrix, depth: usize, 
                     store(to, low);
                     store(to.add(LANES), high);
                 }
+            }
+        }
+    }
+}
+
+/// [`pack_panels`] for columns that are all the same, as in a mask that depends only on the key.
+unsafe fn repeat_column<E: Element>(source: Matrix, depth: usize, columns: usize, panels: *mut f32) {
+    for (column, _) in pieces(columns, PANEL) {
+        for row in 0..depth {
+            // SAFETY: one element of the block is read, and one row of a panel is written.
+            unsafe {
+                let value = source.data.cast::<E>().offset(row as isize * source.row_stride).read().widen();
+                panels.add(column * depth + row * PANEL).cast::<[f32; PANEL]>().write([value; PANEL]);
             }
         }
     }

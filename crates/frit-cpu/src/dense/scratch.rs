@@ -10,8 +10,16 @@ struct CacheLine {
     _floats: [f32; LINE],
 }
 
+/// The bytes in a cache line.
+pub const LINE_BYTES: usize = 64;
+
 /// The floats in a cache line.
-pub const LINE: usize = 16;
+pub const LINE: usize = LINE_BYTES / size_of::<f32>();
+
+/// A stride for rows of `length` that is an odd number of cache lines, and so spreads a column over the sets of L1.
+pub fn spread(length: usize) -> usize {
+    (length.div_ceil(LINE) | 1) * LINE
+}
 
 thread_local! {
     /// A stack, since a kernel that holds a buffer may call another that needs one.

@@ -198,6 +198,46 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// A cursor that prefetches what a later kernel will read, at a pace set by the current one.
+#[derive(Clone, Copy)]
+pub struct Lookahead {
+    pub address: *const u8,
+    pub step: usize,
+}
+
+impl Lookahead {
+    /// Stays on a valid address, since prefetching an unmapped one walks the page tables every time.
+    pub fn idle() -> Self {
+        Self { address: &0, step: 0 }
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        prefetch(self.address);
+        self.address = self.address.wrapping_add(self.step);
+    }
+}
+
+/// Returns `vector`, having made the compiler finish it before any later load. Left to itself, the compiler loads
+/// early, and spills the sums of a kernel that needs every register.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn settle<S: Simd>(simd: S, vector: f32x8<S>) -> f32x8<S> {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn through_register(mut vector: __m256) -> __m256 {
+            // SAFETY: there are no instructions.
+            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(nostack, preserves_flags)) };
+            vector
+        }
+        // SAFETY: AVX2 is present.
+        return unsafe { through_register(vector.into()) }.simd_into(simd);
+    }
+    vector
+}
+
 #[cfg(test)]
 mod tests {
     use fearless_simd::{Level, dispatch};

@@ -5,8 +5,8 @@ use fearless_simd::{f32x4, f32x8};
 
 use super::matrix::{Matrix, Shape, Target, pieces};
 use super::pack::pack;
-use super::scratch::Scratch;
-use super::simd::{Element, LANES, prefetch, store, store_first, vectorized, with_element};
+use super::scratch::{LINE_BYTES, Scratch};
+use super::simd::{Element, LANES, Lookahead, prefetch, settle, store, store_first, vectorized, with_element};
 use super::transpose::transpose_quarters;
 
 /// The most rows that meet a vector of weights at once. With [`WIDTH`], that is 12 sums, 3 factors and 1 vector of
@@ -16,8 +16,11 @@ const GROUP: usize = 3;
 /// The vectors of weights in one step.
 const WIDTH: usize = 4;
 
-/// How far ahead of the reads to prefetch: more than memory delivers within its latency, and a small part of L1.
-const BYTES_AHEAD: isize = 2048;
+/// The weights that all groups of rows use before moving on, and so how far ahead to prefetch: a small part of L1.
+const BLOCK_BYTES: usize = 4096;
+
+/// Runs of at least this length are worth following as separate streams.
+const LONG_RUN_BYTES: usize = 512;
 
 /// How many contiguous rows of weights are read side by side. More would overflow a set of L1 when their stride is a
 /// power of two.
@@ -61,12 +64,6 @@ struct Operands<E> {
     out: Target,
 }
 
-/// An address to prefetch, and how far it moves with each step of a kernel.
-struct Lookahead {
-    address: *const u8,
-    step: usize,
-}
-
 impl<E: Element> Operands<E> {
     /// The columns of `runs` are contiguous.
     fn new(left: Matrix, runs: Matrix, out: Target) -> Self {
@@ -86,58 +83,103 @@ impl<E: Element> Operands<E> {
 
     /// For weights that are contiguous along the depth: each output is the dot product of a row and a run.
     #[inline(never)]
-    unsafe fn add_dots(self, shape: Shape) {
-        let groups = shape.rows.div_ceil(GROUP);
-        // Dense weights are prefetched in one line, at a pace spread evenly over the groups that reuse them.
-        let dense = self.run_stride == shape.depth as isize;
-        let step = if dense { (WIDTH * LANES * size_of::<E>()).div_ceil(groups) } else { 0 };
-        vectorized!(simd => for (column, count) in pieces(shape.columns, WIDTH) {
-            // Past the last column the last run repeats, and its sums are dropped.
-            let mut runs = [self.weights; WIDTH];
-            for (index, run) in runs.iter_mut().enumerate() {
-                *run = self.run(column + index.min(count - 1));
-            }
-            let address = self.run(column + WIDTH).cast::<u8>().wrapping_offset(BYTES_AHEAD);
-            let mut ahead = Lookahead { address, step };
-            for (row, rows) in pieces(shape.rows, GROUP) {
-                let group = Self { left: self.left_row(row), out: self.out.at(row, column), ..self };
-                // SAFETY: the group has `rows` rows and `count` columns of the caller's.
+    unsafe fn add_dots(self, Shape { rows, columns, depth }: Shape) {
+        let (groups, run_bytes) = (rows.div_ceil(GROUP), depth * size_of::<E>());
+        // A single group waits for memory, which is fastest when asked for a few long streams and given no hints. So
+        // each tile takes a run from every quarter of the weights.
+        if groups == 1 && run_bytes >= LONG_RUN_BYTES {
+            let shape = Shape { rows, columns, depth };
+            // SAFETY: the caller's promise.
+            return unsafe { self.add_dot_group(shape, columns.div_ceil(WIDTH), &mut Lookahead::idle()) };
+        }
+        // Otherwise the next block is prefetched, at a pace spread evenly over the groups that share this one.
+        let dense = self.run_stride == depth as isize;
+        for (column, columns) in pieces(columns, (BLOCK_BYTES / run_bytes.max(1)).max(1).next_multiple_of(WIDTH)) {
+            let step = if dense { LINE_BYTES.div_ceil(groups) } else { 0 };
+            let mut ahead = Lookahead { address: self.run(column + if dense { columns } else { 0 }).cast(), step };
+            for (row, rows) in pieces(rows, GROUP) {
+                let (left, weights, out) = (self.left_row(row), self.run(column), self.out.at(row, column));
+                // SAFETY: the group has `rows` rows and `columns` columns of the caller's.
                 unsafe {
-                    match rows {
-                        1 => group.dot_tile::<_, 1>(simd, runs, count, shape.depth, &mut ahead),
-                        2 => group.dot_tile::<_, 2>(simd, runs, count, shape.depth, &mut ahead),
-                        _ => group.dot_tile::<_, GROUP>(simd, runs, count, shape.depth, &mut ahead),
-                    }
-                }
+                    Self { left, weights, out, ..self }.add_dot_group(Shape { rows, columns, depth }, 1, &mut ahead)
+                };
+            }
+        }
+    }
+
+    /// At most [`GROUP`] rows, in tiles whose columns are `spacing` apart: either 1, or a quarter of them rounded up.
+    #[inline(never)]
+    unsafe fn add_dot_group(&self, shape: Shape, spacing: usize, ahead: &mut Lookahead) {
+        // SAFETY: the caller's promise.
+        vectorized!(simd => unsafe {
+            match shape.rows {
+                1 => self.dot_tiles::<_, 1>(simd, shape, spacing, ahead),
+                2 => self.dot_tiles::<_, 2>(simd, shape, spacing, ahead),
+                _ => self.dot_tiles::<_, GROUP>(simd, shape, spacing, ahead),
             }
         })
     }
 
     #[inline(always)]
-    unsafe fn dot_tile<S: Simd, const ROWS: usize>(
+    unsafe fn dot_tiles<S: Simd, const ROWS: usize>(
+        self,
+        simd: S,
+        shape: Shape,
+        spacing: usize,
+        ahead: &mut Lookahead,
+    ) {
+        let mut lookahead = *ahead;
+        for tile in 0..shape.columns.div_ceil(WIDTH) {
+            let first = if spacing == 1 { tile * WIDTH } else { tile };
+            // Past the last column the last run repeats, and its sums are dropped.
+            let mut runs = [self.weights; WIDTH];
+            for (index, run) in runs.iter_mut().enumerate() {
+                *run = self.run((first + index * spacing).min(shape.columns - 1));
+            }
+            // SAFETY: the runs are the caller's, and only columns that the output has are written.
+            unsafe {
+                let totals = self.dots::<S, ROWS>(simd, runs, shape.depth, &mut lookahead);
+                for (row, &totals) in totals.iter().enumerate() {
+                    if spacing == 1 && first + WIDTH <= shape.columns {
+                        let target = self.out.at(row, first).data.cast::<[f32; WIDTH]>();
+                        *target = (totals + f32x4::simd_from(simd, *target)).to_array();
+                        continue;
+                    }
+                    for index in 0..WIDTH {
+                        if first + index * spacing < shape.columns {
+                            *self.out.at(row, first + index * spacing).data += totals[index];
+                        }
+                    }
+                }
+            }
+        }
+        *ahead = lookahead;
+    }
+
+    /// The dot product of each row with each run.
+    #[inline(always)]
+    unsafe fn dots<S: Simd, const ROWS: usize>(
         self,
         simd: S,
         runs: [*const E; WIDTH],
-        columns: usize,
         depth: usize,
         ahead: &mut Lookahead,
-    ) {
+    ) -> [f32x4<S>; ROWS] {
         let zero = f32x8::splat(simd, 0.0);
         let (mut sums, mut factors) = ([[zero; WIDTH]; ROWS], [zero; ROWS]);
         let rest = depth % LANES;
         // SAFETY: whole vectors and then `rest` elements make up `depth`, which the rows and the runs all have.
         unsafe {
             for vector in 0..depth / LANES {
-                prefetch(ahead.address);
-                if size_of::<E>() == size_of::<f32>() {
-                    prefetch(ahead.address.wrapping_add(64));
+                // A step reads one cache line of halves, or two of floats.
+                for _ in 0..size_of::<E>() / 2 {
+                    ahead.advance();
                 }
-                ahead.address = ahead.address.wrapping_add(ahead.step);
                 for (row, factor) in factors.iter_mut().enumerate() {
                     *factor = f32::load(simd, self.left_row(row).add(vector * LANES));
                 }
                 for (index, run) in runs.iter().enumerate() {
-                    add_column(&mut sums, index, &factors, E::load(simd, run.add(vector * LANES)));
+                    add_column(simd, &mut sums, index, &factors, E::load(simd, run.add(vector * LANES)));
                 }
             }
             if rest > 0 {
@@ -145,31 +187,23 @@ impl<E: Element> Operands<E> {
                     *factor = f32::load_first(simd, self.left_row(row).add(depth - rest), rest);
                 }
                 for (index, run) in runs.iter().enumerate() {
-                    add_column(&mut sums, index, &factors, E::load_first(simd, run.add(depth - rest), rest));
+                    add_column(simd, &mut sums, index, &factors, E::load_first(simd, run.add(depth - rest), rest));
                 }
             }
         }
-        for (row, &sums) in sums.iter().enumerate() {
-            let [a, b, c, d] = transpose_quarters(simd, sums);
+        let mut totals = [f32x4::splat(simd, 0.0); ROWS];
+        for row in 0..ROWS {
+            let [a, b, c, d] = transpose_quarters(simd, sums[row]);
             let (low, high) = ((a + b) + (c + d)).split();
-            let (totals, target) = (low + high, self.out.at(row, 0).data);
-            // SAFETY: the output has `columns` columns here.
-            unsafe {
-                if columns == WIDTH {
-                    let target = target.cast::<[f32; WIDTH]>();
-                    *target = (totals + f32x4::simd_from(simd, *target)).to_array();
-                } else {
-                    store_first(target, totals.combine(totals) + f32::load_first(simd, target, columns), columns);
-                }
-            }
+            totals[row] = low + high;
         }
+        totals
     }
 
     /// For weights that are contiguous along the columns: each row of the output gains a multiple of every run.
     #[inline(never)]
     unsafe fn add_rows(self, shape: Shape) {
-        let streams = STREAMS;
-        vectorized!(simd => for (start, depth) in pieces(shape.depth, streams) {
+        vectorized!(simd => for (start, depth) in pieces(shape.depth, STREAMS) {
             for (row, rows) in pieces(shape.rows, GROUP) {
                 let left = self.left_row(row).wrapping_add(start);
                 let group = Self { left, weights: self.run(start), out: self.out.at(row, 0), ..self };
@@ -195,13 +229,12 @@ impl<E: Element> Operands<E> {
             unsafe {
                 for step in 0..depth {
                     let (factors, run) = (self.factors(simd, step), self.run(step).add(column));
-                    let upcoming = run.wrapping_offset(depth as isize * self.run_stride);
-                    prefetch(upcoming);
-                    if size_of::<E>() == size_of::<f32>() {
-                        prefetch(upcoming.wrapping_byte_add(64));
+                    // Hints speed halves up by a tenth, and slow floats down by as much.
+                    if size_of::<E>() < size_of::<f32>() {
+                        prefetch(run.wrapping_offset(STREAMS as isize * self.run_stride));
                     }
                     for index in 0..WIDTH {
-                        add_column(&mut sums, index, &factors, E::load(simd, run.add(index * LANES)));
+                        add_column(simd, &mut sums, index, &factors, E::load(simd, run.add(index * LANES)));
                     }
                 }
                 for (row, sums) in sums.iter().enumerate() {
@@ -219,7 +252,7 @@ impl<E: Element> Operands<E> {
                 for step in 0..depth {
                     let run = self.run(step).add(whole + column);
                     let weights = if count == LANES { E::load(simd, run) } else { E::load_first(simd, run, count) };
-                    add_column(&mut sums, 0, &self.factors(simd, step), weights);
+                    add_column(simd, &mut sums, 0, &self.factors(simd, step), weights);
                 }
                 for (row, &[sum]) in sums.iter().enumerate() {
                     let target = self.out.at(row, whole + column).data;
@@ -244,6 +277,7 @@ impl<E: Element> Operands<E> {
 /// Adds each row's factor times `weights` to that row's sum in `column`.
 #[inline(always)]
 fn add_column<S: Simd, const ROWS: usize, const COLUMNS: usize>(
+    simd: S,
     sums: &mut [[f32x8<S>; COLUMNS]; ROWS],
     column: usize,
     factors: &[f32x8<S>; ROWS],
@@ -251,5 +285,10 @@ fn add_column<S: Simd, const ROWS: usize, const COLUMNS: usize>(
 ) {
     for row in 0..ROWS {
         sums[row][column] = factors[row].mul_add(weights, sums[row][column]);
+    }
+    if ROWS * COLUMNS == GROUP * WIDTH {
+        for row in sums {
+            row[column] = settle(simd, row[column]);
+        }
     }
 }

@@ -1,19 +1,19 @@
 //! The register-blocked microkernel: rows of f32 by packed panels.
 
-use fearless_simd::f32x8;
+use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::matrix::{Matrix, Shape, Target, pieces};
-use super::simd::{Element, LANES, prefetch, store, store_first, vectorized};
+use super::simd::{Element, LANES, Lookahead, prefetch, store_first, vectorized};
 
-/// The rows of a tile. On AVX2, 6 by 2 vectors of sums, 2 of the panel and 1 broadcast take 15 of the 16 registers.
+/// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 24 of the 32 of NEON.
 pub const TILE_ROWS: usize = 6;
 
-/// The columns of a tile, and of a packed panel.
-pub const PANEL: usize = 2 * LANES;
+/// The columns of a packed panel.
+pub const PANEL: usize = 16;
 
 /// Steps of depth in one turn of the inner loop.
-const UNROLL: usize = 4;
+pub const UNROLL: usize = 4;
 
 /// What becomes of the values already in the output.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,125 +22,206 @@ pub enum Write {
     Add,
 }
 
-/// Multiplies `left`, which is f32 with any strides, by `panels` as [`pack_panels`](super::pack::pack_panels) lays
-/// them out. Each element is summed in order of depth, wherever it falls in a tile.
-///
-/// # Safety
-/// All three must be valid for `shape`, and `out` must overlap neither operand.
-#[inline(never)]
-pub unsafe fn multiply(shape: Shape, left: Matrix, panels: *const f32, out: Target, write: Write) {
-    // SAFETY: the caller's promise.
-    vectorized!(simd => unsafe { multiply_strips(simd, shape, left, panels, out, write) })
+/// A product whose right operand is packed.
+#[derive(Clone, Copy)]
+pub struct Tiles {
+    pub shape: Shape,
+    /// Must be f32. Any strides will do, and contiguous rows are fastest.
+    pub left: Matrix,
+    /// As [`pack_panels`](super::pack::pack_panels) lays them out.
+    pub panels: *const f32,
+    pub out: Target,
+    pub write: Write,
 }
 
-#[inline(always)]
-unsafe fn multiply_strips<S: Simd>(simd: S, shape: Shape, left: Matrix, panels: *const f32, out: Target, write: Write) {
-    let mut row = 0;
-    while row < shape.rows {
-        // A tile of under four rows has too few sums to hide their latency, so the last two share their rows.
-        let rows = match shape.rows - row {
-            remaining @ 7..=9 => remaining.div_ceil(2),
-            remaining => remaining.min(TILE_ROWS),
-        };
-        let data = left.data.cast::<f32>().wrapping_offset(row as isize * left.row_stride).cast();
-        let (left, out) = (Matrix { data, ..left }, out.at(row, 0));
-        // SAFETY: the strip has `rows` rows of the caller's.
-        unsafe {
-            match rows {
-                1 => strip::<S, 1>(simd, shape, left, panels, out, write),
-                2 => strip::<S, 2>(simd, shape, left, panels, out, write),
-                3 => strip::<S, 3>(simd, shape, left, panels, out, write),
-                4 => strip::<S, 4>(simd, shape, left, panels, out, write),
-                5 => strip::<S, 5>(simd, shape, left, panels, out, write),
-                _ => strip::<S, TILE_ROWS>(simd, shape, left, panels, out, write),
+impl Tiles {
+    /// Computes the product, summing each element in order of depth wherever it falls in a tile. If the rows of `left`
+    /// are contiguous, `ahead` advances once for every [`UNROLL`] steps through a panel by a strip of rows.
+    ///
+    /// # Safety
+    /// All three matrices must be valid for the shape, and `out` must overlap neither operand.
+    #[inline(never)]
+    pub unsafe fn multiply(&self, ahead: &mut Lookahead) {
+        // A row of a panel is a single register of AVX-512, so it takes two panels to keep the multipliers busy.
+        #[cfg(target_arch = "x86_64")]
+        if let Some(simd) = fearless_simd::Level::new().as_avx512() {
+            return simd.vectorize(
+                #[inline(always)]
+                // SAFETY: the caller's promise.
+                || unsafe { self.strips::<_, 2>(simd, ahead) },
+            );
+        }
+        // SAFETY: the caller's promise.
+        vectorized!(simd => unsafe { self.strips::<_, 1>(simd, ahead) })
+    }
+
+    #[inline(always)]
+    unsafe fn strips<S: Simd, const PANELS: usize>(&self, simd: S, ahead: &mut Lookahead) {
+        let mut row = 0;
+        while row < self.shape.rows {
+            // A tile of under four rows has too few sums to hide their latency, so the last two share their rows.
+            let rows = match self.shape.rows - row {
+                remaining @ 7..=9 => remaining.div_ceil(2),
+                remaining => remaining.min(TILE_ROWS),
+            };
+            // SAFETY: the strip has `rows` rows of the caller's.
+            unsafe {
+                match rows {
+                    1 => self.strip::<S, 1, PANELS>(simd, row, ahead),
+                    2 => self.strip::<S, 2, PANELS>(simd, row, ahead),
+                    3 => self.strip::<S, 3, PANELS>(simd, row, ahead),
+                    4 => self.strip::<S, 4, PANELS>(simd, row, ahead),
+                    5 => self.strip::<S, 5, PANELS>(simd, row, ahead),
+                    _ => self.strip::<S, TILE_ROWS, PANELS>(simd, row, ahead),
+                }
+            }
+            row += rows;
+        }
+    }
+
+    /// One row of tiles.
+    #[inline(always)]
+    unsafe fn strip<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        row: usize,
+        ahead: &mut Lookahead,
+    ) {
+        for (column, width) in pieces(self.shape.columns, PANELS * PANEL) {
+            // SAFETY: the tile's last panel starts within the caller's columns.
+            unsafe {
+                if PANELS == 1 || width <= PANEL {
+                    self.tile::<S, ROWS, 1>(simd, row, column, ahead);
+                } else {
+                    self.tile::<S, ROWS, PANELS>(simd, row, column, ahead);
+                }
             }
         }
-        row += rows;
+    }
+
+    #[inline(always)]
+    unsafe fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        row: usize,
+        column: usize,
+        ahead: &mut Lookahead,
+    ) {
+        let (Shape { columns, depth, .. }, left, out) = (self.shape, self.left, self.out.at(row, column));
+        let mut rows = [left.data.cast::<f32>(); ROWS];
+        for (index, start) in rows.iter_mut().enumerate() {
+            *start = start.wrapping_offset((row + index) as isize * left.row_stride);
+            prefetch(out.at(index, PANEL - 1).data);
+        }
+        let panels = self.panels.wrapping_add(column * depth);
+        let mut sums = [[f32x16::splat(simd, 0.0); ROWS]; PANELS];
+        let turns = if left.column_stride == 1 { depth / UNROLL } else { 0 };
+        let mut lookahead = *ahead;
+        // SAFETY: every step is below `depth`, and each panel is written only as far as the output's last column.
+        unsafe {
+            for turn in 0..turns {
+                for _ in 0..PANELS {
+                    lookahead.advance();
+                }
+                for offset in 0..UNROLL {
+                    let step = turn * UNROLL + offset;
+                    add_step(simd, &mut sums, rows, step as isize, panels.add(step * PANEL), depth);
+                }
+            }
+            for step in turns * UNROLL..depth {
+                add_step(simd, &mut sums, rows, step as isize * left.column_stride, panels.add(step * PANEL), depth);
+            }
+            *ahead = lookahead;
+            for (panel, &sums) in sums.iter().enumerate() {
+                match columns - column - panel * PANEL {
+                    PANEL.. => write_panel(simd, sums, out.at(0, panel * PANEL), self.write),
+                    width => write_columns(simd, sums, out.at(0, panel * PANEL), self.write, width),
+                }
+            }
+        }
     }
 }
 
-/// One row of tiles.
+/// Adds the outer product of the factors at `offset` in `rows`, and one row of each panel.
 #[inline(always)]
-unsafe fn strip<S: Simd, const ROWS: usize>(
+unsafe fn add_step<S: Simd, const ROWS: usize, const PANELS: usize>(
     simd: S,
-    Shape { columns, depth, .. }: Shape,
-    left: Matrix,
-    panels: *const f32,
+    sums: &mut [[f32x16<S>; ROWS]; PANELS],
+    rows: [*const f32; ROWS],
+    offset: isize,
+    panel_row: *const f32,
+    depth: usize,
+) {
+    for (panel, sums) in sums.iter_mut().enumerate() {
+        // SAFETY: the caller's factors and panels are readable.
+        unsafe {
+            let weights = f32x16::simd_from(simd, *panel_row.add(panel * depth * PANEL).cast::<[f32; PANEL]>());
+            for row in 0..ROWS {
+                sums[row] = f32x16::splat(simd, *rows[row].offset(offset)).mul_add(weights, sums[row]);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn write_panel<S: Simd, const ROWS: usize>(simd: S, sums: [f32x16<S>; ROWS], out: Target, write: Write) {
+    for (row, &sum) in sums.iter().enumerate() {
+        let target = out.at(row, 0).data.cast::<[f32; PANEL]>();
+        // SAFETY: the caller's output has a whole panel's columns.
+        unsafe { target.write(if write == Write::Add { sum + f32x16::simd_from(simd, *target) } else { sum }.into()) };
+    }
+}
+
+/// Writes only the first `width` columns of a panel's sums.
+#[inline(always)]
+unsafe fn write_columns<S: Simd, const ROWS: usize>(
+    simd: S,
+    sums: [f32x16<S>; ROWS],
     out: Target,
     write: Write,
+    width: usize,
 ) {
-    for (column, width) in pieces(columns, PANEL) {
-        let out = out.at(0, column);
-        for row in 0..ROWS {
-            prefetch(out.at(row, PANEL - 1).data);
-        }
-        let mut tile = Tile::<S, ROWS> { simd, sums: [[f32x8::splat(simd, 0.0); 2]; ROWS] };
-        // SAFETY: `depth` steps stay within the panel and the rows of `left`, and `width` columns within `out`.
-        unsafe {
-            let (mut factors, mut panel) = (left.data.cast::<f32>(), panels.add(column * depth));
-            for _ in 0..depth / UNROLL {
-                for _ in 0..UNROLL {
-                    tile.step(factors, left.row_stride, panel);
-                    (factors, panel) = (factors.wrapping_offset(left.column_stride), panel.add(PANEL));
+    // Indexing the sums themselves at run time would keep them in memory throughout the inner loop.
+    let mut copy = [[0.0; PANEL]; ROWS];
+    // SAFETY: `copy` holds all the sums, and the caller's output has `width` columns.
+    unsafe {
+        write_panel(simd, sums, Target { data: copy.as_mut_ptr().cast(), row_stride: PANEL }, Write::Replace);
+        for (column, count) in pieces(width, LANES) {
+            for (row, sums) in copy.iter().enumerate() {
+                let (target, mut sum) = (out.at(row, column).data, f32::load(simd, sums.as_ptr().add(column)));
+                if write == Write::Add {
+                    sum += f32::load_first(simd, target, count);
                 }
+                store_first(target, sum, count);
             }
-            for _ in 0..depth % UNROLL {
-                tile.step(factors, left.row_stride, panel);
-                (factors, panel) = (factors.wrapping_offset(left.column_stride), panel.add(PANEL));
-            }
-            if width == PANEL { tile.write(out, write) } else { tile.write_first(out, write, width) }
         }
     }
 }
 
-struct Tile<S: Simd, const ROWS: usize> {
-    simd: S,
-    sums: [[f32x8<S>; 2]; ROWS],
-}
+#[cfg(test)]
+mod tests {
+    use fearless_simd::{Level, dispatch};
 
-impl<S: Simd, const ROWS: usize> Tile<S, ROWS> {
-    /// Adds the outer product of a column of `ROWS` factors and a row of a panel.
-    #[inline(always)]
-    unsafe fn step(&mut self, factors: *const f32, row_stride: isize, panel: *const f32) {
-        // SAFETY: the caller's column and row are readable.
-        unsafe {
-            let (low, high) = (f32::load(self.simd, panel), f32::load(self.simd, panel.add(LANES)));
-            for (row, sums) in self.sums.iter_mut().enumerate() {
-                let factor = f32x8::splat(self.simd, *factors.offset(row as isize * row_stride));
-                *sums = [factor.mul_add(low, sums[0]), factor.mul_add(high, sums[1])];
-            }
-        }
-    }
+    use super::*;
 
-    #[inline(always)]
-    unsafe fn write(self, out: Target, write: Write) {
-        for row in 0..ROWS {
-            for half in 0..2 {
-                let (target, sum) = (out.at(row, half * LANES).data, self.sums[row][half]);
-                // SAFETY: the caller's whole tile is in the output.
-                unsafe { store(target, if write == Write::Add { sum + f32::load(self.simd, target) } else { sum }) };
+    /// Runs the tile shape of AVX-512 on whatever processor is at hand.
+    #[test]
+    fn tiles_of_two_panels_agree_with_tiles_of_one() {
+        let mut values: Vec<_> = (0..1000).map(|index| (index * 37 % 19 - 9) as f32).collect();
+        let (depth, data) = (9, values.as_mut_ptr());
+        for (rows, columns) in (1..14).flat_map(|rows| (1..66).map(move |columns| (rows, columns))) {
+            let (shape, left) = (Shape { rows, columns, depth }, Target { data, row_stride: depth }.as_matrix());
+            let (mut narrow, mut wide) = (vec![1.0; rows * columns + PANEL], vec![1.0; rows * columns + PANEL]);
+            let tiles = |out: &mut [f32]| {
+                let out = Target { data: out.as_mut_ptr(), row_stride: columns };
+                Tiles { shape, left, panels: data, out, write: Write::Add }
+            };
+            // SAFETY: `values` is longer than either operand, and the outputs have room for the shape.
+            unsafe {
+                tiles(&mut narrow).multiply(&mut Lookahead::idle());
+                dispatch!(Level::baseline(), simd => tiles(&mut wide).strips::<_, 2>(simd, &mut Lookahead::idle()));
             }
-        }
-    }
-
-    /// Writes only the first `width` columns.
-    #[inline(always)]
-    unsafe fn write_first(self, out: Target, write: Write, width: usize) {
-        // Indexing the sums themselves at run time would keep them in memory throughout the inner loop.
-        let mut copy = [[0.0; PANEL]; ROWS];
-        // SAFETY: `copy` holds a whole tile, and the caller's output holds `width` columns of one.
-        unsafe {
-            let simd = self.simd;
-            self.write(Target { data: copy.as_mut_ptr().cast(), row_stride: PANEL }, Write::Replace);
-            for (column, count) in pieces(width, LANES) {
-                for (row, sums) in copy.iter().enumerate() {
-                    let (target, mut sum) = (out.at(row, column).data, f32::load(simd, sums.as_ptr().add(column)));
-                    if write == Write::Add {
-                        sum += f32::load_first(simd, target, count);
-                    }
-                    store_first(target, sum, count);
-                }
-            }
+            assert_eq!(narrow, wide, "{shape:?}");
         }
     }
 }

@@ -6,8 +6,8 @@ mod tiled;
 
 use frit_ir::DType;
 
-use super::matmul::TASK_COST;
 use super::matrix::Matrix;
+use super::plan::TASK_COST;
 use crate::pool::Pool;
 
 /// Up to this many queries would leave half of a panel empty, and go to the kernel that packs nothing.

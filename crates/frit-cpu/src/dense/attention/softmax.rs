@@ -121,18 +121,20 @@ fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
     /// Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     /// A minimax fit of `2^f` on `[-0.5, 0.5]`, highest power first.
-    const COEFFICIENTS: [f32; 6] = [1.326_472_7e-3, 9.671_513e-3, 5.550_733_6e-2, 0.240_222_42, 0.693_147, 1.0];
+    #[expect(clippy::approx_constant, reason = "the fit is close to the Taylor series, but better")]
+    const COEFFICIENTS: [f32; 6] = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
 
+    // Clamping keeps denormals out of even the lanes that are dropped.
+    let negligible = x.simd_lt(LEAST_EXPONENT);
+    let x = negligible.select(f32x8::splat(simd, LEAST_EXPONENT), x);
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let fraction = x.mul_sub(LOG2_E, rounded - ROUNDER);
     let mut power = f32x8::splat(simd, COEFFICIENTS[0]);
     for &coefficient in &COEFFICIENTS[1..] {
         power = power.mul_add(fraction, coefficient);
     }
-    // The exponent is cleared before it multiplies anything, so no denormal arises even in a lane that is dropped.
-    let (zero, negligible) = (f32x8::splat(simd, 0.0), x.simd_lt(LEAST_EXPONENT));
     let whole: f32x8<S> = (rounded.bitcast::<u32x8<S>>() << 23).bitcast();
-    negligible.select(zero, power * negligible.select(zero, whole))
+    negligible.select(f32x8::splat(simd, 0.0), power * whole)
 }
 
 #[cfg(test)]

@@ -1,17 +1,17 @@
 //! Attention for many queries.
 //!
 //! Scores and outputs are computed transposed, with a query in each lane of a panel. The softmax then needs no sums
-//! across lanes, its weights are a packed panel already, and keys and values are the operand that needs no packing.
+//! across lanes, its weights are a packed panel already, and keys and values need no transposing.
 
 use std::slice;
 
 use super::Attention;
 use super::softmax::{Running, average};
 use crate::dense::matrix::{Matrix, Shape, Target, even_step, pieces};
-use crate::dense::pack::{has_f32_rows, pack, pack_panels};
-use crate::dense::scratch::{LINE, Scratch};
-use crate::dense::simd::vectorized;
-use crate::dense::tile::{self, PANEL, TILE_ROWS, Write};
+use crate::dense::pack::{pack, pack_panels};
+use crate::dense::scratch::{Scratch, spread};
+use crate::dense::simd::{Lookahead, vectorized};
+use crate::dense::tile::{PANEL, TILE_ROWS, Tiles, Write};
 use crate::pool::Pool;
 use crate::strided;
 
@@ -21,6 +21,9 @@ const KEY_BLOCK: usize = 16 * TILE_ROWS;
 /// The most panels of queries in a task. They share each block of keys and values, and the cost of copying it.
 const MOST_PANELS: usize = 16;
 
+/// Wide heads get fewer panels, so that their queries and sums stay within 512 KB.
+const PANEL_FLOATS: usize = 128 * 1024;
+
 type Row = [f32; PANEL];
 
 /// # Safety
@@ -29,7 +32,8 @@ pub unsafe fn run(pool: &Pool, attention: &Attention) {
     let heads = attention.batches * attention.query_heads;
     // Causal tasks differ in length, so balance takes many of them.
     let wanted = (8 * pool.threads()).div_ceil(heads).min(attention.queries / (2 * PANEL));
-    let step = even_step(attention.queries, wanted.max(attention.queries.div_ceil(MOST_PANELS * PANEL)), PANEL);
+    let most_panels = (PANEL_FLOATS / PANEL / (attention.depth + attention.value_depth + 1)).clamp(1, MOST_PANELS);
+    let step = even_step(attention.queries, wanted.max(attention.queries.div_ceil(most_panels * PANEL)), PANEL);
     let blocks = attention.queries.div_ceil(step);
     attention.share(pool, heads * blocks, &|task| {
         // The last queries see the most keys, and start first.
@@ -44,7 +48,7 @@ pub unsafe fn run(pool: &Pool, attention: &Attention) {
 unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize, count: usize) {
     let &Attention { depth, value_depth, .. } = attention;
     let lanes = count.next_multiple_of(PANEL);
-    let (_scratch, [queries, sums, scores, bias, spare_keys, spare_values]) = Scratch::new([
+    let (_scratch, [queries, sums, scores, bias, key, value]) = Scratch::new([
         depth * lanes,
         value_depth * lanes,
         KEY_BLOCK * PANEL,
@@ -52,6 +56,9 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
         KEY_BLOCK * spread(depth),
         KEY_BLOCK * spread(value_depth),
     ]);
+    // Copying each block pays even for dense f32, because the spread stride keeps it in L1.
+    let key = Target { data: key, row_stride: spread(depth) };
+    let value = Target { data: value, row_stride: spread(value_depth) };
     let mut softmaxes = [Running::<Row>::START; MOST_PANELS];
     // SAFETY: the queries are the caller's, and both regions have the size that is written.
     unsafe {
@@ -62,11 +69,11 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
 
     let key_head = head / attention.group();
     for (start, keys) in pieces(attention.visible_keys(first + count - 1), KEY_BLOCK) {
-        // SAFETY: the block is part of the head, and the spare regions have room for it.
-        let (key, value) = unsafe {
-            let key = stage(attention.key.head(batch, key_head).at(start, 0), keys, depth, spare_keys);
-            (key, stage(attention.value.head(batch, key_head).at(start, 0), keys, value_depth, spare_values))
-        };
+        // SAFETY: the block is part of the head, and `key` and `value` have room for it.
+        unsafe {
+            pack(attention.key.head(batch, key_head).at(start, 0), keys, depth, key);
+            pack(attention.value.head(batch, key_head).at(start, 0), keys, value_depth, value);
+        }
         for ((lane, width), softmax) in pieces(count, PANEL).zip(&mut softmaxes) {
             let query = first + lane;
             let keys = keys.min(attention.visible_keys(query + width - 1).saturating_sub(start));
@@ -78,7 +85,7 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
             unsafe {
                 let (queries, sums) = (queries.add(lane * depth), sums.add(lane * value_depth));
                 let shape = Shape { rows: keys, columns: PANEL, depth };
-                tile::multiply(shape, key, queries, panel(scores), Write::Replace);
+                multiply(shape, key.as_matrix(), queries, scores, Write::Replace);
                 if let Some(mask) = attention.mask {
                     pack_panels(mask.head(batch, head).at(query, start).transposed(), keys, width, bias);
                     add(rows(scores, keys), rows(bias, keys));
@@ -86,7 +93,7 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
                 hide_future(attention, rows(scores, keys), query, start);
                 softmax.weigh(rows(scores, keys), rows(sums, value_depth));
                 let shape = Shape { rows: value_depth, columns: PANEL, depth: keys };
-                tile::multiply(shape, value.transposed(), scores, panel(sums), Write::Add);
+                multiply(shape, value.as_matrix().transposed(), scores, sums, Write::Add);
             }
         }
     }
@@ -104,24 +111,11 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
     }
 }
 
-/// A stride for rows of `length` that is an odd number of cache lines, and so spreads a column over the sets of L1.
-fn spread(length: usize) -> usize {
-    (length.div_ceil(LINE) | 1) * LINE
-}
-
-/// The block as f32 with rows that are close together: `source` itself if it is that already, or a copy in `spare`.
-unsafe fn stage(source: Matrix, rows: usize, columns: usize, spare: *mut f32) -> Matrix {
-    if has_f32_rows(source) && source.row_stride.unsigned_abs() <= spread(columns) {
-        return source;
-    }
-    let spare = Target { data: spare, row_stride: spread(columns) };
-    // SAFETY: the caller's block is readable, and `spare` has room for it at this stride.
-    unsafe { pack(source, rows, columns, spare) };
-    spare.as_matrix()
-}
-
-fn panel(data: *mut f32) -> Target {
-    Target { data, row_stride: PANEL }
+/// Multiplies `left` by one panel, into another.
+unsafe fn multiply(shape: Shape, left: Matrix, panels: *const f32, out: *mut f32, write: Write) {
+    let tiles = Tiles { shape, left, panels, out: Target { data: out, row_stride: PANEL }, write };
+    // SAFETY: the caller's three matrices are valid for `shape`, and distinct.
+    unsafe { tiles.multiply(&mut Lookahead::idle()) }
 }
 
 unsafe fn rows<'a>(panel: *mut f32, count: usize) -> &'a mut [Row] {

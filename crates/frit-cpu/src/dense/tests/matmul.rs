@@ -16,15 +16,16 @@ const SHAPES: &[[usize; 4]] = &[
     [2, 2, 64, 131],
     [1, 5, 3, 2100],
     [1, 14, 131, 70],
-    [1, 1, 4133, 259],
+    [1, 1, 4133, 515],
     [1, 517, 203, 1],
     [1, 2100, 3, 3],
     [3, 75, 137, 7],
-    // Packed: one block, several of columns, several of depth, and a single panel.
+    // Packed: one block, several of columns, several of depth, narrow ones, and a single panel.
     [1, 24, 32, 48],
     [2, 61, 37, 83],
     [1, 25, 9, 1100],
     [1, 55, 1061, 141],
+    [1, 20, 130, 300],
     [1, 403, 45, 11],
     // Many small ones.
     [301, 4, 4, 4],

@@ -93,7 +93,7 @@ impl View {
     }
 }
 
-/// Floats around a tensor, so that a stray access has something to hit.
+/// Elements around a tensor, so that a stray access has something to hit.
 const MARGIN: usize = 32;
 
 /// A tensor whose buffer is NaN wherever it has no element, so that a stray read spoils the result.

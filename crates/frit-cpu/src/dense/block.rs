@@ -1,0 +1,142 @@
+//! One task of a matrix product: a rectangle of the output, computed in pieces that suit the caches.
+
+use super::matrix::{Matrix, Shape, Target, even_step, pieces};
+use super::pack::{as_rows, has_f32_rows, pack, pack_panels};
+use super::scratch::{LINE, LINE_BYTES, Scratch, spread};
+use super::simd::Lookahead;
+use super::stream;
+use super::tile::{PANEL, TILE_ROWS, Tiles, UNROLL, Write};
+
+/// The floats of `right` that are packed at a time: 256 KB, half of a small L2.
+const PACKED: usize = 64 * 1024;
+
+/// The most depth in a packed block, which leaves at least five panels to share each row of `left`.
+const PACKED_DEPTH: usize = 768;
+
+/// The most panels in a packed block. With more, a strip of the output would leave L2 before its epilogue.
+const MOST_PANELS: usize = 32;
+
+/// The rows multiplied between calls to the epilogue: whole tiles, and whole cache lines of a transposed `left`.
+const STRIP_ROWS: usize = 8 * TILE_ROWS;
+
+/// The fewest columns that the epilogue gets at a time, if the task has that many.
+const EPILOGUE_COLUMNS: usize = 64;
+
+/// Up to this many rows stay close enough at hand to be read again for every two panels.
+const OVERLAP_ROWS: usize = 512;
+
+/// The most depth streamed at a time, which bounds the copy of the few rows and the length of each sum.
+const STREAMED_DEPTH: usize = 4096;
+
+/// The outputs streamed between calls to the epilogue: 16 KB, half of L1.
+const STREAMED_OUTPUTS: usize = 4096;
+
+/// A rectangle of one batch's output. Its methods need all three matrices to be valid for its shape.
+pub struct Block<'a> {
+    pub shape: Shape,
+    pub left: Matrix,
+    pub right: Matrix,
+    pub out: Target,
+    /// Takes the corner and the size of a finished part.
+    pub finished: &'a dyn Fn([usize; 2], [usize; 2]),
+}
+
+impl Block<'_> {
+    /// Packs `right` a block at a time, and runs every row of `left` past each block.
+    pub unsafe fn multiply_packed(&self) {
+        let Shape { rows, columns, depth } = self.shape;
+        let depth_step = even_step(depth, depth.div_ceil(PACKED_DEPTH), 1);
+        // With few rows to share them, weights take as long to fetch as to use. Narrow blocks let the two overlap.
+        let overlap = self.has_dense_columns() && has_f32_rows(self.left) && rows <= OVERLAP_ROWS && depth >= 128;
+        let most_panels = if overlap { 2 } else { (PACKED / PANEL / depth_step).min(MOST_PANELS) };
+        let column_step = even_step(columns, columns.div_ceil(most_panels * PANEL), PANEL);
+        // A narrow strip is made taller, to give the epilogue enough elements at a time.
+        let strip_rows = if columns < EPILOGUE_COLUMNS { 4 * STRIP_ROWS } else { STRIP_ROWS };
+        let row_stride = spread(depth_step);
+        let strip_length = if has_f32_rows(self.left) { 0 } else { strip_rows * row_stride };
+        let (_scratch, [panels, strip]) = Scratch::new([depth_step * column_step, strip_length]);
+
+        let mut reported = 0;
+        for (column, width) in pieces(columns, column_step) {
+            let end = column + width;
+            let report = end == columns || (end - reported).min(columns - end) >= EPILOGUE_COLUMNS;
+            let mut ahead = self.lookahead(end);
+            for (start, length) in pieces(depth, depth_step) {
+                let write = if start == 0 { Write::Replace } else { Write::Add };
+                // SAFETY: the piece is part of `right`, and `panels` has room for the largest.
+                unsafe { pack_panels(self.right.at(start, column), length, width, panels) };
+                for (row, height) in pieces(rows, strip_rows) {
+                    let shape = Shape { rows: height, columns: width, depth: length };
+                    // SAFETY: the pieces are parts of `left` and `out`, and `strip` has room if it is needed.
+                    unsafe {
+                        let left =
+                            as_rows(self.left.at(row, start), height, length, Target { data: strip, row_stride });
+                        Tiles { shape, left, panels, out: self.out.at(row, column), write }.multiply(&mut ahead);
+                    }
+                    if report && start + length == depth {
+                        (self.finished)([row, reported], [height, end - reported]);
+                    }
+                }
+            }
+            reported = if report { end } else { reported };
+        }
+    }
+
+    /// Whether the columns of `right` follow each other in memory, as the weights of a linear layer do.
+    fn has_dense_columns(&self) -> bool {
+        self.right.row_stride == 1 && self.right.column_stride == self.shape.depth as isize
+    }
+
+    /// Fetches `right` from `column` on, as fast as the tiles use up the columns before it.
+    fn lookahead(&self, column: usize) -> Lookahead {
+        if column == self.shape.columns || !self.has_dense_columns() {
+            return Lookahead::idle();
+        }
+        let bytes_per_turn = UNROLL * PANEL * self.right.dtype.size_in_bytes();
+        let step = bytes_per_turn.div_ceil(self.shape.rows.div_ceil(TILE_ROWS)).min(LINE_BYTES);
+        Lookahead { address: self.right.at(0, column).data, step }
+    }
+
+    /// Runs `right` past the few rows of `left`.
+    pub unsafe fn stream_right(&self) {
+        let Shape { rows, columns, depth } = self.shape;
+        let step = even_step(columns, (rows * columns).div_ceil(STREAMED_OUTPUTS), 2 * LINE);
+        for (column, columns) in pieces(columns, step) {
+            let (right, out) = (self.right.at(0, column), self.out.at(0, column));
+            // SAFETY: the piece is part of this block.
+            unsafe { multiply_streamed(Shape { rows, columns, depth }, self.left, right, out) };
+            (self.finished)([0, column], [rows, columns]);
+        }
+    }
+
+    /// Computes the transposed product, which has few rows, and turns it back.
+    pub unsafe fn stream_left(&self) {
+        let Shape { rows, columns, depth } = self.shape;
+        let step = even_step(rows, (rows * columns).div_ceil(STREAMED_OUTPUTS), 2 * LINE);
+        let (_scratch, [data]) = Scratch::new([columns * step]);
+        let turned = Target { data, row_stride: step };
+        for (row, rows) in pieces(rows, step) {
+            let shape = Shape { rows: columns, columns: rows, depth };
+            // SAFETY: the piece is part of this block, and `turned` has room for the largest.
+            unsafe {
+                multiply_streamed(shape, self.right.transposed(), self.left.at(row, 0).transposed(), turned);
+                pack(turned.as_matrix().transposed(), rows, columns, self.out.at(row, 0));
+            }
+            (self.finished)([row, 0], [rows, columns]);
+        }
+    }
+}
+
+/// Sets `out` to the product of `few` and `weights`, all of which must be valid for `shape`.
+unsafe fn multiply_streamed(shape: Shape, few: Matrix, weights: Matrix, out: Target) {
+    let row_stride = shape.depth.min(STREAMED_DEPTH).next_multiple_of(LINE);
+    let (_scratch, [data]) = Scratch::new([shape.rows * row_stride]);
+    // SAFETY: the pieces are parts of the caller's matrices, and the scratch has room for the largest.
+    unsafe {
+        out.clear(shape.rows, shape.columns);
+        for (start, depth) in pieces(shape.depth, STREAMED_DEPTH) {
+            let few = as_rows(few.at(0, start), shape.rows, depth, Target { data, row_stride });
+            stream::add_product(Shape { depth, ..shape }, few, weights.at(start, 0), out);
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! How a matrix product is computed: by which kernel, and in which tasks.
+//!
+//! The method affects rounding, so it depends on shapes and strides alone. The division of the output does not, so it
+//! is free to follow the number of threads.
+
+use super::matmul::Product;
+use super::matrix::Matrix;
+use super::pack::has_f32_rows;
+use super::tile::{PANEL, TILE_ROWS};
+
+/// The least [`cost`] worth a thread, about two microseconds. Handing a task over takes a fraction of one.
+pub const TASK_COST: usize = 100_000;
+
+/// The least [`cost`] of a task when threads get several. Every task starts with cold caches and prefetchers.
+const LONG_TASK_COST: usize = 80 * TASK_COST;
+
+/// Enough tasks for the others to make up for a thread that starts late or runs slowly.
+const TASKS_PER_THREAD: usize = 4;
+
+/// Up to this many rows or columns, streaming the other operand beats packing it.
+const FEW: usize = 8;
+
+/// The same for weights in long runs along the depth: packing must transpose them, and their dot products are cheap.
+const FEW_FOR_DOTS: usize = 15;
+
+#[derive(Clone, Copy)]
+pub enum Method {
+    Packed,
+    FewRows,
+    FewColumns,
+}
+
+impl Method {
+    pub fn choose(&Product { rows, columns, depth, right, .. }: &Product) -> Self {
+        let few_rows = if right.row_stride == 1 && depth >= 128 { FEW_FOR_DOTS } else { FEW };
+        if depth == 0 || rows <= few_rows && rows <= columns {
+            Self::FewRows
+        } else if columns <= FEW {
+            Self::FewColumns
+        } else {
+            Self::Packed
+        }
+    }
+
+    /// How the batches, the rows and the columns are divided into tasks.
+    pub fn divide(self, product: &Product, threads: usize) -> [Division; 3] {
+        let &Product { batches, rows, columns, left, right, .. } = product;
+        // Equal tasks end together only if every thread gets the same number of them.
+        let whole_rounds = |tasks: usize| if tasks > threads { tasks - tasks % threads } else { tasks.max(1) };
+        let cost = if threads > 1 { cost(product) } else { 0 };
+        let long_tasks = (cost / LONG_TASK_COST).min(threads * TASKS_PER_THREAD);
+        let tasks = whole_rounds((cost / TASK_COST).min(threads).max(long_tasks));
+        let (batch_division, tasks) = (Division::new(batches, 1, tasks), tasks.div_ceil(batches));
+
+        // Unless weights are contiguous along the depth, a task reads a piece of each of their runs, and short pieces
+        // waste bandwidth.
+        let streamed = |weights: Matrix, length: usize| match weights.row_stride {
+            1 => tasks,
+            _ => whole_rounds(tasks.min(threads.max(length / 4096))),
+        };
+        let (row_parts, column_parts) = match self {
+            Self::FewRows => (1, streamed(right, columns)),
+            Self::FewColumns => (streamed(left.transposed(), rows), 1),
+            // Each cut of the rows packs `right` again. Each cut of the columns only reads `left` again, so those come
+            // first, unless `left` needs copying or is much the larger.
+            Self::Packed => {
+                let narrowest = if has_f32_rows(left) && rows < 8 * columns { 2 * PANEL } else { 8 * PANEL };
+                let column_parts = whole_rounds(tasks.min(columns / narrowest));
+                let row_parts = threads.div_ceil(column_parts * batches).max(whole_rounds(rows / 128));
+                (row_parts.min(tasks.div_ceil(column_parts)), column_parts)
+            }
+        };
+        [batch_division, Division::new(rows, TILE_ROWS, row_parts), Division::new(columns, PANEL, column_parts)]
+    }
+}
+
+/// The time that a product takes, in multiply-adds. Moving an element takes as long as about eight.
+fn cost(&Product { rows, columns, depth, batches, .. }: &Product) -> usize {
+    let (outputs, inputs) = (rows * columns, (rows + columns).saturating_mul(depth));
+    let overhead = 4096;
+    outputs.saturating_mul(depth + 8).saturating_add(inputs.saturating_mul(8) + overhead).saturating_mul(batches)
+}
+
+/// A length divided as evenly as whole grains allow, with the longer parts first.
+#[derive(Clone, Copy)]
+pub struct Division {
+    length: usize,
+    grain: usize,
+    pub parts: usize,
+}
+
+impl Division {
+    fn new(length: usize, grain: usize, parts: usize) -> Self {
+        Self { length, grain, parts: parts.min(length.div_ceil(grain)) }
+    }
+
+    /// The start and the length of a part.
+    pub fn part(self, index: usize) -> (usize, usize) {
+        let grains = self.length.div_ceil(self.grain);
+        let start = |index: usize| (index * (grains / self.parts) + index.min(grains % self.parts)) * self.grain;
+        (start(index), start(index + 1).min(self.length) - start(index))
+    }
+}
