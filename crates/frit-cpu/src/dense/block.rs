@@ -13,6 +13,9 @@ const PACKED: usize = 64 * 1024;
 /// The most depth in a packed block, which leaves at least five panels to share each row of `left`.
 const PACKED_DEPTH: usize = 768;
 
+/// The same when `left` must be copied for each block, which wider blocks do less often.
+const COPIED_DEPTH: usize = 256;
+
 /// The most panels in a packed block. With more, a strip of the output would leave L2 before its epilogue.
 const MOST_PANELS: usize = 32;
 
@@ -24,6 +27,9 @@ const EPILOGUE_COLUMNS: usize = 64;
 
 /// Up to this many rows stay close enough at hand to be read again for every two panels.
 const OVERLAP_ROWS: usize = 512;
+
+/// Below this depth, two panels are too little work to pay for a call to the microkernel.
+const OVERLAP_DEPTH: usize = 128;
 
 /// The most depth streamed at a time, which bounds the copy of the few rows and the length of each sum.
 const STREAMED_DEPTH: usize = 4096;
@@ -45,15 +51,16 @@ impl Block<'_> {
     /// Packs `right` a block at a time, and runs every row of `left` past each block.
     pub unsafe fn multiply_packed(&self) {
         let Shape { rows, columns, depth } = self.shape;
-        let depth_step = even_step(depth, depth.div_ceil(PACKED_DEPTH), 1);
+        let in_place = has_f32_rows(self.left);
+        let depth_step = even_step(depth, depth.div_ceil(if in_place { PACKED_DEPTH } else { COPIED_DEPTH }), 1);
         // With few rows to share them, weights take as long to fetch as to use. Narrow blocks let the two overlap.
-        let overlap = self.has_dense_columns() && has_f32_rows(self.left) && rows <= OVERLAP_ROWS && depth >= 128;
+        let overlap = self.has_dense_columns() && in_place && rows <= OVERLAP_ROWS && depth >= OVERLAP_DEPTH;
         let most_panels = if overlap { 2 } else { (PACKED / PANEL / depth_step).min(MOST_PANELS) };
         let column_step = even_step(columns, columns.div_ceil(most_panels * PANEL), PANEL);
         // A narrow strip is made taller, to give the epilogue enough elements at a time.
         let strip_rows = if columns < EPILOGUE_COLUMNS { 4 * STRIP_ROWS } else { STRIP_ROWS };
         let row_stride = spread(depth_step);
-        let strip_length = if has_f32_rows(self.left) { 0 } else { strip_rows * row_stride };
+        let strip_length = if in_place { 0 } else { strip_rows * row_stride };
         let (_scratch, [panels, strip]) = Scratch::new([depth_step * column_step, strip_length]);
 
         let mut reported = 0;

@@ -12,6 +12,9 @@ use super::transpose::transpose;
 /// How many rows ahead to prefetch. Short rows far apart are a pattern that the processor does not predict.
 const ROWS_AHEAD: usize = 8;
 
+/// How many elements are gathered along one side before stepping along the other, so that their lines stay in L1.
+const STRIP: usize = 64;
+
 /// Copies a block of `source` to `target`, widened.
 ///
 /// # Safety
@@ -131,15 +134,21 @@ unsafe fn repeat_column<E: Element>(source: Matrix, depth: usize, columns: usize
     }
 }
 
-/// [`pack`] for any strides, in strips narrow enough for the source's cache lines to last from row to row.
+/// [`pack`] for any strides.
 unsafe fn gather<E: Element>(source: Matrix, rows: usize, columns: usize, target: Target) {
-    for (first_column, width) in pieces(columns, 64) {
-        for row in 0..rows {
-            for column in first_column..first_column + width {
-                let offset = row as isize * source.row_stride + column as isize * source.column_stride;
-                // SAFETY: the element is in the block.
-                unsafe { target.at(row, column).data.write(source.data.cast::<E>().offset(offset).read().widen()) };
-            }
+    let copy = |row: usize, column: usize| {
+        let offset = row as isize * source.row_stride + column as isize * source.column_stride;
+        // SAFETY: the loops below stay in the block.
+        unsafe { target.at(row, column).data.write(source.data.cast::<E>().offset(offset).read().widen()) };
+    };
+    // A loop over two or three columns would be mostly overhead, so a narrow block is walked downwards.
+    if columns >= rows.min(LANES) {
+        for (first, width) in pieces(columns, STRIP) {
+            (0..rows).for_each(|row| (first..first + width).for_each(|column| copy(row, column)));
+        }
+    } else {
+        for (first, height) in pieces(rows, STRIP) {
+            (0..columns).for_each(|column| (first..first + height).for_each(|row| copy(row, column)));
         }
     }
 }

@@ -64,7 +64,7 @@ impl Method {
             // Each cut of the rows packs `right` again. Each cut of the columns only reads `left` again, so those come
             // first, unless `left` needs copying or is much the larger.
             Self::Packed => {
-                let narrowest = if has_f32_rows(left) && rows < 8 * columns { 2 * PANEL } else { 8 * PANEL };
+                let narrowest = if has_f32_rows(left) && rows < 8 * columns { 2 * PANEL } else { 16 * PANEL };
                 let column_parts = whole_rounds(tasks.min(columns / narrowest));
                 let row_parts = threads.div_ceil(column_parts * batches).max(whole_rounds(rows / 128));
                 (row_parts.min(tasks.div_ceil(column_parts)), column_parts)

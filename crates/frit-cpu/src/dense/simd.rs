@@ -173,15 +173,23 @@ pub unsafe fn store_first<S: Simd>(target: *mut f32, vector: f32x8<S>, count: us
 
 /// Copies at most [`LANES`] elements in two moves that may overlap, where a loop would become a call to `memcpy`.
 #[inline(always)]
-unsafe fn copy_few<T>(source: *const T, target: *mut T, count: usize) {
-    for step in [4, 2, 1] {
-        if count >= step {
-            // SAFETY: both moves lie within the first `count` elements.
-            unsafe {
-                source.copy_to_nonoverlapping(target, step);
-                source.add(count - step).copy_to_nonoverlapping(target.add(count - step), step);
-            }
-            return;
+unsafe fn copy_few<T: Copy>(source: *const T, target: *mut T, count: usize) {
+    #[inline(always)]
+    unsafe fn copy_ends<T: Copy, const N: usize>(source: *const T, target: *mut T, count: usize) {
+        // SAFETY: `count` is at least `N`, so both moves lie within the caller's elements.
+        unsafe {
+            let ends = [source.cast::<[T; N]>().read(), source.add(count - N).cast::<[T; N]>().read()];
+            target.cast::<[T; N]>().write(ends[0]);
+            target.add(count - N).cast::<[T; N]>().write(ends[1]);
+        }
+    }
+    // SAFETY: the caller's two sides hold `count` elements.
+    unsafe {
+        match count {
+            4.. => copy_ends::<T, 4>(source, target, count),
+            2.. => copy_ends::<T, 2>(source, target, count),
+            1 => target.write(source.read()),
+            0 => {}
         }
     }
 }
