@@ -12,6 +12,9 @@ use super::transpose::transpose;
 /// How many rows ahead to prefetch. Short rows far apart are a pattern that the processor does not predict.
 const ROWS_AHEAD: usize = 8;
 
+/// How many elements are gathered along one side before stepping along the other, so that their lines stay in L1.
+const STRIP: usize = 64;
+
 /// Copies a block of `source` to `target`, widened.
 ///
 /// # Safety
@@ -47,7 +50,7 @@ pub fn has_f32_rows(matrix: Matrix) -> bool {
     matrix.dtype == DType::F32 && matrix.column_stride == 1
 }
 
-/// Copies a block of `source` into consecutive dense `[depth, PANEL]` panels, padding the last with zeros.
+/// Copies a block of `source` into consecutive dense `[depth, PANEL]` panels. The last is padded with values of no meaning.
 ///
 /// # Safety
 /// The block must be readable, and `panels` must have room for it with `columns` rounded up to whole panels.
@@ -58,6 +61,9 @@ pub unsafe fn pack_panels(source: Matrix, depth: usize, columns: usize, panels: 
             return with_element!(source.dtype, E => {
                 vectorized!(simd => deal_rows::<_, E>(simd, source, depth, columns, panels))
             });
+        }
+        if source.column_stride == 0 {
+            return with_element!(source.dtype, E => repeat_column::<E>(source, depth, columns, panels));
         }
         for (column, width) in pieces(columns, PANEL) {
             let panel = Target { data: panels.add(column * depth), row_stride: PANEL };
@@ -115,15 +121,34 @@ unsafe fn deal_rows<S: Simd, E: Element>(simd: S, source: Matrix, depth: usize, 
     }
 }
 
-/// [`pack`] for any strides, in strips narrow enough for the source's cache lines to last from row to row.
-unsafe fn gather<E: Element>(source: Matrix, rows: usize, columns: usize, target: Target) {
-    for (first_column, width) in pieces(columns, 64) {
-        for row in 0..rows {
-            for column in first_column..first_column + width {
-                let offset = row as isize * source.row_stride + column as isize * source.column_stride;
-                // SAFETY: the element is in the block.
-                unsafe { target.at(row, column).data.write(source.data.cast::<E>().offset(offset).read().widen()) };
+/// [`pack_panels`] for columns that are all the same, as in a mask that depends only on the key.
+unsafe fn repeat_column<E: Element>(source: Matrix, depth: usize, columns: usize, panels: *mut f32) {
+    for (column, _) in pieces(columns, PANEL) {
+        for row in 0..depth {
+            // SAFETY: one element of the block is read, and one row of a panel is written.
+            unsafe {
+                let value = source.data.cast::<E>().offset(row as isize * source.row_stride).read().widen();
+                panels.add(column * depth + row * PANEL).cast::<[f32; PANEL]>().write([value; PANEL]);
             }
+        }
+    }
+}
+
+/// [`pack`] for any strides.
+unsafe fn gather<E: Element>(source: Matrix, rows: usize, columns: usize, target: Target) {
+    let copy = |row: usize, column: usize| {
+        let offset = row as isize * source.row_stride + column as isize * source.column_stride;
+        // SAFETY: the loops below stay in the block.
+        unsafe { target.at(row, column).data.write(source.data.cast::<E>().offset(offset).read().widen()) };
+    };
+    // A loop over two or three columns would be mostly overhead, so a narrow block is walked downwards.
+    if columns >= rows.min(LANES) {
+        for (first, width) in pieces(columns, STRIP) {
+            (0..rows).for_each(|row| (first..first + width).for_each(|column| copy(row, column)));
+        }
+    } else {
+        for (first, height) in pieces(rows, STRIP) {
+            (0..columns).for_each(|column| (first..first + height).for_each(|row| copy(row, column)));
         }
     }
 }

@@ -173,15 +173,23 @@ pub unsafe fn store_first<S: Simd>(target: *mut f32, vector: f32x8<S>, count: us
 
 /// Copies at most [`LANES`] elements in two moves that may overlap, where a loop would become a call to `memcpy`.
 #[inline(always)]
-unsafe fn copy_few<T>(source: *const T, target: *mut T, count: usize) {
-    for step in [4, 2, 1] {
-        if count >= step {
-            // SAFETY: both moves lie within the first `count` elements.
-            unsafe {
-                source.copy_to_nonoverlapping(target, step);
-                source.add(count - step).copy_to_nonoverlapping(target.add(count - step), step);
-            }
-            return;
+unsafe fn copy_few<T: Copy>(source: *const T, target: *mut T, count: usize) {
+    #[inline(always)]
+    unsafe fn copy_ends<T: Copy, const N: usize>(source: *const T, target: *mut T, count: usize) {
+        // SAFETY: `count` is at least `N`, so both moves lie within the caller's elements.
+        unsafe {
+            let ends = [source.cast::<[T; N]>().read(), source.add(count - N).cast::<[T; N]>().read()];
+            target.cast::<[T; N]>().write(ends[0]);
+            target.add(count - N).cast::<[T; N]>().write(ends[1]);
+        }
+    }
+    // SAFETY: the caller's two sides hold `count` elements.
+    unsafe {
+        match count {
+            4.. => copy_ends::<T, 4>(source, target, count),
+            2.. => copy_ends::<T, 2>(source, target, count),
+            1 => target.write(source.read()),
+            0 => {}
         }
     }
 }
@@ -196,6 +204,46 @@ pub fn prefetch<T>(address: *const T) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// A cursor that prefetches what a later kernel will read, at a pace set by the current one.
+#[derive(Clone, Copy)]
+pub struct Lookahead {
+    pub address: *const u8,
+    pub step: usize,
+}
+
+impl Lookahead {
+    /// Stays on a valid address, since prefetching an unmapped one walks the page tables every time.
+    pub fn idle() -> Self {
+        Self { address: &0, step: 0 }
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        prefetch(self.address);
+        self.address = self.address.wrapping_add(self.step);
+    }
+}
+
+/// Returns `vector`, having made the compiler finish it before any later load. Left to itself, the compiler loads
+/// early, and spills the sums of a kernel that needs every register.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn settle<S: Simd>(simd: S, vector: f32x8<S>) -> f32x8<S> {
+    #[cfg(target_arch = "x86_64")]
+    if simd.level().as_avx2().is_some() {
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn through_register(mut vector: __m256) -> __m256 {
+            // SAFETY: there are no instructions.
+            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(nostack, preserves_flags)) };
+            vector
+        }
+        // SAFETY: AVX2 is present.
+        return unsafe { through_register(vector.into()) }.simd_into(simd);
+    }
+    vector
 }
 
 #[cfg(test)]
