@@ -29,7 +29,8 @@ fn can_merge(nest: &LoopNest, outer: Axis, inner: Axis) -> bool {
 
 /// Whether the two axes are only ever reduced together, one directly around the other.
 fn reductions_pair_up(kernel: &Kernel, outer: Axis, inner: Axis) -> bool {
-    let over = |id: usize, axis| matches!(kernel.values[id].operation, Operation::Reduce(_, reduced) if reduced == axis);
+    let over =
+        |id: usize, axis| matches!(kernel.values[id].operation, Operation::Reduce(_, reduced) if reduced == axis);
     kernel.stores.iter().all(|store| !over(store.value, inner))
         && kernel.values.iter().all(|value| match value.operation {
             Operation::Reduce(op, axis) if axis == outer => {

@@ -60,7 +60,8 @@ fn over_product(nest: &LoopNest, read: &Access, product: &Region) -> Option<Loop
         *set = (0..3).filter(|&axis| sources[axis].is_some_and(|(old, _)| set.contains(old))).collect::<AxisSet>();
     }
     for access in &mut epilogue.accesses {
-        let stride = |source: &Option<(usize, Dim)>| source.map_or(Dim::ZERO, |(old, steps)| access.strides[old] * steps);
+        let stride =
+            |source: &Option<(usize, Dim)>| source.map_or(Dim::ZERO, |(old, steps)| access.strides[old] * steps);
         access.strides = sources.iter().map(stride).collect();
     }
     Some(epilogue)

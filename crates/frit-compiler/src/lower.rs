@@ -170,7 +170,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn access(&mut self, region: Option<&Region>, address: &Affine, copy: Unrolling) -> usize {
-        let (fixed, moving): (Vec<_>, Vec<_>) = address.terms.iter().partition(|term| self.nest.unrolled.contains(term.0));
+        let (fixed, moving): (Vec<_>, Vec<_>) =
+            address.terms.iter().partition(|term| self.nest.unrolled.contains(term.0));
         let access = Access {
             buffer: region.map(|region| (region.buffer, region.dtype)),
             strides: self.loops.iter().map(|&axis| address.multiple(axis)).collect(),

@@ -43,7 +43,8 @@ pub(crate) fn plan_memory(steps: Vec<Step>, outputs: Vec<Region>, buffers: &[Buf
 }
 
 fn is_copy(nest: &LoopNest) -> bool {
-    nest.kernel.stores.len() == 1 && matches!(&nest.kernel.values[..], [only] if matches!(only.operation, Operation::Load(_)))
+    nest.kernel.stores.len() == 1
+        && matches!(&nest.kernel.values[..], [only] if matches!(only.operation, Operation::Load(_)))
 }
 
 struct Planner<'a> {

@@ -133,7 +133,8 @@ impl Rewriter {
         if !is_half(dtype) {
             return operand;
         }
-        let rebuild = |input, view: NodeId| self.add(Node { inputs: smallvec![input], dtype, ..self.nodes[view].clone() });
+        let rebuild =
+            |input, view: NodeId| self.add(Node { inputs: smallvec![input], dtype, ..self.nodes[view].clone() });
         views.into_iter().rev().fold(narrow, rebuild)
     }
 }

@@ -36,7 +36,8 @@ impl Storage {
                 Op::Output(_) => storage.regions[id] = storage.second_output(node.inputs[0]).cloned(),
                 Op::Attention(_) => {
                     let order = orders.get(&id).cloned().unwrap_or(vec![0, 1, 2, 3]);
-                    storage.regions[id] = Some(storage.fresh(node.dtype, Layout::dense(&node.shape, order.into_iter())));
+                    storage.regions[id] =
+                        Some(storage.fresh(node.dtype, Layout::dense(&node.shape, order.into_iter())));
                     let log_sum_exp = storage.fresh(DType::F32, Layout::row_major(&node.shape[..3]));
                     storage.second_outputs.insert(id, log_sum_exp);
                 }

@@ -40,7 +40,11 @@ impl CpuPlan {
             let mut stored = nest.kernel.stores.iter().filter_map(|store| nest.accesses[store.access].buffer);
             let may_stream = matches!(step.work, Work::Loops(_))
                 && stored.all(|(buffer, _)| places.iter().filter(|&&place| place == plan.places[buffer]).count() == 1);
-            Some(Nest { kernel: kernels.get(&nest.kernel), may_stream, fixed: Launch::is_fixed(nest).then(OnceLock::new) })
+            Some(Nest {
+                kernel: kernels.get(&nest.kernel),
+                may_stream,
+                fixed: Launch::is_fixed(nest).then(OnceLock::new),
+            })
         };
         Self { nests: plan.steps.iter().map(prepare).collect(), plan, pool }
     }
@@ -71,7 +75,8 @@ impl Executable for CpuPlan {
             (_, Place::Slot(slot), Some(arena)) => Ok(arena.address().wrapping_add(slots[slot])),
             _ => unreachable!("a plan with slots has an arena"),
         };
-        let run = Run { pool: &self.pool, arguments, addresses: plan.places.iter().map(address).collect::<Result<_>>()? };
+        let run =
+            Run { pool: &self.pool, arguments, addresses: plan.places.iter().map(address).collect::<Result<_>>()? };
         for (step, nest) in plan.steps.iter().zip(&self.nests) {
             let started = Switch::Timings.is_on().then(Instant::now);
             // SAFETY: the compiler keeps every region and access inside its buffer, and lets a step write only what
@@ -101,8 +106,10 @@ impl Run<'_> {
         let results: SmallVec<[Operand; 2]> = step.results.iter().map(operand).collect();
         let mut fresh = None;
         let loops = step.loops().zip(nest).map(|(loops, nest)| {
-            let launch = || Launch::new(loops, &nest.kernel, self.arguments.bindings, self.pool.threads(), nest.may_stream);
-            let launch = nest.fixed.as_ref().map_or_else(|| &*fresh.insert(launch()), |fixed| fixed.get_or_init(launch));
+            let launch =
+                || Launch::new(loops, &nest.kernel, self.arguments.bindings, self.pool.threads(), nest.may_stream);
+            let launch =
+                nest.fixed.as_ref().map_or_else(|| &*fresh.insert(launch()), |fixed| fixed.get_or_init(launch));
             (launch, self.loop_operands(loops, &nest.kernel))
         });
         let (pool, origin) = (self.pool, step.origin);
@@ -117,10 +124,12 @@ impl Run<'_> {
                     lines::sort(pool, &operands[0], [&results[0], &results[1]], axis, descending)?;
                 }
                 Work::Gather(axis) => {
-                    Indexing { index: &operands[1], beside: &results[0], table: &operands[0], axis, origin }.gather(pool)?;
+                    Indexing { index: &operands[1], beside: &results[0], table: &operands[0], axis, origin }
+                        .gather(pool)?;
                 }
                 Work::Scatter { axis, accumulate } => {
-                    let scatter = Indexing { index: &operands[0], beside: &operands[1], table: &results[0], axis, origin };
+                    let scatter =
+                        Indexing { index: &operands[0], beside: &operands[1], table: &results[0], axis, origin };
                     scatter.scatter(accumulate)?;
                 }
             }
@@ -141,7 +150,13 @@ impl Run<'_> {
     }
 }
 
-unsafe fn matmul(pool: &Pool, left: &Operand, right: &Operand, result: &Operand, epilogue: Option<&(&Launch, Operands)>) {
+unsafe fn matmul(
+    pool: &Pool,
+    left: &Operand,
+    right: &Operand,
+    result: &Operand,
+    epilogue: Option<&(&Launch, Operands)>,
+) {
     let (batch, row) = (&result.sizes[..result.sizes.len() - 2], result.sizes.len() - 2);
     let matrix = |operand: &Operand| Matrix {
         data: operand.address,

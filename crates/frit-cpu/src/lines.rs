@@ -38,7 +38,8 @@ pub unsafe fn scan(pool: &Pool, source: &Operand, result: &Operand, axis: usize)
                     for at in 0..source.sizes[axis] as isize {
                         // SAFETY: the position is on this task's own line.
                         unsafe {
-                            total = $add(total, <$total>::from(*source.at::<$element>(from + at * source.strides[axis])));
+                            total =
+                                $add(total, <$total>::from(*source.at::<$element>(from + at * source.strides[axis])));
                             *result.at(to + at * result.strides[axis]) = total as $element;
                         }
                     }
@@ -75,12 +76,19 @@ fn sort_key(bits: u64, dtype: DType) -> u64 {
 /// # Safety
 /// All three operands must be live, and the results writable.
 #[allow(clippy::useless_conversion, reason = "the body serves every width")]
-pub unsafe fn sort(pool: &Pool, source: &Operand, [values, positions]: [&Operand; 2], axis: usize, descending: bool) -> Result<()> {
+pub unsafe fn sort(
+    pool: &Pool,
+    source: &Operand,
+    [values, positions]: [&Operand; 2],
+    axis: usize,
+    descending: bool,
+) -> Result<()> {
     let (length, failure) = (source.sizes[axis], OnceLock::new());
     share_lines(pool, [source, values, positions], axis, |lines| {
         let mut order: Vec<(u64, isize)> = Vec::new();
         if order.try_reserve_exact(length).is_err() {
-            let _ = failure.set(error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")));
+            let _ = failure
+                .set(error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")));
             return;
         }
         for [from, to_value, to_position] in lines {

@@ -45,7 +45,8 @@ impl Memory for HostMemory {
 impl HostMemory {
     /// The bytes are initialised, to no value in particular.
     pub fn allocate(byte_count: usize) -> Result<Self> {
-        let refusal = || error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot allocate {byte_count} bytes"));
+        let refusal =
+            || error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot allocate {byte_count} bytes"));
         if byte_count >= LEAST_MAPPED_BYTES {
             let mut mapping = take_spare(byte_count).or_else(|| map(byte_count)).ok_or_else(refusal)?;
             return Ok(Self::new(mapping.as_mut_ptr(), byte_count, Owner::Mapping(Some(mapping))));
@@ -87,7 +88,8 @@ impl Drop for HostMemory {
         {
             let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
             spare.push(mapping);
-            while spare.len() > MOST_SPARE_MAPPINGS || spare.iter().map(|it| it.len()).sum::<usize>() > MOST_SPARE_BYTES {
+            while spare.len() > MOST_SPARE_MAPPINGS || spare.iter().map(|it| it.len()).sum::<usize>() > MOST_SPARE_BYTES
+            {
                 spare.remove(0);
             }
         }

@@ -52,10 +52,22 @@ impl Operand {
 macro_rules! with_bits {
     ($dtype:expr, $type:ident => $body:expr) => {
         match $dtype.size_in_bytes() {
-            1 => { type $type = u8; $body }
-            2 => { type $type = u16; $body }
-            4 => { type $type = u32; $body }
-            _ => { type $type = u64; $body }
+            1 => {
+                type $type = u8;
+                $body
+            }
+            2 => {
+                type $type = u16;
+                $body
+            }
+            4 => {
+                type $type = u32;
+                $body
+            }
+            _ => {
+                type $type = u64;
+                $body
+            }
         }
     };
 }
@@ -65,9 +77,21 @@ pub(crate) use with_bits;
 macro_rules! with_addition {
     ($dtype:expr, $type:ident, $add:ident => $body:expr) => {
         match $dtype {
-            frit_ir::DType::F32 => { type $type = f32; let $add = |x: f32, y: f32| x + y; $body }
-            frit_ir::DType::F64 => { type $type = f64; let $add = |x: f64, y: f64| x + y; $body }
-            _ => { type $type = i64; let $add = i64::wrapping_add; $body }
+            frit_ir::DType::F32 => {
+                type $type = f32;
+                let $add = |x: f32, y: f32| x + y;
+                $body
+            }
+            frit_ir::DType::F64 => {
+                type $type = f64;
+                let $add = |x: f64, y: f64| x + y;
+                $body
+            }
+            _ => {
+                type $type = i64;
+                let $add = i64::wrapping_add;
+                $body
+            }
         }
     };
 }

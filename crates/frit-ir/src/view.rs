@@ -64,8 +64,7 @@ impl View {
 
     /// Whether a result of `shape` is `source` itself.
     pub fn is_identity(&self, source: &[Dim], shape: &[Dim]) -> bool {
-        source == shape
-            && (0..shape.len()).all(|axis| shape[axis] == 1 || self.steps[axis] == Some((axis, Dim::ONE)))
+        source == shape && (0..shape.len()).all(|axis| shape[axis] == 1 || self.steps[axis] == Some((axis, Dim::ONE)))
     }
 }
 

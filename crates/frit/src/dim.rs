@@ -32,7 +32,8 @@ pub struct Dim(std::result::Result<frit_ir::Dim, u64>);
 impl Dim {
     pub(crate) fn new(size: Result<frit_ir::Dim>) -> Self {
         Self(size.map_err(|error| {
-            let (serial, mut recent) = (error::serial(&error), RECENT_ERRORS.lock().unwrap_or_else(PoisonError::into_inner));
+            let (serial, mut recent) =
+                (error::serial(&error), RECENT_ERRORS.lock().unwrap_or_else(PoisonError::into_inner));
             recent.truncate(MOST_RECENT_ERRORS - 1);
             recent.push_front(error);
             serial

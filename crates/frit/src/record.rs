@@ -104,7 +104,12 @@ pub(crate) fn node_of(content: Content, outputs: SmallVec<[Type; 1]>) -> Result<
 }
 
 /// A pending node with one output.
-pub(crate) fn node<'a>(op: Op, inputs: impl IntoIterator<Item = &'a Value>, dtype: DType, shape: Shape) -> Result<Tensor> {
+pub(crate) fn node<'a>(
+    op: Op,
+    inputs: impl IntoIterator<Item = &'a Value>,
+    dtype: DType,
+    shape: Shape,
+) -> Result<Tensor> {
     node_of(Content::Pending(op, inputs.into_iter().cloned().collect()), smallvec![Type { dtype, shape }])
 }
 

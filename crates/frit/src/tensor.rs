@@ -111,7 +111,12 @@ impl Tensor {
         let count = stored.layout.element_count();
         let mut elements = bytemuck::allocation::try_zeroed_vec(count)
             .map_err(|()| fault(ErrorKind::OutOfMemory, format_args!("out of memory for {count} elements")))?;
-        runtime()?.backend.read(&stored.buffer, value.dtype(), &stored.layout, bytemuck::cast_slice_mut(&mut elements))?;
+        runtime()?.backend.read(
+            &stored.buffer,
+            value.dtype(),
+            &stored.layout,
+            bytemuck::cast_slice_mut(&mut elements),
+        )?;
         Ok(elements)
     }
 }

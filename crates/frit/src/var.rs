@@ -39,7 +39,8 @@ impl Var {
     #[track_caller]
     pub fn set(&self, tensor: impl Operand) -> Result<()> {
         let tensor = named("set", || wanted(tensor.tensor()))?;
-        let _dropped_after_unlocking = mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), tensor);
+        let _dropped_after_unlocking =
+            mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), tensor);
         Ok(())
     }
 }

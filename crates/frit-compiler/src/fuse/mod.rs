@@ -225,7 +225,8 @@ impl Fuser<'_> {
             let (axis, body) = nest.open_reduction(used, nodes[nodes[node].inputs[0]].shape[reduced]);
             (index[reduced], scope) = (Affine::axis(axis), body);
         }
-        let request = |&input: &NodeId| self.request(launch, input, through_broadcast(&index, &nodes[input].shape), scope);
+        let request =
+            |&input: &NodeId| self.request(launch, input, through_broadcast(&index, &nodes[input].shape), scope);
         self.nest(launch).uses[used].operands = Some(nodes[node].inputs.iter().map(request).collect());
     }
 

@@ -253,7 +253,8 @@ impl Machine<'_> {
     fn write(&mut self, location: Location, register: usize, lane: Lane, start: usize) {
         let (address, dtype, _) = self.locate(location, lane, start);
         // SAFETY: as for a read, and no other thread has these elements. What does not vary is written by one lane.
-        let elements = unsafe { std::slice::from_raw_parts_mut(address, dtype.size_in_bytes() * self.registers.active) };
+        let elements =
+            unsafe { std::slice::from_raw_parts_mut(address, dtype.size_in_bytes() * self.registers.active) };
         arithmetic::truncate(&self.registers.lanes[register], lane, elements, dtype);
     }
 

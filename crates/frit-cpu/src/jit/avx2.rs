@@ -35,10 +35,18 @@ type Bytes = [u8; 32];
 
 /// Appends an instruction.
 macro_rules! put {
-    ($self:ident, $code:expr) => { $self.put(Ok(Instruction::with($code))) };
-    ($self:ident, $code:expr, $a:expr) => { $self.put(Instruction::with1($code, $a)) };
-    ($self:ident, $code:expr, $a:expr, $b:expr) => { $self.put(Instruction::with2($code, $a, $b)) };
-    ($self:ident, $code:expr, $a:expr, $b:expr, $c:expr) => { $self.put(Instruction::with3($code, $a, $b, $c)) };
+    ($self:ident, $code:expr) => {
+        $self.put(Ok(Instruction::with($code)))
+    };
+    ($self:ident, $code:expr, $a:expr) => {
+        $self.put(Instruction::with1($code, $a))
+    };
+    ($self:ident, $code:expr, $a:expr, $b:expr) => {
+        $self.put(Instruction::with2($code, $a, $b))
+    };
+    ($self:ident, $code:expr, $a:expr, $b:expr, $c:expr) => {
+        $self.put(Instruction::with3($code, $a, $b, $c))
+    };
     ($self:ident, $code:expr, $a:expr, $b:expr, $c:expr, $d:expr) => {
         $self.put(Instruction::with4($code, $a, $b, $c, $d))
     };

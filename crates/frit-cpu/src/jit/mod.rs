@@ -47,7 +47,8 @@ impl Code {
         let is_wide = |lane: Lane| lane.bytes() == 8;
         let mut instructions = program.blocks.iter().flat_map(|block| &block.instructions);
         if !is_available()
-            || instructions.any(|it| is_wide(it.lane) || matches!(it.operation, Operation::Apply(_, lane) if is_wide(lane)))
+            || instructions
+                .any(|it| is_wide(it.lane) || matches!(it.operation, Operation::Apply(_, lane) if is_wide(lane)))
         {
             return None;
         }

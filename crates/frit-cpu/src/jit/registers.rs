@@ -114,7 +114,8 @@ impl<A: Assembler> Allocator<'_, A> {
     }
 
     fn vacate(&mut self) -> Vector {
-        let next_use = |&register: &Vector| self.holders[register].map_or(Some(&usize::MAX), |id| self.values[id].uses.last());
+        let next_use =
+            |&register: &Vector| self.holders[register].map_or(Some(&usize::MAX), |id| self.values[id].uses.last());
         let register = (self.pinned..A::VECTORS).rev().max_by_key(next_use).expect("some registers are not pinned");
         let Some(evicted) = self.holders[register].take() else { return register };
         self.values[evicted].register = None;

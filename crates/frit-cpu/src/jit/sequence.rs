@@ -113,7 +113,9 @@ impl Sequence {
         let mut sequence = Self::default();
         let memory = |location, copy: usize| {
             let (base, dtype, moves) = match location {
-                Location::Slot(slot) => (Base::Word(program.frame.slot(slot)), DType::I32, matches!(slot, Slot::Row(_))),
+                Location::Slot(slot) => {
+                    (Base::Word(program.frame.slot(slot)), DType::I32, matches!(slot, Slot::Row(_)))
+                }
                 Location::Memory(access, dtype) => (Base::Buffer(access), dtype, program.varies(access)),
             };
             let width = if moves && pace.width != Width::One { Width::Vector } else { Width::One };
@@ -129,7 +131,8 @@ impl Sequence {
                 Operation::Read(location) => copies.map(|copy| sequence.fetch(memory(location, copy))).collect(),
                 Operation::Position(access) => sequence.positions(program, access, pace),
                 Operation::Apply(op, lane) => {
-                    let operands = |copy: usize| instruction.operands.iter().map(|&id| values[id][copy]).collect::<Vec<_>>();
+                    let operands =
+                        |copy: usize| instruction.operands.iter().map(|&id| values[id][copy]).collect::<Vec<_>>();
                     copies.map(|copy| sequence.apply(op, lane, &operands(copy))).collect()
                 }
             });
@@ -179,7 +182,8 @@ impl Sequence {
         let mut sequence = Self::default();
         for (number, fold) in block.folds.iter().enumerate() {
             let parts = fold.lanes.iter().enumerate();
-            let identity: Vec<Id> = parts.map(|(part, &lane)| sequence.constant(lane, lane.identity(fold.op, part))).collect();
+            let identity: Vec<Id> =
+                parts.map(|(part, &lane)| sequence.constant(lane, lane.identity(fold.op, part))).collect();
             (0..copies).for_each(|copy| sequence.set_pinned(accumulators(block, number, copy), &identity));
         }
         sequence
@@ -195,7 +199,8 @@ impl Sequence {
                 totals = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &other], Order::Unknown);
             }
             for distance in (0..pace.lanes.ilog2()).rev().map(|bit| 1 << bit) {
-                let other: Vec<Id> = totals.iter().map(|&part| sequence.push(Action::Exchange(distance), &[part])).collect();
+                let other: Vec<Id> =
+                    totals.iter().map(|&part| sequence.push(Action::Exchange(distance), &[part])).collect();
                 totals = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &other], Order::Unknown);
             }
             sequence.set_pinned(accumulators(block, number, 0), &totals);

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
+use frit_ir::DType;
 use frit_ir::cache::Cache;
 use frit_ir::diagnostics::{KERNELS_COMPILED, Switch};
 use frit_ir::kernel::{AxisSet, Kernel, Operation};
-use frit_ir::DType;
 
 use crate::Executor;
 use crate::interpreter::Interpreter;
@@ -59,7 +59,9 @@ impl CompiledKernel {
     fn new(kernel: Kernel, executor: Executor) -> Self {
         let (mut groups, mut scalars) = (Vec::<Group>::new(), Vec::new());
         let mut count = |axes, instructions, reduced| match groups.iter_mut().find(|group| group.axes == axes) {
-            Some(group) => (group.instructions, group.reduced) = (group.instructions + instructions, group.reduced | reduced),
+            Some(group) => {
+                (group.instructions, group.reduced) = (group.instructions + instructions, group.reduced | reduced)
+            }
             None => groups.push(Group { axes, instructions, reduced }),
         };
         for (value, axes) in kernel.values.iter().zip(kernel.free_axes()) {

@@ -12,8 +12,8 @@ use frit_ir::plan::LoopNest;
 use frit_ir::symbols::Bindings;
 use smallvec::SmallVec;
 
-pub use self::compiled::{CompiledKernel, KernelCache};
 use self::compiled::Executable;
+pub use self::compiled::{CompiledKernel, KernelCache};
 use self::strategy::{Geometry, Strategy};
 use crate::pool::Pool;
 use crate::program::{Frame, Slot};
@@ -36,7 +36,13 @@ pub struct Operands {
 
 impl Launch {
     /// `may_stream` says that the output is not a buffer that the step also reads.
-    pub fn new(nest: &LoopNest, kernel: &CompiledKernel, bindings: &Bindings, threads: usize, may_stream: bool) -> Self {
+    pub fn new(
+        nest: &LoopNest,
+        kernel: &CompiledKernel,
+        bindings: &Bindings,
+        threads: usize,
+        may_stream: bool,
+    ) -> Self {
         let geometry = Geometry::new(nest, bindings);
         let variant = strategy::choose_variant(kernel, &geometry, may_stream);
         let executable = kernel.variant(variant);
@@ -62,7 +68,9 @@ impl Launch {
         let blocks = self.block_count(&whole);
         let tasks = self.strategy.tasks.min(blocks);
         // SAFETY: the caller's promise, and different blocks write different elements.
-        pool.run(tasks, &|task| unsafe { self.run_blocks(operands, &whole, task * blocks / tasks..(task + 1) * blocks / tasks) });
+        pool.run(tasks, &|task| unsafe {
+            self.run_blocks(operands, &whole, task * blocks / tasks..(task + 1) * blocks / tasks)
+        });
     }
 
     /// Runs a box of the parallel axes on this thread.
@@ -111,7 +119,8 @@ impl Launch {
         let accesses = || self.geometry.accesses.iter().zip(&self.strategy.staged).enumerate();
         let origin = |id: usize| {
             let access = &self.geometry.accesses[id];
-            let skipped: isize = block.iter().zip(&access.strides).map(|(range, stride)| range.start as isize * stride).sum();
+            let skipped: isize =
+                block.iter().zip(&access.strides).map(|(range, stride)| range.start as isize * stride).sum();
             operands.origins[id] + (skipped * access.unit() as isize) as i64
         };
         let exchange = |stores: bool| {
@@ -133,7 +142,8 @@ impl Launch {
                 None => (origin(id), &access.strides),
             };
             frame[layout.origin(id)] = origin as u64;
-            (0..layout.axes).for_each(|axis| frame[layout.stride(id, axis)] = (strides[axis] * access.unit() as isize) as u64);
+            (0..layout.axes)
+                .for_each(|axis| frame[layout.stride(id, axis)] = (strides[axis] * access.unit() as isize) as u64);
         }
         exchange(false);
         // SAFETY: the frame is aligned and filled in, and each access covers the block in a buffer or its copy.

@@ -68,7 +68,8 @@ impl Geometry {
         let sizes: PerAxis<usize> = nest.sizes.iter().map(|&size| bindings.value(size) as usize).collect();
         let mut narrow_positions = true;
         let bind = |(id, access): (usize, &frit_ir::plan::Access)| {
-            let strides: PerAxis<isize> = access.strides.iter().map(|&stride| bindings.value(stride) as isize).collect();
+            let strides: PerAxis<isize> =
+                access.strides.iter().map(|&stride| bindings.value(stride) as isize).collect();
             if access.buffer.is_none() {
                 let reach: usize = strides.iter().zip(&sizes).map(|(stride, size)| stride.unsigned_abs() * size).sum();
                 narrow_positions &= bindings.value(access.offset).unsigned_abs() + reach as u64 <= i32::MAX as u64;
@@ -89,7 +90,8 @@ impl Geometry {
     }
 
     fn staged_bytes(&self, vector_axis: Option<Axis>, block: &[usize]) -> usize {
-        let bytes = |access: &Access| access.axes.iter().fold(access.unit(), |bytes, axis| bytes.saturating_mul(block[axis]));
+        let bytes =
+            |access: &Access| access.axes.iter().fold(access.unit(), |bytes, axis| bytes.saturating_mul(block[axis]));
         self.staged(vector_axis).map(bytes).fold(0, usize::saturating_add)
     }
 
@@ -115,7 +117,8 @@ impl Geometry {
                 Some(axis) => {
                     let iterations = self.sizes[axis] / LANES + self.sizes[axis] % LANES;
                     let merging = if group.reduced.contains(axis) { MERGE_LANES } else { 0.0 };
-                    self.count(group.axes - AxisSet::of(axis)) * (iterations as f64 * instructions + START_A_LOOP + merging)
+                    self.count(group.axes - AxisSet::of(axis))
+                        * (iterations as f64 * instructions + START_A_LOOP + merging)
                 }
             };
         }
@@ -142,7 +145,9 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream
         single_tile: vector_axis.is_some_and(|axis| reduced.contains(axis)) && length <= LONGEST_TILE,
         narrow_positions: geometry.narrow_positions,
         // Short rows would leave cache lines half written.
-        streaming: may_stream && length >= 4 * VECTOR_RUN && stores.all(|it| is_large(it) && !it.needs_staging(vector_axis)),
+        streaming: may_stream
+            && length >= 4 * VECTOR_RUN
+            && stores.all(|it| is_large(it) && !it.needs_staging(vector_axis)),
     }
 }
 
@@ -186,7 +191,8 @@ impl Strategy {
             staging_words += (elements * access.unit()).next_multiple_of(64) / 8;
             Staged { start, strides }
         };
-        let staged = geometry.accesses.iter().map(|access| access.needs_staging(vector_axis).then(|| stage(access))).collect();
+        let staged =
+            geometry.accesses.iter().map(|access| access.needs_staging(vector_axis).then(|| stage(access))).collect();
 
         let tile = match vector_axis {
             Some(axis) if !reduced.contains(axis) && program.frame.rows > 0 => {

@@ -16,7 +16,12 @@ use super::{Emit, Id, Instruction, Lane, LaneOp, Location, Operation, Routine, S
 pub(super) enum Value {
     Plain(Instruction),
     /// Takes a value and perhaps its position, in `lanes`, and gives the last of them.
-    Reduce { op: ReduceOp, axis: Axis, operands: SmallVec<[Id; 4]>, lanes: SmallVec<[Lane; 2]> },
+    Reduce {
+        op: ReduceOp,
+        axis: Axis,
+        operands: SmallVec<[Id; 4]>,
+        lanes: SmallVec<[Lane; 2]>,
+    },
 }
 
 impl Value {
@@ -253,7 +258,9 @@ impl LaneKernel {
             Op::Select => return self.apply(Select, lane, &operands),
             Op::Lt => return self.apply(Lt, lane, &operands),
             Op::Eq => return self.apply(Eq, lane, &operands),
-            Op::Le | Op::Ne if lane.is_float() => return self.apply(if op == Op::Le { Le } else { Ne }, lane, &operands),
+            Op::Le | Op::Ne if lane.is_float() => {
+                return self.apply(if op == Op::Le { Le } else { Ne }, lane, &operands);
+            }
             Op::Le | Op::Ne => {
                 let opposite = self.apply(if op == Op::Le { Lt } else { Eq }, lane, &[y, x]);
                 return self.not(opposite);
@@ -285,7 +292,9 @@ impl LaneKernel {
             Op::Or => self.apply(Or, lane, &operands),
             Op::Xor => self.apply(Xor, lane, &operands),
             Op::Random => math::random(self, x, [operands[1], y]),
-            Op::Exp | Op::Log | Op::Sin | Op::Cos | Op::Tanh | Op::Erf if lane == Lane::F32 => math::expand(self, op, x),
+            Op::Exp | Op::Log | Op::Sin | Op::Cos | Op::Tanh | Op::Erf if lane == Lane::F32 => {
+                math::expand(self, op, x)
+            }
             _ => return self.call(op, &operands, dtype, dtype),
         };
         self.fit(unrounded, dtype)

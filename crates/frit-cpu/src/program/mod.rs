@@ -169,7 +169,9 @@ impl Program {
                         writeln!(formatter, "{indent}  {id} = {operation:x?} {operands:?}")?;
                     }
                     folds.iter().try_for_each(|fold| writeln!(formatter, "{indent}  {fold:?}"))?;
-                    writes.iter().try_for_each(|(location, id)| writeln!(formatter, "{indent}  {location:?} = {id}"))?;
+                    writes
+                        .iter()
+                        .try_for_each(|(location, id)| writeln!(formatter, "{indent}  {location:?} = {id}"))?;
                 }
                 Statement::Loop { axis, body, flush } => {
                     writeln!(formatter, "{indent}for i{axis}")?;

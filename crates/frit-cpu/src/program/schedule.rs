@@ -131,7 +131,10 @@ impl<'a> Scheduler<'a> {
     }
 
     fn home(&self, axes: AxisSet) -> usize {
-        self.scopes.iter().position(|scope| axes.is_within(scope.open)).expect("a value's axes are open where it is used")
+        self.scopes
+            .iter()
+            .position(|scope| axes.is_within(scope.open))
+            .expect("a value's axes are open where it is used")
     }
 
     fn innermost(&self) -> usize {
@@ -141,7 +144,12 @@ impl<'a> Scheduler<'a> {
     fn open(&mut self, axis: Axis) {
         let outer = &self.scopes[self.innermost()];
         let computed = if self.varies(AxisSet::of(axis)) { outer.kept.clone() } else { FxHashMap::default() };
-        self.scopes.push(Scope { axis: Some(axis), open: outer.open | AxisSet::of(axis), computed, ..Scope::default() });
+        self.scopes.push(Scope {
+            axis: Some(axis),
+            open: outer.open | AxisSet::of(axis),
+            computed,
+            ..Scope::default()
+        });
     }
 
     fn close(&mut self, flush: Vec<Statement>) {
@@ -154,7 +162,11 @@ impl<'a> Scheduler<'a> {
             outer.kept.extend(scope.computed.into_iter().filter(|(value, _)| self.facts[*value].work >= WORTH_KEEPING));
         }
         let body = scope.statements;
-        outer.statements.push(if is_vector_axis { Statement::Tiles(axis, body) } else { Statement::Loop { axis, body, flush } });
+        outer.statements.push(if is_vector_axis {
+            Statement::Tiles(axis, body)
+        } else {
+            Statement::Loop { axis, body, flush }
+        });
     }
 
     /// The block that new code for a scope goes in.
@@ -178,7 +190,10 @@ impl<'a> Scheduler<'a> {
     }
 
     fn read(&mut self, block: usize, slot: Slot, lane: Lane) -> Id {
-        self.push(block, Instruction { operation: Operation::Read(Location::Slot(slot)), operands: SmallVec::new(), lane })
+        self.push(
+            block,
+            Instruction { operation: Operation::Read(Location::Slot(slot)), operands: SmallVec::new(), lane },
+        )
     }
 
     fn write(&mut self, block: usize, slot: Slot, value: Id) {
@@ -301,7 +316,8 @@ impl<'a> Scheduler<'a> {
                 && !self.scopes[outer].computed.contains_key(&value);
             if value == first || is_sibling {
                 let slots = lanes.iter().map(|_| self.slot(over_tile)).collect();
-                let total = (*op == ReduceOp::Sum && lanes[0].is_float() && !across_lanes).then(|| self.slot(over_tile));
+                let total =
+                    (*op == ReduceOp::Sum && lanes[0].is_float() && !across_lanes).then(|| self.slot(over_tile));
                 accumulators.push(Accumulator { value, op: *op, operands, lanes, over_tile, slots, total });
             }
         }

@@ -52,7 +52,9 @@ impl Argument {
     /// PyTorch's rule. Tensors with axes decide, then scalar tensors, then numbers, and each of the later ones only
     /// if it is of a higher kind.
     pub(crate) fn common_dtype(arguments: &[Self]) -> Result<DType> {
-        earliest_error(arguments.iter().filter_map(|it| if let Self::Tensor(tensor) = it { Some(tensor) } else { None }))?;
+        earliest_error(
+            arguments.iter().filter_map(|it| if let Self::Tensor(tensor) = it { Some(tensor) } else { None }),
+        )?;
         let mut by_standing: [Option<DType>; 3] = [None; 3];
         for argument in arguments {
             let (standing, dtype) = match argument {

@@ -84,7 +84,13 @@ impl Slice {
             };
             let edge = |position: Dim, past: i64| -> Result<frit_ir::Dim> {
                 let position = from_start(position.inner()?);
-                Ok(if position < 0 { 0.into() } else if position >= size { size } else { position + past })
+                Ok(if position < 0 {
+                    0.into()
+                } else if position >= size {
+                    size
+                } else {
+                    position + past
+                })
             };
             let start = if let Bound::Included(start) = start { edge(start, 0)? } else { 0.into() };
             let end = match end {
@@ -95,7 +101,13 @@ impl Slice {
             let step = step.map_or(Ok(frit_ir::Dim::ONE), Dim::inner)?;
             require!(step != 0, Shape, "the step of a slice cannot be 0");
             let last = end - start - 1;
-            let count = if last < 0 { 0.into() } else if step < 0 { last / step * -1 + 1 } else { last / step + 1 };
+            let count = if last < 0 {
+                0.into()
+            } else if step < 0 {
+                last / step * -1 + 1
+            } else {
+                last / step + 1
+            };
             view.starts[axis] = if step < 0 { end - 1 } else { start };
             view.steps.push(Some((axis, if count > 1 { step } else { frit_ir::Dim::ONE })));
             shape.push(count);

@@ -110,7 +110,9 @@ impl Capture {
             let mark = node.mark.load(Relaxed);
             let position = mark as u32 as usize;
             // The second test covers a serial number that has come round again.
-            if mark >> 32 == u64::from(serial) && found.get(position).is_some_and(|entry| Arc::ptr_eq(&entry.node, node)) {
+            if mark >> 32 == u64::from(serial)
+                && found.get(position).is_some_and(|entry| Arc::ptr_eq(&entry.node, node))
+            {
                 return position;
             }
             node.mark.store(u64::from(serial) << 32 | found.len() as u64, Relaxed);

@@ -31,10 +31,12 @@ pub struct Tensors {
 #[track_caller]
 pub fn load(path: impl AsRef<Path>) -> Result<Tensors> {
     let path = path.as_ref();
-    let by_name = named("load", || match path.extension().map(|it| it.to_ascii_lowercase()).as_ref().and_then(|it| it.to_str()) {
-        Some("safetensors") => safetensors::open(path),
-        Some("json") => safetensors::open_sharded(path),
-        _ => Err(damaged(path, "frit reads `.safetensors` files and their `.json` indexes")),
+    let by_name = named("load", || {
+        match path.extension().map(|it| it.to_ascii_lowercase()).as_ref().and_then(|it| it.to_str()) {
+            Some("safetensors") => safetensors::open(path),
+            Some("json") => safetensors::open_sharded(path),
+            _ => Err(damaged(path, "frit reads `.safetensors` files and their `.json` indexes")),
+        }
     })?;
     Ok(Tensors { path: path.into(), by_name })
 }
@@ -48,7 +50,8 @@ impl Tensors {
                 let mut names: Vec<&str> = self.names().collect();
                 names.sort_by_cached_key(|other| edit_distance(name, other));
                 let nearest: Vec<String> = names.iter().take(3).map(|name| format!("`{name}`")).collect();
-                let hint = if names.is_empty() { "it is empty".into() } else { format!("nearest: {}", nearest.join(", ")) };
+                let hint =
+                    if names.is_empty() { "it is empty".into() } else { format!("nearest: {}", nearest.join(", ")) };
                 fault(ErrorKind::Format, format_args!("{} has no tensor `{name}` ({hint})", self.path.display()))
             })
         })

@@ -65,13 +65,14 @@ pub(super) fn open(path: &Path) -> Result<BTreeMap<String, Tensor>> {
     if &prefix == b"version " {
         return Err(damaged(path, "it is a Git LFS pointer, and not the file that it points to"));
     } else if header_bytes > MOST_HEADER_BYTES.min(length - 8) {
-        let cause = format!("it is cut off or is not safetensors: a header of {header_bytes} bytes in a file of {length}");
+        let cause =
+            format!("it is cut off or is not safetensors: a header of {header_bytes} bytes in a file of {length}");
         return Err(damaged(path, cause));
     }
     let mut header = vec![0; header_bytes as usize];
     file.read_exact(&mut header).map_err(io)?;
-    let header: Map<String, Value> =
-        serde_json::from_slice(&header).map_err(|error| damaged(path, format!("its header is not a JSON object: {error}")))?;
+    let header: Map<String, Value> = serde_json::from_slice(&header)
+        .map_err(|error| damaged(path, format!("its header is not a JSON object: {error}")))?;
 
     let file = Arc::new(OpenFile { path: path.into(), file: Mutex::new(file), stamp });
     let data = 8 + header_bytes..length;
@@ -83,7 +84,8 @@ fn tensor(file: &Arc<OpenFile>, data: &Range<u64>, name: &str, entry: &Value) ->
     let fault = |cause: String| damaged(&file.path, format!("the tensor `{name}` {cause}"));
     let numbers = |field: &str| -> Option<Vec<u64>> { entry[field].as_array()?.iter().map(Value::as_u64).collect() };
     let offsets = numbers("data_offsets");
-    let (Some(type_name), Some(shape), Some(&[start, end])) = (entry["dtype"].as_str(), numbers("shape"), offsets.as_deref())
+    let (Some(type_name), Some(shape), Some(&[start, end])) =
+        (entry["dtype"].as_str(), numbers("shape"), offsets.as_deref())
     else {
         return Err(fault("lacks a valid dtype, shape or pair of offsets".into()));
     };
@@ -101,7 +103,8 @@ fn tensor(file: &Arc<OpenFile>, data: &Range<u64>, name: &str, entry: &Value) ->
     }
     let sizes = shape.iter().map(|&size| Dim::new(i64::try_from(size).unwrap_or(i64::MAX))).collect();
     let content = Content::Unread(Box::new(Span { file: file.clone(), start: data.start + start }));
-    node_of(content, smallvec![Type { dtype, shape: sizes }]).map_err(|_| fault(format!("has too large a shape, {shape:?}")))
+    node_of(content, smallvec![Type { dtype, shape: sizes }])
+        .map_err(|_| fault(format!("has too large a shape, {shape:?}")))
 }
 
 /// Opens an index, whose `weight_map` names the file beside it that holds each tensor.
@@ -112,7 +115,9 @@ pub(super) fn open_sharded(path: &Path) -> Result<BTreeMap<String, Tensor>> {
     let weight_map = index["weight_map"].as_object().ok_or_else(|| damaged(path, "it has no `weight_map`"))?;
     let (mut shards, mut tensors) = (BTreeMap::new(), BTreeMap::new());
     for (name, shard) in weight_map {
-        let is_inside = |shard: &&str| Path::new(shard).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        let is_inside = |shard: &&str| {
+            Path::new(shard).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        };
         let Some(shard) = shard.as_str().filter(is_inside) else {
             return Err(damaged(path, format!("`{name}` is in {shard}, which is not a file in the index's folder")));
         };

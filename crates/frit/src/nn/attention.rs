@@ -74,19 +74,27 @@ impl Attention {
         let heads = |shape: &[Dim]| if rank > 2 { shape[rank - 3] } else { Dim::ONE };
         require!(key.starts_with(batch), Shape, "{shapes}: the query and key differ in their batch axes");
         require!(query[rank - 1] == key[rank - 1], Shape, "{shapes}: the query and key differ in their last size");
-        require!(key[..rank - 1] == value[..rank - 1], Shape, "{shapes}: the key and value differ before their last size");
+        require!(
+            key[..rank - 1] == value[..rank - 1],
+            Shape,
+            "{shapes}: the key and value differ before their last size"
+        );
         let groups = heads(query) == heads(key) || (heads(key) > 0 && heads(query) % heads(key) == 0);
         require!(groups, Shape, "{shapes}: the query's heads are not a multiple of the key's");
 
-        let four_axes = |shape: &[Dim]| -> Shape { smallvec![element_count(batch), heads(shape), shape[rank - 2], shape[rank - 1]] };
+        let four_axes = |shape: &[Dim]| -> Shape {
+            smallvec![element_count(batch), heads(shape), shape[rank - 2], shape[rank - 1]]
+        };
         let for_each_query = |last: Dim| -> Shape { query[..rank - 1].iter().copied().chain([last]).collect() };
-        let mask = self.mask.as_ref().map(|mask| additive(mask)?.broadcast_to(&for_each_query(key[rank - 2]))).transpose()?;
+        let mask =
+            self.mask.as_ref().map(|mask| additive(mask)?.broadcast_to(&for_each_query(key[rank - 2]))).transpose()?;
         let inputs = operands.iter().chain(&mask).map(|tensor| tensor.reshaped(four_axes(tensor.value()?.shape()))?.0);
 
         let scale = self.scale.unwrap_or_else(|| (query[rank - 1].get().max(1) as f64).sqrt().recip());
         let op = Op::Attention(graph::Attention { causal: self.causal, scale_bits: (scale as f32).to_bits() });
         let shape = for_each_query(value[rank - 1]);
-        let outputs = [&four_axes(&shape)[..], &four_axes(&shape)[..3]].map(|shape| Type { dtype: DType::F32, shape: shape.into() });
+        let outputs = [&four_axes(&shape)[..], &four_axes(&shape)[..3]]
+            .map(|shape| Type { dtype: DType::F32, shape: shape.into() });
         let output = node_of(Content::Pending(op, inputs.collect::<Result<_>>()?), outputs.into_iter().collect())?;
         Ok(output.reshaped(shape)?.to_dtype(Argument::common_dtype(&operands.clone().map(Argument::Tensor))?))
     }

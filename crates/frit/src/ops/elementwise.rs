@@ -114,7 +114,9 @@ impl Tensor {
     /// Converts each element. Integers wrap, and floats saturate on the way to an integer, with NaN as 0.
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Self {
-        record("to_dtype", || if self.dtype()? == dtype { Ok(self.clone()) } else { map(ScalarOp::Cast, [self.clone()], dtype) })
+        record("to_dtype", || {
+            if self.dtype()? == dtype { Ok(self.clone()) } else { map(ScalarOp::Cast, [self.clone()], dtype) }
+        })
     }
 
     /// Takes `if_true` where this `bool` tensor is true and `if_false` elsewhere. PyTorch calls it `where`.

@@ -116,8 +116,13 @@ impl Tensor {
     fn checked_index(&self, axis: impl Axis, index: &Self) -> Result<(usize, Self)> {
         let [table, positions] = values([self, index])?.map(|value| value.shape());
         let axis = axis.resolve(table)?;
-        let fits = positions.len() == table.len() && (0..table.len()).all(|at| at == axis || positions[at] <= table[at]);
-        require!(fits, Shape, "the index {positions:?} must have the rank of {table:?}, and be no larger off axis {axis}");
+        let fits =
+            positions.len() == table.len() && (0..table.len()).all(|at| at == axis || positions[at] <= table[at]);
+        require!(
+            fits,
+            Shape,
+            "the index {positions:?} must have the rank of {table:?}, and be no larger off axis {axis}"
+        );
         Ok((axis, index.as_positions()?))
     }
 
@@ -127,7 +132,11 @@ impl Tensor {
         let (wanted, given) = (positions.shape(), given.shape());
         let covers = given.len() == wanted.len() && given.iter().zip(wanted).all(|(given, wanted)| given >= wanted);
         require!(given.is_empty() || covers, Shape, "the source {given:?} does not cover the index {wanted:?}");
-        let source = if covers { source.viewed(View::identity(wanted.len()), wanted.clone()) } else { source.broadcast_to(wanted) }?;
+        let source = if covers {
+            source.viewed(View::identity(wanted.len()), wanted.clone())
+        } else {
+            source.broadcast_to(wanted)
+        }?;
         let inputs = [base, index.value()?, source.value()?];
         node(Op::Scatter { axis, accumulate }, inputs, base.dtype(), base.shape().clone())
     }

@@ -46,7 +46,11 @@ fn concatenate(parts: &[&Value], axis: impl Axis) -> Result<Tensor> {
     shape[axis] = Dim::ZERO;
     for (number, sizes) in parts.iter().map(|part| part.shape()).enumerate() {
         let agrees = sizes.len() == first.len() && (0..sizes.len()).all(|at| at == axis || sizes[at] == first[at]);
-        require!(agrees, Shape, "tensor {number} is {sizes:?} and the first is {first:?}, but only axis {axis} may differ");
+        require!(
+            agrees,
+            Shape,
+            "tensor {number} is {sizes:?} and the first is {first:?}, but only axis {axis} may differ"
+        );
         require!(shape[axis].hint().checked_add(sizes[axis].hint()).is_some(), Shape, "the result is too long");
         shape[axis] = shape[axis] + sizes[axis];
     }

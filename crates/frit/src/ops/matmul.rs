@@ -70,7 +70,8 @@ fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
     if widened(dtype) != DType::F32 {
         return Ok((left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2).to_dtype(dtype));
     }
-    let as_float = |tensor: &Tensor| tensor.dtype().map(|own| tensor.to_dtype(if own.is_float() { own } else { dtype }));
+    let as_float =
+        |tensor: &Tensor| tensor.dtype().map(|own| tensor.to_dtype(if own.is_float() { own } else { dtype }));
     let (left, right) = (as_float(left)?, as_float(right)?);
     let [left, right] = values([&left, &right])?;
     let shape = joined(&[&left.shape()[..left.rank() - 1], &right.shape()[right.rank() - 1..]]);

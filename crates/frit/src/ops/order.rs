@@ -35,7 +35,11 @@ impl Tensor {
         both(named("topk", || {
             let shape = self.value()?.shape();
             let (wanted, axis) = (count.dim()?, axis.resolve(shape)?);
-            require!(wanted >= 0 && wanted <= shape[axis], Shape, "axis {axis} of {shape:?} does not have {wanted} elements");
+            require!(
+                wanted >= 0 && wanted <= shape[axis],
+                Shape,
+                "axis {axis} of {shape:?} does not have {wanted} elements"
+            );
             Ok(self.sorted(axis, true)?.map(|sorted| sorted.narrow(axis, 0, count)))
         }))
     }

@@ -13,7 +13,11 @@ pub(crate) fn broadcast_shapes(left: &[Dim], right: &[Dim]) -> Result<Shape> {
     let mut shape = Shape::from_slice(longer);
     for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
         if *size != other && other != 1 {
-            require!(*size == 1, Shape, "cannot broadcast {left:?} with {right:?}: the sizes {size} and {other} differ");
+            require!(
+                *size == 1,
+                Shape,
+                "cannot broadcast {left:?} with {right:?}: the sizes {size} and {other} differ"
+            );
             *size = other;
         }
     }
@@ -73,7 +77,12 @@ impl Tensor {
     pub fn expand(&self, shape: impl IntoShape) -> Self {
         record("expand", || {
             let (source, mut shape) = (self.value()?.shape(), shape.sizes()?);
-            shape.iter_mut().rev().zip(source.iter().rev()).filter(|sizes| *sizes.0 == -1).for_each(|(to, from)| *to = *from);
+            shape
+                .iter_mut()
+                .rev()
+                .zip(source.iter().rev())
+                .filter(|sizes| *sizes.0 == -1)
+                .for_each(|(to, from)| *to = *from);
             self.broadcast_to(&shape)
         })
     }
@@ -95,7 +104,15 @@ impl Tensor {
         record("transpose", || {
             let shape = self.value()?.shape();
             let (first, second) = (first.resolve(shape)?, second.resolve(shape)?);
-            let swap = |axis| if axis == first { second } else if axis == second { first } else { axis };
+            let swap = |axis| {
+                if axis == first {
+                    second
+                } else if axis == second {
+                    first
+                } else {
+                    axis
+                }
+            };
             self.with_axes((0..shape.len()).map(swap).map(Some))
         })
     }

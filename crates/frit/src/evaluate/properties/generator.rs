@@ -89,21 +89,29 @@ impl Generator {
     /// The latest results of a program, and a few earlier ones. The rest are dropped, so their memory may be reused.
     pub fn samples(seed: u64, round: u64) -> Vec<Sample> {
         let (choices, mut data) = (Random(seed << 32), Random(seed << 32 | (round + 1) << 24));
-        let sizes = [&[2, 3, 5, 6, 1, 0][..], &[4, 7, 8, 9, 12, 2], &[8, 17, 33, 40, 6, 70]].map(|sizes| data.pick(sizes));
+        let sizes =
+            [&[2, 3, 5, 6, 1, 0][..], &[4, 7, 8, 9, 12, 2], &[8, 17, 33, 40, 6, 70]].map(|sizes| data.pick(sizes));
         let mut generator = Self { choices, data, sizes, pool: Vec::new() };
         let first = generator.fresh();
         generator.pool.push(first);
         for _ in 0..3 + generator.choices.below(16) {
-            let is_modest = |sample: &Sample| sample.tensor.shape().is_ok_and(|shape| shape.iter().product::<usize>() < 4000);
+            let is_modest =
+                |sample: &Sample| sample.tensor.shape().is_ok_and(|shape| shape.iter().product::<usize>() < 4000);
             let next = generator.step().filter(|sample| is_modest(sample) && sample.error < 0.05);
             generator.pool.extend(next);
         }
         let Self { mut choices, pool, .. } = generator;
-        pool.into_iter().rev().enumerate().filter(|(age, _)| *age == 0 || choices.below(5) == 0).map(|kept| kept.1).collect()
+        pool.into_iter()
+            .rev()
+            .enumerate()
+            .filter(|(age, _)| *age == 0 || choices.below(5) == 0)
+            .map(|kept| kept.1)
+            .collect()
     }
 
     fn fresh(&mut self) -> Sample {
-        let shape: Vec<usize> = (0..self.choices.pick(&[0, 1, 2, 2, 2, 3, 3])).map(|_| self.choices.pick(&self.sizes)).collect();
+        let shape: Vec<usize> =
+            (0..self.choices.pick(&[0, 1, 2, 2, 2, 3, 3])).map(|_| self.choices.pick(&self.sizes)).collect();
         self.input(&shape)
     }
 
@@ -138,8 +146,13 @@ impl Generator {
         if !earlier.is_empty() && self.choices.below(3) > 0 {
             return self.choices.pick(&earlier);
         }
-        let mut shape: Vec<usize> = shape.iter().map(|&size| if self.choices.below(4) == 0 { 1 } else { size }).collect();
-        shape.iter_mut().filter(|size| **size == 1).take(1).for_each(|size| *size = self.choices.pick(&[1, self.sizes[1]]));
+        let mut shape: Vec<usize> =
+            shape.iter().map(|&size| if self.choices.below(4) == 0 { 1 } else { size }).collect();
+        shape
+            .iter_mut()
+            .filter(|size| **size == 1)
+            .take(1)
+            .for_each(|size| *size = self.choices.pick(&[1, self.sizes[1]]));
         self.input(&shape)
     }
 
@@ -298,7 +311,9 @@ impl Generator {
         let size = *shape.get(axis)?;
         shape[axis] = self.choices.pick(&self.sizes);
         // A cast would change what is known of its size.
-        let like_x = |this: &mut Self, shape: &[usize]| Some(this.input(shape)).filter(|y| y.tensor.dtype().ok() == a.dtype().ok());
+        let like_x = |this: &mut Self, shape: &[usize]| {
+            Some(this.input(shape)).filter(|y| y.tensor.dtype().ok() == a.dtype().ok())
+        };
         Some(match self.choices.below(7) {
             0 => x.with(Tensor::cat([a.flip(axis), a.clone(), a.narrow(axis, 0, size / 2)], axis)),
             1 => like_x(self, &shape).map(|y| x.or(&y, Tensor::cat([a, &y.tensor], axis)))?,

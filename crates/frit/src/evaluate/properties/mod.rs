@@ -116,9 +116,9 @@ fn large_cases() -> Vec<Tensor> {
 fn large_shapes_match_the_reference_with_the_same_bits_for_any_number_of_threads() {
     for executor in [Executor::Jit, Executor::Interpreter] {
         let runtimes = [1, 2, 7].map(|threads| Runtime::new(Cpu::new(executor, threads)));
-        let results = runtimes.each_ref().map(|runtime| {
-            large_cases().iter().map(|tensor| evaluated(runtime, tensor)).collect::<Vec<_>>()
-        });
+        let results = runtimes
+            .each_ref()
+            .map(|runtime| large_cases().iter().map(|tensor| evaluated(runtime, tensor)).collect::<Vec<_>>());
         assert!(results[0] == results[1] && results[0] == results[2], "{executor:?}");
         for (number, tensor) in large_cases().into_iter().enumerate() {
             check(&runtimes[1], &[Sample::within(tensor, 2e-5)], &format!("{executor:?}, case {number}"));
