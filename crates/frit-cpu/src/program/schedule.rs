@@ -14,6 +14,9 @@ use super::{
 /// A value that took at least this many instructions is kept in a row for later loops, not computed again.
 const WORTH_KEEPING: u32 = 6;
 
+/// The most reductions that share a loop over a tile, where each keeps one or two registers to itself.
+const MOST_FOLDS: usize = 4;
+
 pub(super) fn schedule(kernel: &Kernel, legal: &LaneKernel, variant: Variant) -> Program {
     let axes = (kernel.output_axes() | kernel.reduced_axes()).iter().last().map_or(0, |last| last + 1);
     let frame = Frame { axes, accesses: kernel.accesses.len(), cells: legal.scalar_count, rows: 0 };
@@ -313,6 +316,7 @@ impl<'a> Scheduler<'a> {
             // Another belongs here for certain only if it varies with every open loop.
             let is_sibling = (*axis, self.facts[value].axes, self.facts[value].depth) == (looped, axes, depth)
                 && axes == self.scopes[outer].open
+                && (!across_lanes || accumulators.len() + usize::from(value < first) < MOST_FOLDS)
                 && !self.scopes[outer].computed.contains_key(&value);
             if value == first || is_sibling {
                 let slots = lanes.iter().map(|_| self.slot(over_tile)).collect();

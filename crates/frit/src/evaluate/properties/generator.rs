@@ -54,6 +54,11 @@ impl Sample {
         Self { tensor, bound: f64::INFINITY, error: 0.0, whole: false, finite: false }
     }
 
+    /// Infinity times something that may round to either side of zero could be anything.
+    fn multiplies_predictably(&self, other: &Self) -> bool {
+        (self.finite || other.error == 0.0) && (other.finite || self.error == 0.0)
+    }
+
     fn shape(&self) -> Vec<usize> {
         self.tensor.shape().unwrap()
     }
@@ -228,7 +233,7 @@ impl Generator {
         Some(match self.choices.below(14) {
             0 | 1 => x.or(&y, a + b).rounded(sum, 2.0),
             2 => x.or(&y, a - b).rounded(sum, 2.0),
-            3 | 4 => x.or(&y, a * b).rounded(product, sum),
+            3 | 4 if x.multiplies_predictably(&y) => x.or(&y, a * b).rounded(product, sum),
             5 => x.or(&y, a.clone()).fractional(a / (b.abs() + 1)).rounded(x.bound, 1.0 + x.bound),
             6 => x.or(&y, a.maximum(b)).rounded(sum, 1.0),
             7 => x.with(2 - a.relu() * 3).rounded(3.0 * x.bound + 2.0, 3.0),
@@ -294,7 +299,7 @@ impl Generator {
         let (depth, columns) = (*shape.last()?, self.choices.pick(&self.sizes));
         let batch = &shape[..if self.choices.below(2) == 0 { shape.len().saturating_sub(2) } else { 0 }];
         let y = self.input(&[batch, &[depth, columns]].concat());
-        if self.choices.below(3) > 0 {
+        if self.choices.below(3) > 0 && x.multiplies_predictably(&y) {
             let gain = depth as f64 * y.bound;
             return Some(x.or(&y, x.tensor.matmul(&y.tensor)).rounded(x.bound * gain, gain));
         }

@@ -56,7 +56,7 @@ fn evaluated(runtime: &Runtime, tensor: &Tensor) -> Vec<Number> {
 fn check(runtime: &Runtime, samples: &[Sample], context: &str) {
     let expectations: Vec<Array> = samples.iter().map(|sample| expected(runtime, &sample.tensor)).collect();
     let roots: Vec<_> = samples.iter().take(2).map(|sample| sample.tensor.value().unwrap()).collect();
-    let graph = Capture::inspect(&roots).graph();
+    let graph = Capture::inspect(&samples.iter().map(|it| it.tensor.value().unwrap()).collect::<Vec<_>>()).graph();
     evaluate_on(runtime, &roots).unwrap();
     for (number, (sample, expected)) in samples.iter().zip(expectations).enumerate() {
         let found = evaluated(runtime, &sample.tensor);
