@@ -1,0 +1,20 @@
+"""ONNX Runtime's side of the race."""
+
+from pathlib import Path
+
+import onnxruntime
+from safetensors.numpy import load_file
+
+from .rows import Row
+from .worker import Run, serve
+
+
+def prepare(row: Row, folder: Path) -> Run:
+    session = onnxruntime.InferenceSession(folder / f"{row.name}.onnx", providers=["CPUExecutionProvider"])
+    stored = load_file(folder / f"{row.name}.safetensors")
+    inputs = {argument.name: stored[argument.name] for argument in session.get_inputs()}
+    return lambda: session.run(None, inputs)[0]
+
+
+if __name__ == "__main__":
+    serve(prepare)

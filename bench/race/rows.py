@@ -1,0 +1,42 @@
+"""The rows of the race: their inputs, and the least work that each needs."""
+
+from dataclasses import dataclass
+from math import prod
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    group: str
+    inputs: tuple[Shape, ...]
+    output_elements: int
+    operations: float = 0
+    """Float operations, for the rows that arithmetic bounds."""
+    constants: int = 0
+    """How many of the last inputs are weights, which a contestant may prepare beforehand."""
+
+    @property
+    def bytes_moved(self) -> int:
+        return 4 * (sum(prod(shape) for shape in self.inputs) + self.output_elements)
+
+
+ROWS = {
+    row.name: row
+    for row in [
+        Row("chain", "fused", ((1 << 22,),) * 3, 1 << 22),
+        Row("gelu", "fused", ((1024, 3072), (3072,)), 1024 * 3072, operations=50 * 1024 * 3072),
+        Row("softmax", "fused", ((4096, 1024),), 4096 * 1024),
+        Row("layernorm", "fused", ((4096, 768), (768,), (768,)), 4096 * 768),
+        Row("colsum", "fused", ((4096, 4096),), 4096),
+        Row("transpose", "fused", ((2048, 2048),) * 2, 2048 * 2048),
+        Row("kmeans", "fused", ((8192, 32), (64, 32)), 8192, operations=4 * 8192 * 64 * 32),
+        Row("nbody", "fused", ((2048, 3), (1, 2048, 1)), 2048 * 3, operations=25 * 2048 * 2048),
+        Row("tiny", "tiny", ((16,),), 16),
+        Row("matmul", "dense", ((1024, 1024),) * 2, 1024 * 1024, operations=2 * 1024**3),
+        Row("linear", "dense", ((128, 384), (1536, 384), (1536,)), 128 * 1536, 2 * 128 * 384 * 1536, constants=2),
+        Row("gemv", "dense", ((1, 2048), (8192, 2048)), 8192, constants=1),
+        Row("attention", "dense", ((1, 12, 1024, 64),) * 3, 12 * 1024 * 64, operations=2 * 12 * 1024 * 1024 * 64),
+    ]
+}

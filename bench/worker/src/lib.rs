@@ -1,0 +1,57 @@
+//! The side of the race that a Rust contestant speaks. `race/worker.py` describes the commands.
+
+use std::error::Error;
+use std::hint::black_box;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, fs, io};
+
+pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// Computes a row once, from stored inputs to a stored result.
+pub type Run<Output> = Box<dyn Fn() -> Result<Output>>;
+
+const ROUND: Duration = Duration::from_millis(200);
+const LEAST_RUNS: usize = 3;
+
+/// Answers commands until standard input ends. `prepare` gives `None` for a row that the contestant sits out.
+pub fn serve<Output>(
+    prepare: impl Fn(&str, &Path) -> Result<Option<Run<Output>>>,
+    elements: impl Fn(Output) -> Result<Vec<f32>>,
+) -> Result<()> {
+    let folder = PathBuf::from(env::args_os().nth(1).ok_or("expected the folder of the inputs")?);
+    let mut current = None;
+    for line in io::stdin().lines() {
+        match (line?.split_once(' '), &current) {
+            (Some(("load", row)), _) => {
+                current = prepare(row, &folder)?;
+                let Some(run) = &current else {
+                    println!("absent");
+                    continue;
+                };
+                let (seconds, output) = timed(run)?;
+                let bytes: Vec<u8> = elements(output)?.into_iter().flat_map(f32::to_le_bytes).collect();
+                fs::write(folder.join("output"), bytes)?;
+                println!("{seconds}");
+            }
+            (None, Some(run)) => println!("{}", median_seconds(run)?),
+            _ => return Err("expected `load ROW`, and then `time`".into()),
+        }
+    }
+    Ok(())
+}
+
+fn timed<Output>(run: &Run<Output>) -> Result<(f64, Output)> {
+    let started = Instant::now();
+    let output = black_box(run()?);
+    Ok((started.elapsed().as_secs_f64(), output))
+}
+
+fn median_seconds<Output>(run: &Run<Output>) -> Result<f64> {
+    let (started, mut times) = (Instant::now(), Vec::new());
+    while times.len() < LEAST_RUNS || started.elapsed() < ROUND {
+        times.push(timed(run)?.0);
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times[times.len() / 2])
+}
