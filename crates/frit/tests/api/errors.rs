@@ -1,0 +1,141 @@
+//! Every mistake gives an error that names its cause and the caller's line.
+
+use frit::ErrorKind::{self, DType as Type, Index, OutOfMemory, Shape};
+use frit::prelude::*;
+use frit::{Error, nn};
+
+use crate::assert_is;
+
+#[track_caller]
+fn assert_fails(tensor: Tensor, kind: ErrorKind, message: &str) {
+    let error = frit::eval([tensor.to_dtype(DType::F64) + 1]).unwrap_err();
+    let (location, caller) = (error.location().unwrap(), std::panic::Location::caller());
+    assert!(error.to_string().starts_with(message), "{error}");
+    assert_eq!((error.kind(), location.file(), location.line()), (kind, caller.file(), caller.line()));
+}
+
+#[test]
+fn the_message_has_the_operation_the_sizes_and_the_line() {
+    let (bad, line) = (tensor![[1.0, 2.0], [3.0, 4.0]].matmul(Tensor::ones([3, 4])).relu(), line!());
+    let expected = "matmul: cannot multiply [2, 2] by [3, 4]: the inner sizes 2 and 3 differ";
+    assert_eq!(bad.check().unwrap_err().to_string(), format!("{expected}\n  at {}:{line}:56", file!()));
+    assert!(bad.shape().is_err() && bad.dtype().is_err() && bad.device().is_err() && bad.dims::<2>().is_err());
+    assert!(bad.to_vec::<f32>().is_err() && bad.item::<f32>().is_err() && frit::explain([&bad]).is_err());
+}
+
+#[test]
+fn wrong_shapes() {
+    let x = Tensor::ones([2, 3]);
+    assert_fails(&x + Tensor::ones([4]), Shape, "add: cannot broadcast [2, 3] with [4]: the sizes 3 and 4 differ");
+    assert_fails(x.softmax(2), Shape, "softmax: axis 2 is out of range for the shape [2, 3]");
+    assert_fails(x.sum([0, -2]), Shape, "sum: axis 0 is named twice");
+    assert_fails(x.unsqueeze(u64::MAX), Shape, "unsqueeze: axis 18446744073709551615 is out of range");
+    assert_fails(x.reshape([4, -1]), Shape, "reshape: cannot reshape [2, 3], which has 6 elements, to [4, -1]");
+    assert_fails(x.reshape([-1, -1]), Shape, "reshape: cannot work out the -1");
+    assert_fails(x.expand([2, 4]), Shape, "expand: cannot broadcast [2, 3] to [2, 4]");
+    assert_fails(x.permute([1]), Shape, "permute: the order [1] does not name every axis");
+    assert_fails(x.slice(s![.., .., 0]), Shape, "slice: 3 axes are sliced");
+    assert_fails(x.slice(s![..;0]), Shape, "slice: the step of a slice cannot be 0");
+    assert_fails(x.slice_set(s![0], Tensor::ones([2])), Shape, "slice_set: cannot broadcast [2] to [3]");
+    assert_fails(x.slice(s![..0]).max(0), Shape, "max: axis 0 of [0, 3] has no elements");
+    assert_fails(x.topk(4, 1).1, Shape, "topk: axis 1 of [2, 3] does not have 4 elements");
+    assert_fails(x.chunk(2, 5).remove(1), Shape, "chunk: axis 5 is out of range");
+    assert_fails(x.gather(0, tensor![0]), Shape, "gather: the index [1] must have the rank of [2, 3]");
+    assert_fails(x.index_add(0, tensor![0], &x), Shape, "index_add: the source must be [1, 3], not [2, 3]");
+    assert_fails(x.matmul(2), Shape, "matmul: cannot multiply [2, 3] by []");
+    assert_fails(Tensor::cat([&x, &x.t()], 0), Shape, "cat: tensor 1 is [3, 2] and the first is [2, 3]");
+    assert_fails(Tensor::stack([&x; 0], 0), Shape, "stack: there are no tensors to join");
+    assert_fails(Tensor::from_vec(vec![1.0f32], [2]), Shape, "from_vec: the shape [2] holds 2 elements, not 1");
+    assert_fails(Tensor::zeros([-1]), Shape, "zeros: the shape [-1] has a negative size");
+    assert_fails(
+        Tensor::ones([1i64 << 40, 0, 1 << 40]),
+        Shape,
+        "ones: the shape [1099511627776, 0, 1099511627776] has",
+    );
+    assert_fails(Tensor::ones([usize::MAX]), Shape, "ones: 18446744073709551615 is too large for a size");
+    assert_fails(Tensor::ones([1; 33]), Shape, "ones: a tensor has at most 32 axes");
+    assert_fails(nn::Attention::new().apply(&x, x.t(), &x), Shape, "attention: query [2, 3], key [3, 2] and value");
+}
+
+#[test]
+fn wrong_dtypes() {
+    let (x, byte) = (Tensor::ones([2]), Tensor::from_vec(vec![1u8], [1]));
+    assert_fails(&x & 1, Type, "and: takes bool and integers, not f32");
+    assert_fails(-x.gt(0), Type, "neg: does not take bool");
+    assert_fails(x.select(1, 2), Type, "select: the condition must be bool, not f32");
+    assert_fails(x.gather(0, &x), Type, "gather: an index must be of integers, not f32");
+    assert_fails(byte.mean(..), Type, "mean: takes floats, not u8");
+    assert_fails(byte.pow(-1), Type, "pow: integers cannot be raised to a negative power");
+    assert_fails(byte.clamp(0, 256), Type, "clamp: 256 is out of range for u8");
+    assert_fails(byte.to_dtype(DType::U64) + tensor![1], Type, "add: no dtype holds both u64 and i64");
+    assert_eq!(x.to_vec::<f64>().unwrap_err().kind(), Type);
+    assert_eq!(x.item::<f32>().unwrap_err().kind(), Shape);
+}
+
+#[test]
+fn wrong_indices() {
+    let x = tensor![1.0, 2.0, 3.0];
+    assert_fails(x.slice(s![-4]), Index, "slice: index -4 is out of range for axis 0 of [3]");
+    assert_fails(x.narrow(0, 2, 2), Index, "narrow: cannot take 2 positions from 2");
+    assert_fails(x.index_select(0, tensor![0, 3]), Index, "index 3 is out of range for axis 0, which has size 3");
+    assert_fails(x.scatter(0, tensor![i64::MIN], 0), Index, "index -9223372036854775808 is out of range");
+    assert_fails(x.gather(0, Tensor::from_vec(vec![u64::MAX], [1])), Index, "index 9223372036854775807 is out");
+    assert_fails(x.slice(s![..0]).gather(0, tensor![0]), Index, "index 0 is out of range for axis 0, which has size 0");
+}
+
+#[test]
+fn a_bad_size_fails_the_operation_that_uses_it() {
+    let x = Tensor::ones([2, 3]);
+    assert_fails(x.reshape((x.size(2) * 2, -1)), Shape, "size: axis 2 is out of range for the shape [2, 3]");
+    assert_fails(&x / (x.size(0) / 0), Shape, "div: the size 2 / 0 cannot be computed");
+    assert_fails(x.slice(s![..x.t().matmul(x.t()).size(0)]), Shape, "matmul: cannot multiply [3, 2] by [3, 2]");
+}
+
+#[test]
+fn the_earlier_error_wins() {
+    let x = Tensor::ones([2]);
+    let (first, second) = (x.sum(5), x.reshape([3]));
+    for met in [
+        &second + &first,
+        second.matmul(&first),
+        second.select(&x, &first),
+        second.slice_set(s![0], &first),
+        second.scatter(0, &x, &first),
+        second.clamp(0, &first),
+        Tensor::cat([&second, &first], 0),
+    ] {
+        assert!(met.check().unwrap_err().to_string().starts_with("sum:"));
+    }
+    assert!(frit::eval([&second, &first]).unwrap_err().to_string().starts_with("sum:"));
+}
+
+#[test]
+fn a_failed_evaluation_loses_nothing() {
+    let (doubled, table) = (tensor![1.0, 2.0] * 2, tensor![5.0, 6.0] + 1);
+    assert!(frit::eval([&doubled, &table.gather(0, tensor![2])]).is_err());
+    assert!(frit::eval([&table, &doubled.scatter(0, tensor![0, 2], 9)]).is_err());
+    assert_is(doubled, [2, 4]);
+    assert_is(table, [6, 7]);
+
+    let var = Var::new(tensor![1]);
+    assert!(var.set(var.get().sum(3)).is_err());
+    assert_is(var.get(), [1]);
+}
+
+#[test]
+fn too_much_memory_is_an_error() {
+    let huge = Tensor::arange(1i64 << 50).sin();
+    assert_eq!(frit::eval([&huge]).unwrap_err().kind(), OutOfMemory);
+    assert_eq!(tensor![1.0].expand([1i64 << 50]).to_vec::<f32>().unwrap_err().kind(), OutOfMemory);
+    assert_is(huge.slice(s![0]), [0]);
+}
+
+#[test]
+fn other_errors_convert() {
+    let failed = frit::attempt(|| Ok(Tensor::from_vec(std::fs::read("no such file")?, [1])));
+    assert_eq!(failed.exp().check().unwrap_err().kind(), ErrorKind::Io);
+    assert_eq!(Tensor::from(Err(Error::msg("mine"))).sum(..).check().unwrap_err().to_string(), "mine");
+    assert_eq!(Error::other(std::fmt::Error).to_string(), std::fmt::Error.to_string());
+    assert_eq!("tpu:0".parse::<Device>().unwrap_err().kind(), ErrorKind::Device);
+    assert!(frit::set_threads(0).is_err());
+}

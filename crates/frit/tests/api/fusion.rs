@@ -1,0 +1,109 @@
+//! What makes frit fast: how many kernels run, and how much memory they take.
+
+use frit::nn;
+use frit::prelude::*;
+
+use crate::data;
+
+/// The count of kernels and the elements of `f32` that they allocate.
+fn cost<const N: usize>(tensors: [Tensor; N]) -> (usize, usize) {
+    let report = frit::explain(&tensors).unwrap();
+    (report.kernel_count(), report.peak_bytes() / 4)
+}
+
+fn softmax(x: &Tensor, axis: isize) -> Tensor {
+    let exponentials = (x - x.max(keep(axis))).exp();
+    &exponentials / exponentials.sum(keep(axis))
+}
+
+fn normalized<const N: usize>(x: &Tensor, axes: [isize; N]) -> Tensor {
+    let centred = x - x.mean(keep(axes));
+    &centred * (centred.square().mean(keep(axes)) + 1e-5).rsqrt()
+}
+
+#[test]
+fn a_softmax_and_a_layer_norm_written_by_hand_are_one_kernel_each() {
+    for shape in [&[4096, 1024][..], &[2, 3], &[7], &[1, 50_000], &[3, 5, 64], &[33, 33], &[4, 4, 4]] {
+        let (x, last) = (data(shape), data(&shape[shape.len() - 1..]));
+        let result = (1, shape.iter().product());
+        assert_eq!(cost([softmax(&x, -1)]), result, "{shape:?}");
+        assert_eq!(cost([softmax(&x.transpose(0, -1), 0)]), result, "{shape:?}");
+        assert_eq!(cost([normalized(&x, [-1]) * &last + &last]), result, "{shape:?}");
+    }
+}
+
+#[test]
+fn reductions_nest_with_nothing_stored_between() {
+    let (points, centres) = (data(&[1000, 32]), data(&[64, 32]));
+    assert_eq!(cost([(points.unsqueeze(1) - &centres).pow(2).sum(-1).argmin(1)]), (1, 2 * 1000));
+
+    let bodies = data(&[500, 3]);
+    let offsets = bodies.unsqueeze(0) - bodies.unsqueeze(1);
+    assert_eq!(cost([(&offsets * (offsets.pow(2).sum(keep(-1)) + 0.01).pow(-1.5)).sum(1)]), (1, 500 * 3));
+}
+
+#[test]
+fn reshapes_fuse_by_splitting_loops() {
+    let (x, scale) = (data(&[8, 32, 7, 7]), data(&[32, 1, 1]));
+    let groups = normalized(&(&x * &scale).reshape([8, 4, -1]), [2]);
+    assert_eq!(cost([(groups.reshape([8, 32, 7, 7]) * &scale).relu()]), (1, 8 * 32 * 49));
+}
+
+#[test]
+fn one_kernel_has_several_outputs() {
+    let [weight, gradient, mean, variance] = [(); 4].map(|()| data(&[1000]));
+    let (new_mean, new_variance) = (&mean * 0.9 + &gradient * 0.1, &variance * 0.99 + gradient.square() * 0.01);
+    let new_weight = &weight - &new_mean / (new_variance.sqrt() + 1e-8);
+    assert_eq!(cost([new_mean.clone(), new_variance.clone(), new_weight.clone()]), (1, 3000));
+    drop((weight, mean, variance));
+    assert_eq!(cost([new_mean, new_variance, new_weight]), (1, 0));
+}
+
+#[test]
+fn dear_values_are_not_computed_twice() {
+    let (x, row) = (data(&[100, 100]), data(&[100]));
+    assert_eq!(cost([&x * row.exp()]).0, 2);
+    assert_eq!(cost([&x * (&row + 1)]).0, 1);
+    assert_eq!(cost([&x - x.mean(keep(0)) - x.mean(keep(1))]).0, 2);
+    let gates = x.tanh().chunk(2, 1);
+    assert_eq!(cost([&gates[0] * &gates[1]]), (1, 5000));
+}
+
+#[test]
+fn a_product_takes_its_epilogue_and_reads_halves_where_they_lie() {
+    let (x, weight, bias) = (data(&[2, 16, 64]), data(&[96, 64]).to_dtype(DType::BF16), data(&[96]));
+    frit::eval([&weight]).unwrap();
+    let linear = (x.matmul(weight.to_dtype(DType::F32).t()) + &bias).gelu();
+    assert_eq!(cost([linear]), (1, 2 * 16 * 96));
+}
+
+#[test]
+fn views_and_head_transposes_copy_nothing() {
+    let (x, weight) = (data(&[2, 10, 64]), data(&[64, 64]));
+    assert_eq!(cost([x.slice(s![1, ..;-1]).unsqueeze(0).expand([4, -1, -1]).reshape([4, 10, 8, 8])]), (0, 0));
+
+    let heads = x.reshape([2, 10, 4, 16]).transpose(1, 2);
+    let mixed = nn::Attention::new().apply(&heads, &heads, &heads).transpose(1, 2).reshape([2, 10, 64]).matmul(&weight);
+    assert_eq!(cost([mixed]).0, 2);
+    assert_eq!(cost([Tensor::cat([x.exp(), x.sin()], 1)]), (2, 2 * 1280));
+}
+
+#[test]
+fn memory_is_reused() {
+    let (x, weight) = (data(&[50, 64]), data(&[64, 64]));
+    assert_eq!(cost([(0..20).fold(x.clone(), |x, _| x.matmul(&weight).tanh())]), (20, 3 * 50 * 64));
+
+    let updated = x.slice_set(s![3], 1.0);
+    assert_eq!(cost([updated.clone()]), (2, 50 * 64));
+    drop(x);
+    assert_eq!(cost([updated]), (1, 0));
+}
+
+#[test]
+fn a_value_that_is_held_and_needed_again_is_stored() {
+    let held = data(&[100]).exp();
+    for expected_kernels in [1, 1, 0] {
+        assert_eq!(frit::explain([&held]).unwrap().kernel_count(), expected_kernels);
+        held.sum(..).item::<f32>().unwrap();
+    }
+}
