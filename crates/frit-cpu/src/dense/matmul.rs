@@ -1,0 +1,131 @@
+//! Batched matrix products.
+//!
+//! A task owns a rectangle of the output, and packs the columns of `right` that it needs. Tasks divide the columns
+//! before the rows, so threads share the packing without ever waiting for each other.
+
+use std::ops::Range;
+
+use super::block::Block;
+use super::matrix::{Matrix, Shape, Target, even_step};
+use super::plan::Method;
+use super::scratch::{LINE, Scratch};
+use crate::pool::Pool;
+
+/// An output of up to this many elements, with no long side, makes too few tasks. Its depth is divided instead.
+const SMALL_OUTPUT: usize = 64 * 64;
+const LONG_SIDE: usize = 512;
+
+/// The least depth in a part of a divided product, which makes adding up the parts cheap beside computing them.
+const PART_DEPTH: usize = 512;
+
+/// The most parts in a divided product. Their outputs take at most 1 MB.
+const MOST_PARTS: usize = 64;
+
+/// A batch of products of a `[rows, depth]` matrix by a `[depth, columns]` one.
+#[derive(Clone, Copy)]
+pub struct Product<'a> {
+    /// The rows of `left` and of the output.
+    pub rows: usize,
+    /// The columns of `right` and of the output.
+    pub columns: usize,
+    /// The columns of `left` and the rows of `right`.
+    pub depth: usize,
+    /// The first operand.
+    pub left: Matrix,
+    /// The second operand.
+    pub right: Matrix,
+    /// Dense `[batches, rows, columns]`. It need not be initialised.
+    pub out: *mut f32,
+    /// The number of products.
+    pub batches: usize,
+    /// How many elements past `left.data` and `right.data` the operands of a batch start.
+    pub batch_offsets: &'a (dyn Fn(usize) -> [isize; 2] + Sync),
+}
+
+// SAFETY: `out` is only an address, through which each task writes its own block.
+unsafe impl Sync for Product<'_> {}
+
+/// Takes the batch, rows and columns of a block of the output.
+type Finished<'a> = &'a (dyn Fn(usize, Range<usize>, Range<usize>) + Sync);
+
+/// Computes `product`, and calls `finished` with the batch, rows and columns of each block of the output as it
+/// becomes final, on the thread that made it. The blocks cover the output once, and `finished` may overwrite its own.
+///
+/// # Safety
+/// The operands must be readable for every batch. `out` must be writable, and overlap neither.
+pub unsafe fn matmul(pool: &Pool, product: &Product, finished: Finished) {
+    let &Product { rows, columns, depth, batches, .. } = product;
+    let outputs = batches * rows * columns;
+    if outputs == 0 {
+        return;
+    }
+    let deep = outputs <= SMALL_OUTPUT && rows.max(columns) < LONG_SIDE && depth >= 8 * PART_DEPTH;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if deep {
+            divide_depth(pool, product, finished)
+        } else {
+            divide_output(pool, pool.threads(), product, finished)
+        }
+    }
+}
+
+/// Multiplies rectangles of the output side by side, on up to `threads` threads.
+unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, finished: Finished) {
+    let &Product { rows, columns, depth, .. } = product;
+    let method = Method::choose(product);
+    let [batch_cuts, row_cuts, column_cuts] = method.divide(product, threads);
+    pool.run(batch_cuts.parts * row_cuts.parts * column_cuts.parts, &|task| {
+        let (first_batch, batches) = batch_cuts.part(task / (row_cuts.parts * column_cuts.parts));
+        let (row, height) = row_cuts.part(task / column_cuts.parts % row_cuts.parts);
+        let (column, width) = column_cuts.part(task % column_cuts.parts);
+        let shape = Shape { rows: height, columns: width, depth };
+        for batch in first_batch..first_batch + batches {
+            let [left, right] = (product.batch_offsets)(batch);
+            let block = Block {
+                shape,
+                left: product.left.offset(left).at(row, 0),
+                right: product.right.offset(right).at(0, column),
+                out: Target { data: product.out, row_stride: columns }.at(batch * rows + row, column),
+                finished: &|[top, left], [height, width]| {
+                    finished(batch, row + top..row + top + height, column + left..column + left + width);
+                },
+            };
+            // SAFETY: the block is part of the caller's product, and no other task has any of its output.
+            unsafe {
+                match method {
+                    Method::Packed => block.multiply_packed(),
+                    Method::FewRows => block.stream_right(),
+                    Method::FewColumns => block.stream_left(),
+                }
+            }
+        }
+    });
+}
+
+/// Multiplies slices of the depth side by side, and adds up the results in order.
+unsafe fn divide_depth(pool: &Pool, product: &Product, finished: Finished) {
+    let &Product { rows, columns, depth, batches, .. } = product;
+    let outputs = batches * rows * columns;
+    let step = even_step(depth, (depth / PART_DEPTH).min(MOST_PARTS), LINE);
+    let parts = depth.div_ceil(step);
+    let row_stride = outputs.next_multiple_of(LINE);
+    let (_scratch, [data]) = Scratch::new([parts * row_stride]);
+    let partial = &Target { data, row_stride };
+
+    pool.run(parts, &|part| {
+        let start = part * step;
+        let (left, right, out) = (product.left.at(0, start), product.right.at(start, 0), partial.at(part, 0).data);
+        let slice = Product { depth: step.min(depth - start), left, right, out, ..*product };
+        // SAFETY: the slice is part of the caller's operands, and has its own row of `partial`.
+        unsafe { divide_output(pool, 1, &slice, &|_, _, _| ()) };
+    });
+    // SAFETY: the caller's output and each row of `partial` hold `outputs` elements, and every task has ended.
+    unsafe {
+        product.out.copy_from_nonoverlapping(data, outputs);
+        for part in 1..parts {
+            (0..outputs).for_each(|index| *product.out.add(index) += *partial.at(part, index).data);
+        }
+    }
+    (0..batches).for_each(|batch| finished(batch, 0..rows, 0..columns));
+}
