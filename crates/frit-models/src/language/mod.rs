@@ -1,0 +1,117 @@
+//! Language models: from a prompt to streamed text.
+
+mod generation;
+mod options;
+mod sampler;
+mod session;
+mod speed;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use frit::{Error, Result};
+
+pub use generation::{Generation, StopReason};
+pub use options::GenerateOptions;
+pub use session::Session;
+pub use speed::Speed;
+
+use crate::files::Json;
+use crate::llama::{Config, Llama};
+use crate::source::Source;
+use crate::text::{ChatTemplate, Message, Tokenizer};
+
+/// A pretrained language model with its tokenizer and chat template.
+///
+/// It never changes: what a conversation has read is in its [`Session`]. Clones share the weights, and any number of
+/// threads can use them at once.
+#[derive(Clone)]
+pub struct LanguageModel(Arc<Parts>);
+
+struct Parts {
+    decoder: Llama,
+    tokenizer: Tokenizer,
+    chat_template: Option<ChatTemplate>,
+    stop_tokens: Vec<u32>,
+}
+
+impl LanguageModel {
+    /// Loads a Llama-family model from a folder, a file in one, or a Hugging Face name.
+    ///
+    /// A name is downloaded into Hugging Face's standard cache, with progress on standard error. Once it is there, the
+    /// network is not used. Weights are read from their file when they are first needed.
+    ///
+    /// # Errors
+    ///
+    /// If the model cannot be found or downloaded, a file is damaged, or the configuration is not supported.
+    pub fn load(model: impl AsRef<Path>) -> Result<Self> {
+        let source = Source::find(model.as_ref(), &["config.json", "tokenizer_config.json", "tokenizer.json"])?;
+        let settings = Json::read(&source.required("config.json")?)?;
+        let config = Config::parse(&settings)?;
+        // The optional files come first, so that an interrupted download never looks complete without them.
+        let generation_settings = source.optional_json("generation_config.json")?;
+        let stop_tokens = [stop_tokens(&settings)?, stop_tokens(&generation_settings)?].concat();
+        let chat_template = ChatTemplate::find(&source)?;
+        let tokenizer = Tokenizer::read(&source.required("tokenizer.json")?)?;
+        let decoder = Llama::load(config, &source.weights()?)?;
+        Ok(Self(Arc::new(Parts { decoder, tokenizer, chat_template, stop_tokens })))
+    }
+
+    /// The most tokens that a prompt and its answer can have together.
+    pub fn context_length(&self) -> usize {
+        self.0.decoder.config.context_length
+    }
+
+    /// The prompt that has the model continue `text`. It begins with a start token if the model expects one.
+    ///
+    /// # Errors
+    ///
+    /// If `text` is empty.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        if text.is_empty() {
+            return Err(empty_prompt());
+        }
+        self.0.tokenizer.encode(text, true)
+    }
+
+    /// The prompt that has the model answer the last of `messages`, laid out by its own chat template.
+    ///
+    /// # Errors
+    ///
+    /// If the last message is empty, the model has no chat template, or the template refuses the conversation.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        if messages.last().is_none_or(|message| message.content().is_empty()) {
+            return Err(empty_prompt());
+        }
+        let template = self.0.chat_template.as_ref().ok_or_else(|| {
+            Error::msg("the model has no chat template, so it can only continue text, as `frit generate --raw` does")
+        })?;
+        // The template writes any start token itself.
+        self.0.tokenizer.encode(&template.render(messages)?, false)
+    }
+
+    /// The text of `tokens`, without the special ones.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.0.tokenizer.decode(tokens)
+    }
+}
+
+impl fmt::Debug for LanguageModel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("LanguageModel").field("context_length", &self.context_length()).finish_non_exhaustive()
+    }
+}
+
+/// The setting is one token or a list of them.
+fn stop_tokens(settings: &Json) -> Result<Vec<u32>> {
+    const KEY: &str = "eos_token_id";
+    match settings.value(KEY) {
+        Some(tokens) if tokens.is_array() => settings.required(KEY),
+        _ => settings.optional(KEY).map(Vec::from_iter),
+    }
+}
+
+fn empty_prompt() -> Error {
+    Error::msg("the prompt is empty")
+}

@@ -1,0 +1,89 @@
+//! Running a model over a growing sequence without reading anything twice.
+
+use std::fmt;
+
+use frit::{Error, Result, Tensor};
+
+use super::{LanguageModel, empty_prompt};
+use crate::llama::Cache;
+
+/// A long prompt is read this many tokens at a time: enough for matrix products to run at full speed, and few enough
+/// for activations to stay small.
+pub const CHUNK_LENGTH: usize = 256;
+
+/// A model and its key-value cache.
+///
+/// Every call takes the whole sequence, and only what follows the part that it shares with the last one is computed.
+/// So a conversation passes its whole history each turn, and may also edit it.
+pub struct Session {
+    pub(super) model: LanguageModel,
+    pub(super) reader: Reader,
+}
+
+impl Session {
+    /// A session that has read nothing yet. Its cache grows as it is needed.
+    pub fn new(model: &LanguageModel) -> Self {
+        let reader = Reader { cache: Cache::new(&model.0.decoder.config), tokens: Vec::new() };
+        Self { model: model.clone(), reader }
+    }
+
+    /// The model's score for each token of the vocabulary to follow `tokens`, as a vector of f32.
+    ///
+    /// # Errors
+    ///
+    /// If `tokens` is empty, is longer than the context, or holds a token outside the vocabulary.
+    pub fn logits(&mut self, tokens: &[u32]) -> Result<Tensor> {
+        check_prompt(&self.model, tokens)?;
+        self.reader.logits(&self.model, tokens)
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Session").field("tokens", &self.reader.tokens.len()).finish_non_exhaustive()
+    }
+}
+
+/// The part of a session that changes.
+pub struct Reader {
+    cache: Cache,
+    /// The tokens whose keys and values are in the cache.
+    tokens: Vec<u32>,
+}
+
+impl Reader {
+    /// `tokens` has passed [`check_prompt`]. The last chunk is left pending, to be evaluated with whatever the caller
+    /// makes of its logits.
+    pub fn logits(&mut self, model: &LanguageModel, tokens: &[u32]) -> Result<Tensor> {
+        // Logits are not kept, so the last token is read even if the cache has it.
+        let shared = self.tokens.iter().zip(&tokens[..tokens.len() - 1]).take_while(|(old, new)| old == new).count();
+        self.tokens.truncate(shared);
+        self.cache.reserve(tokens.len())?;
+        loop {
+            let start = self.tokens.len();
+            let chunk = &tokens[start..tokens.len().min(start + CHUNK_LENGTH)];
+            let logits = model.0.decoder.forward(chunk, start, &self.cache)?;
+            self.tokens.extend(chunk);
+            if self.tokens.len() == tokens.len() {
+                return Ok(logits);
+            }
+            drop(logits);
+            self.cache.eval()?;
+        }
+    }
+}
+
+pub fn check_prompt(model: &LanguageModel, tokens: &[u32]) -> Result<()> {
+    let (length, context) = (tokens.len(), model.context_length());
+    if length == 0 {
+        return Err(empty_prompt());
+    }
+    if length > context {
+        return Err(Error::msg(format!("the prompt has {length} tokens, but the model's context holds {context}")));
+    }
+    let size = model.0.decoder.config.vocabulary_size;
+    match tokens.iter().find(|&&token| token as usize >= size) {
+        Some(token) => Err(Error::msg(format!("the token {token} is outside the model's vocabulary of {size}"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,68 @@
+//! The keys and values of the positions that a model has already read.
+
+use frit::Result;
+use frit::prelude::*;
+
+use super::Config;
+
+/// Most short exchanges fit without growing.
+const FIRST_CAPACITY: usize = 256;
+
+pub struct Cache {
+    pub layers: Vec<LayerCache>,
+    capacity: usize,
+    context_length: usize,
+}
+
+pub struct LayerCache {
+    pub keys: History,
+    pub values: History,
+}
+
+/// `[1, heads, capacity, size]`, of which only the positions written so far mean anything.
+pub struct History(Var);
+
+impl Cache {
+    pub fn new(config: &Config) -> Self {
+        let empty = || History(Var::new(Tensor::zeros([1, config.key_value_heads, 0, config.head_size])));
+        let layers = (0..config.layers).map(|_| LayerCache { keys: empty(), values: empty() }).collect();
+        Self { layers, capacity: 0, context_length: config.context_length }
+    }
+
+    /// Makes room for `length` positions. Doubling keeps the copying to a constant amount a token.
+    pub fn reserve(&mut self, length: usize) -> Result<()> {
+        if length > self.capacity {
+            let capacity = length.next_power_of_two().max(FIRST_CAPACITY).min(self.context_length);
+            self.histories().try_for_each(|history| history.grow(capacity))?;
+            self.capacity = capacity;
+        }
+        Ok(())
+    }
+
+    /// Computes what has been written.
+    pub fn eval(&self) -> Result<()> {
+        frit::eval(self.histories().map(|history| &history.0))
+    }
+
+    fn histories(&self) -> impl Iterator<Item = &History> {
+        self.layers.iter().flat_map(|layer| [&layer.keys, &layer.values])
+    }
+}
+
+impl History {
+    /// Writes `new` from position `start` on, and gives every position up to its last.
+    pub fn extend(&self, start: usize, new: &Tensor) -> Result<Tensor> {
+        let (start, end) = (Dim::from(start), new.size(2) + start);
+        // Nothing else holds the old value, so the write is in place.
+        self.0.set(self.0.get().slice_set(s![.., .., start..end], new))?;
+        Ok(self.0.get().narrow(2, 0, end))
+    }
+
+    /// Evaluates at once, so that only one history at a time is held twice.
+    fn grow(&self, capacity: usize) -> Result<()> {
+        let old = self.0.get();
+        let grown = Tensor::zeros((1, old.size(1), capacity, old.size(3))).slice_set(s![.., .., ..old.size(2)], &old);
+        frit::eval([&grown])?;
+        self.0.set(grown)
+    }
+}

@@ -1,0 +1,10 @@
+//! Between text and tokens.
+
+mod chat;
+mod stream;
+mod to_json;
+mod tokenizer;
+
+pub use chat::{ChatTemplate, Message};
+pub use stream::TextStream;
+pub use tokenizer::Tokenizer;

@@ -1,0 +1,9 @@
+//! Language models through the public API.
+
+mod generation;
+mod loading;
+mod logits;
+mod pretrained;
+mod reference;
+#[path = "../support/mod.rs"]
+mod support;
