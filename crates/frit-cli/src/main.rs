@@ -1,3 +1,52 @@
-//! The `frit` program.
+//! The `frit` program: argument parsing and printing, one module a command.
 
-fn main() {}
+mod arguments;
+mod bench;
+mod chat;
+mod generate;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use arguments::{Arguments, Command};
+
+/// Why a command ended early.
+enum Failure {
+    Error(frit::Error),
+    /// An argument has a value that can never work.
+    WrongCall(frit::Error),
+    /// The reader has all that it wants, as `head` does.
+    ClosedPipe,
+}
+
+impl From<frit::Error> for Failure {
+    fn from(error: frit::Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+fn main() -> ExitCode {
+    let (error, status) = match run(Arguments::parse()) {
+        Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
+        Err(Failure::Error(error)) => (error, 1),
+        Err(Failure::WrongCall(error)) => (error, 2),
+    };
+    output::tell(format_args!("error: {error}\n"));
+    ExitCode::from(status)
+}
+
+fn run(Arguments { command, device, threads }: Arguments) -> Result<(), Failure> {
+    if let Some(threads) = threads {
+        frit::set_threads(threads.get())?;
+    }
+    if let Some(device) = device {
+        frit::set_default_device(&device.parse()?);
+    }
+    match command {
+        Command::Generate(arguments) => generate::run(arguments),
+        Command::Chat(arguments) => chat::run(arguments),
+        Command::Bench(arguments) => bench::run(arguments),
+    }
+}

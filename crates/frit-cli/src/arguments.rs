@@ -1,0 +1,115 @@
+//! The command line's grammar. The doc comments are its help text.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use frit_models::{GenerateOptions, Message};
+
+use crate::Failure;
+
+const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// Runs models with frit, a tensor library in which plain tensor code is the fast code.
+#[derive(Parser)]
+#[command(name = "frit", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Where to compute [default: FRIT_DEVICE, or cpu]
+    #[arg(long, global = true, display_order = 100)]
+    pub device: Option<String>,
+    /// How many threads to compute with [default: one for each core]
+    #[arg(long, global = true, display_order = 100, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Stream a language model's answer to a prompt
+    Generate(Generate),
+    /// Talk with a language model
+    Chat(Answering),
+    /// Measure how fast a language model reads and writes
+    Bench(Bench),
+}
+
+#[derive(Args)]
+pub struct Generate {
+    /// What to ask, or with --raw the text to continue
+    pub prompt: String,
+    #[command(flatten)]
+    pub answering: Answering,
+    /// Continue the prompt as it is, without the chat template
+    #[arg(long, conflicts_with = "system")]
+    pub raw: bool,
+    /// Print one JSON object: text, tokens and prompt_tokens
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Answering {
+    /// A Hugging Face name, a folder, or a file in one
+    #[arg(long, default_value = DEFAULT_MODEL)]
+    pub model: PathBuf,
+    /// Instructions that come before the conversation
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// The most tokens in an answer
+    #[arg(long, value_name = "N", default_value_t = 512, allow_negative_numbers = true)]
+    max_tokens: usize,
+    /// Higher is more adventurous; 0 always takes the likeliest token [default: 0.3]
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    temperature: Option<f64>,
+    /// Pick among the K likeliest tokens [default: 0, which is all]
+    #[arg(long, value_name = "K", allow_negative_numbers = true)]
+    top_k: Option<usize>,
+    /// Pick among the likeliest tokens whose probabilities add up to P [default: 0.9]
+    #[arg(long, value_name = "P", allow_negative_numbers = true)]
+    top_p: Option<f64>,
+    /// Make answers repeatable
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    seed: Option<u64>,
+}
+
+impl Answering {
+    pub fn options(&self) -> Result<GenerateOptions, Failure> {
+        let mut options = GenerateOptions::new().max_tokens(self.max_tokens);
+        if let Some(temperature) = self.temperature {
+            options = options.temperature(temperature);
+        }
+        if let Some(top_k) = self.top_k {
+            options = options.top_k(top_k);
+        }
+        if let Some(top_p) = self.top_p {
+            options = options.top_p(top_p);
+        }
+        if let Some(seed) = self.seed {
+            options = options.seed(seed);
+        }
+        options.check().map_err(Failure::WrongCall)?;
+        Ok(options)
+    }
+
+    /// The conversation before the user's first words.
+    pub fn opening(&self) -> Vec<Message> {
+        self.system.iter().map(Message::system).collect()
+    }
+}
+
+#[derive(Args)]
+pub struct Bench {
+    /// A Hugging Face name, a folder, or a file in one
+    #[arg(default_value = DEFAULT_MODEL)]
+    pub model: PathBuf,
+    /// The length of the prompt
+    #[arg(long, value_name = "N", default_value = "256")]
+    pub prompt_tokens: NonZeroUsize,
+    /// How many tokens to decode after it
+    #[arg(long, value_name = "N", default_value = "64")]
+    pub new_tokens: NonZeroUsize,
+    /// Print one JSON object: prefill_tokens_per_s and decode_tokens_per_s
+    #[arg(long)]
+    pub json: bool,
+}

@@ -1,0 +1,54 @@
+//! `frit chat`.
+
+use std::io::{self, IsTerminal};
+
+use frit_models::{LanguageModel, Message, Session};
+
+use crate::arguments::Answering;
+use crate::{Failure, output};
+
+pub fn run(answering: Answering) -> Result<(), Failure> {
+    let options = answering.options()?;
+    let model = LanguageModel::load(&answering.model)?;
+    // A model that cannot chat should say so before the user has typed anything.
+    model.encode_chat(&[answering.opening(), vec![Message::user("Hello")]].concat())?;
+
+    let mut session = Session::new(&model);
+    let mut messages = answering.opening();
+    let is_interactive = io::stdin().is_terminal();
+    if is_interactive {
+        output::tell("Type a message. /clear starts over, and /exit or Ctrl-D leaves.\n");
+    }
+    while let Some(line) = read_line(is_interactive)? {
+        match line.trim() {
+            "" => {}
+            "/exit" => break,
+            "/clear" => messages = answering.opening(),
+            question => {
+                messages.push(Message::user(question));
+                match model.encode_chat(&messages).and_then(|prompt| session.generate(&prompt, &options)) {
+                    Ok(answer) => messages.push(Message::assistant(output::stream(answer)?)),
+                    // One message that does not fit need not end the conversation.
+                    Err(error) if is_interactive => {
+                        messages.pop();
+                        output::tell(format_args!("error: {error}; /clear starts over\n"));
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `None` at the end of the input.
+fn read_line(is_interactive: bool) -> frit::Result<Option<String>> {
+    if is_interactive {
+        output::tell("\n> ");
+    }
+    let line = io::stdin().lines().next().transpose();
+    if is_interactive && matches!(line, Ok(None)) {
+        output::tell("\n");
+    }
+    line.map_err(|error| frit::Error::msg(format!("cannot read standard input: {error}")))
+}

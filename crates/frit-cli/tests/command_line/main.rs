@@ -1,0 +1,8 @@
+//! The `frit` program, run as a user runs it.
+
+mod commands;
+mod downloads;
+mod mock_hub;
+mod program;
+#[path = "../../../frit-models/tests/support/mod.rs"]
+mod support;
