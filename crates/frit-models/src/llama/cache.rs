@@ -5,8 +5,8 @@ use frit::prelude::*;
 
 use super::Config;
 
-/// Most short exchanges fit without growing.
-const FIRST_CAPACITY: usize = 256;
+/// Capacities are multiples of this, so that most short exchanges fit without growing.
+const GRANULE: usize = 256;
 
 pub struct Cache {
     pub layers: Vec<LayerCache>,
@@ -32,7 +32,9 @@ impl Cache {
     /// Makes room for `length` positions. Doubling keeps the copying to a constant amount a token.
     pub fn reserve(&mut self, length: usize) -> Result<()> {
         if length > self.capacity {
-            let capacity = length.next_power_of_two().max(FIRST_CAPACITY).min(self.context_length);
+            // At least one more token is likely to follow.
+            let needed = (length + 1).next_multiple_of(GRANULE);
+            let capacity = needed.max(2 * self.capacity).min(self.context_length);
             self.histories().try_for_each(|history| history.grow(capacity))?;
             self.capacity = capacity;
         }
