@@ -140,8 +140,8 @@ fn a_server_that_goes_quiet_is_given_up_on() {
 #[test]
 fn a_refusal_is_explained_and_writes_nothing() {
     for (fault, expected) in [
-        (Fault::Refuses(401, ""), "has no such model"),
-        (Fault::Refuses(404, "RepoNotFound"), "has no such model"),
+        (Fault::Refuses(401, ""), "cannot get the model owner/tiny: it is not on"),
+        (Fault::Refuses(404, "RepoNotFound"), "cannot get the model owner/tiny: it is not on"),
         (Fault::Refuses(403, "GatedRepo"), "it is gated: accept its terms"),
         (Fault::Refuses(503, ""), "503 Service Unavailable"),
         (Fault::RedirectsForEver, "redirects without end"),

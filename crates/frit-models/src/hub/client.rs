@@ -131,10 +131,9 @@ impl Client {
             (_, Some("GatedRepo")) => {
                 format!("it is gated: accept its terms at {endpoint}/{model}, and set HF_TOKEN to a token of yours")
             }
-            (401 | 403 | 404, _) => format!(
-                "there is no such folder, and {endpoint} has no such model (HTTP {}); a private one needs a valid HF_TOKEN",
-                response.status().as_u16()
-            ),
+            (status @ (401 | 403 | 404), _) => {
+                format!("it is not on {endpoint}, or it is private and needs a valid HF_TOKEN (HTTP {status})")
+            }
             _ => format!("{endpoint} answered {}; try again later", response.status()),
         }))
     }
