@@ -35,13 +35,16 @@ def fit(name: str, span: tuple[float, float], powers: range, target: Function, s
     print(f"// Error {np.abs(remaining).max():.1e}\nconst {name}: [f32; {len(powers)}] = [{listed}];")
 
 
+def log2_erfc(x: Array) -> Array:
+    return np.asarray(np.where(x < 1, np.log1p(-special.erf(x)), np.log(special.erfc(x))) / np.log(2))
+
+
 def main() -> None:
     fit("EXP", (-0.3466, 0.3466), range(2, 7), lambda x: np.expm1(x) - x, np.exp)
     fit("LOG", (-0.2929, 0.4143), range(2, 10), lambda x: np.log1p(x) - x, np.log1p)
     fit("SIN", (0, 1.59), range(3, 11, 2), lambda x: np.sin(x) - x, np.sin)
-    fit("TANH", (0, 0.625), range(3, 13, 2), lambda x: np.tanh(x) - x, np.tanh)
-    fit("ERF_NEAR", (0, 0.875), range(1, 13, 2), lambda x: special.erf(x) - x, special.erf)
-    fit("ERF_FAR", (0.875, 4), range(7), lambda x: np.log(special.erfc(x)), lambda x: special.erf(x) / special.erfc(x))
+    fit("EXP2", (-0.5, 0.5), range(1, 7), lambda x: np.expm1(x * np.log(2)), lambda x: np.expm1(x * np.log(2)))
+    fit("ERF", (0, 4), range(1, 10), log2_erfc, lambda x: special.erf(x) / special.erfc(x) / np.log(2))
 
 
 if __name__ == "__main__":

@@ -39,7 +39,9 @@ class Contestant:
     def __init__(self, name: str, folder: Path, stack: ExitStack) -> None:
         self.name = name
         command = [*COMMANDS[name], str(folder)]
-        self.process = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+        self.process = stack.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        )
 
     def ask(self, command: str) -> float | None:
         assert self.process.stdin and self.process.stdout

@@ -65,7 +65,10 @@ def race(rounds: int, operations_per_second: float, bytes_per_second: float) -> 
 
     model = peers["transformers bfloat16"]
     weights = model.num_parameters()
-    ceilings = operations_per_second / (2 * model.num_parameters(exclude_embeddings=True)), bytes_per_second / (2 * weights)
+    ceilings = (
+        operations_per_second / (2 * model.num_parameters(exclude_embeddings=True)),
+        bytes_per_second / (2 * weights),
+    )
     print(f"\n{MODEL}, bf16 weights, in tokens a second\n")
     print(f"| Row | {' | '.join(speeds)} | Ratio | Ceiling |\n|{' --- |' * (len(speeds) + 3)}")
     for phase, name in enumerate((f"prefill of {PROMPT_TOKENS}", f"decoding {NEW_TOKENS} more")):
@@ -75,6 +78,13 @@ def race(rounds: int, operations_per_second: float, bytes_per_second: float) -> 
 
     if os.path.exists("/proc/self/status"):
         config = model.config
-        cache = 2 * 4 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim * (PROMPT_TOKENS + NEW_TOKENS)
+        cache = (
+            2
+            * 4
+            * config.num_hidden_layers
+            * config.num_key_value_heads
+            * config.head_dim
+            * (PROMPT_TOKENS + NEW_TOKENS)
+        )
         sizes = f"{frit_peak_bytes() / 1e6:.0f} MB, for {2 * weights / 1e6:.0f} MB of weights and {cache / 1e6:.0f} MB of cache"
         print(f"\nPeak memory of `frit generate`: {sizes}")

@@ -48,7 +48,8 @@ pub fn bytes_per_second() -> Result<f64> {
     let lines = black_box(vec![[1u64; 8]; 8 << 20]);
     best_rate(|thread, threads| {
         let length = lines.len() / threads / STREAMS;
-        let streams: [_; STREAMS] = std::array::from_fn(|stream| &lines[(thread * STREAMS + stream) * length..][..length]);
+        let streams: [_; STREAMS] =
+            std::array::from_fn(|stream| &lines[(thread * STREAMS + stream) * length..][..length]);
         black_box((0..length).map(|line| streams.iter().map(|stream| stream[line][0]).sum::<u64>()).sum::<u64>());
         STREAMS * size_of_val(streams[0])
     })

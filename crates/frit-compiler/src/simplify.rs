@@ -28,10 +28,13 @@ pub(crate) fn simplify(graph: &Graph) -> Graph {
     without_dead_nodes(graph)
 }
 
+/// All of a node but its origin.
+type Identity = (Op, SmallVec<[NodeId; 3]>, DType, Shape);
+
 #[derive(Default)]
 struct Rewriter {
     nodes: Vec<Node>,
-    known: FxHashMap<(Op, SmallVec<[NodeId; 3]>, DType, Shape), NodeId>,
+    known: FxHashMap<Identity, NodeId>,
 }
 
 impl Rewriter {

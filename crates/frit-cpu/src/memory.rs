@@ -5,7 +5,7 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use frit_ir::backend::{Buffer, HostVector, Memory};
 use frit_ir::diagnostics::LIVE_BYTES;
@@ -21,8 +21,48 @@ const LEAST_MAPPED_BYTES: usize = 64 << 10;
 const MOST_SPARE_BYTES: usize = 512 << 20;
 const MOST_SPARE_MAPPINGS: usize = 64;
 
-/// Oldest first.
-static SPARE: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
+/// While the spares exceed these bytes, one that this many requests have had no use for is given back to the system.
+/// A loop that repeats stops missing, so it keeps its spares, and a tensor that grows does not leave a trail of them.
+const IDLE_SPARE_BYTES: usize = 64 << 20;
+const MOST_MISSES: usize = 8;
+
+/// Mappings that wait to be reused, oldest first, each with the number of requests that nothing here could serve.
+struct Spares(Vec<(MmapMut, usize)>);
+
+impl Spares {
+    fn lock() -> MutexGuard<'static, Self> {
+        static SPARES: Mutex<Spares> = Mutex::new(Spares(Vec::new()));
+        SPARES.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn byte_count(&self) -> usize {
+        self.0.iter().map(|(mapping, _)| mapping.len()).sum()
+    }
+
+    fn give(&mut self, mapping: MmapMut) {
+        if mapping.len() <= MOST_SPARE_BYTES {
+            self.0.push((mapping, 0));
+        }
+        while self.0.len() > MOST_SPARE_MAPPINGS || self.byte_count() > MOST_SPARE_BYTES {
+            self.0.remove(0);
+        }
+    }
+
+    /// The most recently used mapping that wastes no more than a quarter.
+    fn take(&mut self, byte_count: usize) -> Option<MmapMut> {
+        let fits = |(mapping, _): &(MmapMut, _)| {
+            mapping.len().checked_sub(byte_count).is_some_and(|waste| waste <= byte_count / 4)
+        };
+        if let Some(position) = self.0.iter().rposition(fits) {
+            return Some(self.0.remove(position).0);
+        }
+        self.0.iter_mut().for_each(|(_, misses)| *misses += 1);
+        while self.byte_count() > IDLE_SPARE_BYTES && self.0[0].1 >= MOST_MISSES {
+            self.0.remove(0);
+        }
+        None
+    }
+}
 
 pub struct HostMemory {
     address: AtomicPtr<u8>,
@@ -48,7 +88,8 @@ impl HostMemory {
         let refusal =
             || error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot allocate {byte_count} bytes"));
         if byte_count >= LEAST_MAPPED_BYTES {
-            let mut mapping = take_spare(byte_count).or_else(|| map(byte_count)).ok_or_else(refusal)?;
+            let spare = Spares::lock().take(byte_count);
+            let mut mapping = spare.or_else(|| map(byte_count)).ok_or_else(refusal)?;
             return Ok(Self::new(mapping.as_mut_ptr(), byte_count, Owner::Mapping(Some(mapping))));
         }
         // Aligning by hand is several times quicker than asking the allocator to.
@@ -84,23 +125,11 @@ impl Drop for HostMemory {
     fn drop(&mut self) {
         LIVE_BYTES.fetch_sub(self.byte_count as u64, Ordering::Relaxed);
         if let Owner::Mapping(mapping) = &mut self.owner
-            && let Some(mapping) = mapping.take().filter(|mapping| mapping.len() <= MOST_SPARE_BYTES)
+            && let Some(mapping) = mapping.take()
         {
-            let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
-            spare.push(mapping);
-            while spare.len() > MOST_SPARE_MAPPINGS || spare.iter().map(|it| it.len()).sum::<usize>() > MOST_SPARE_BYTES
-            {
-                spare.remove(0);
-            }
+            Spares::lock().give(mapping);
         }
     }
-}
-
-/// The most recently used mapping that wastes no more than a quarter.
-fn take_spare(byte_count: usize) -> Option<MmapMut> {
-    let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
-    let fits = |mapping: &MmapMut| mapping.len() >= byte_count && mapping.len() - byte_count <= byte_count / 4;
-    spare.iter().rposition(fits).map(|position| spare.remove(position))
 }
 
 fn map(byte_count: usize) -> Option<MmapMut> {
@@ -108,11 +137,35 @@ fn map(byte_count: usize) -> Option<MmapMut> {
     // Pages that are never touched cost nothing.
     let length = byte_count.checked_next_multiple_of(1 << (byte_count.ilog2() - 4))?;
     let mapping = MmapMut::map_anon(length).ok().or_else(|| {
-        SPARE.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        Spares::lock().0.clear();
         MmapMut::map_anon(length).ok()
     })?;
     // Only a hint: without huge pages everything still works.
     #[cfg(target_os = "linux")]
     let _ = mapping.advise(memmap2::Advice::HugePage);
     Some(mapping)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_reuses_its_mappings_and_growth_leaves_few_behind() {
+        let mut spares = Spares(Vec::new());
+        let mut use_and_drop = |byte_count: usize| {
+            let spare = spares.take(byte_count);
+            let was_reused = spare.is_some();
+            spares.give(spare.or_else(|| map(byte_count)).unwrap());
+            was_reused
+        };
+        let sizes = [100 << 20, 70 << 20, 1 << 20];
+        assert_eq!([sizes; 3].map(|round| round.map(&mut use_and_drop)), [[false; 3], [true; 3], [true; 3]]);
+
+        for _ in 0..60 {
+            assert!(spares.take(6 << 20).is_none());
+            spares.give(map(3 << 20).unwrap());
+        }
+        assert!(spares.byte_count() <= IDLE_SPARE_BYTES + (3 << 20));
+    }
 }

@@ -61,11 +61,12 @@ pub(crate) fn fault(kind: ErrorKind, message: impl Display) -> Error {
 
 /// Returns an error in the current operation unless the condition holds.
 macro_rules! require {
-    ($condition:expr, $kind:ident, $($message:tt)*) => {
-        if !$condition {
+    ($condition:expr, $kind:ident, $($message:tt)*) => {{
+        let holds: bool = $condition;
+        if !holds {
             return Err($crate::record::fault(frit_ir::ErrorKind::$kind, format_args!($($message)*)));
         }
-    };
+    }};
 }
 pub(crate) use require;
 

@@ -100,6 +100,8 @@ pub trait Assembler {
     fn load(&mut self, target: Vector, address: Address, width: Width);
     /// Truncates lanes to small elements, and extends them with their sign to `i64`.
     fn store(&mut self, address: Address, source: Vector, width: Width);
+    /// A hint, which never faults.
+    fn prefetch(&mut self, address: Address);
     fn copy(&mut self, target: Vector, source: Vector);
     /// Exchanges each lane with the one whose number differs in the bit `distance`.
     fn exchange(&mut self, target: Vector, source: Vector, distance: usize);

@@ -300,6 +300,10 @@ impl Assembler for Avx2 {
         }
     }
 
+    fn prefetch(&mut self, address: Address) {
+        put!(self, Prefetcht0_m8, memory(address, 0));
+    }
+
     fn copy(&mut self, target: Vector, source: Vector) {
         if target != source {
             put!(self, VEX_Vmovaps_ymm_ymmm256, ymm(target), ymm(source));

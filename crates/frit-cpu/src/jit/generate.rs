@@ -3,23 +3,30 @@
 //! The outer loops keep their counters and addresses in the frame, which leaves every register to the loops over a
 //! tile, where the time goes.
 
+use frit_ir::DType;
+use frit_ir::kernel::Axis;
+
 use super::assembler::Condition::{Less, NotLess};
 use super::assembler::General::{Element, Frame, Limit, Pointer, Scratch};
 use super::assembler::Integer::{Number, Register, Word};
-use super::assembler::IntegerOp::{Add, And, Move, Mul, Sub};
+use super::assembler::IntegerOp::{Add, And, Move, Mul, ShiftRight, Sub};
 use super::assembler::{Address, Assembler, Integer, IntegerOp, Width};
 use super::registers;
 use super::sequence::{Base, Memory, Pace, Sequence};
-use crate::program::{self, Block, Location, Program, SUM_BLOCK, Statement};
+use crate::program::{self, Block, Location, Operation, Program, SUM_BLOCK, Statement};
 
 /// More copies of a block than this gain nothing: four cover the latency of a multiply-add.
 const MOST_COPIES: usize = 4;
+
+/// How many more values than registers the copies of a block may hold. A few spills cost less than a stalled chain.
+const TOLERATED_SPILLS: usize = 5;
 
 /// Writes the body of the function, and gives the number of words in its frame.
 pub fn generate<A: Assembler>(assembler: &mut A, program: &Program) -> usize {
     let origins = (0..program.frame.accesses).map(|access| program.frame.origin(access)).collect();
     let tile = program.frame.end();
-    let mut generator = Generator { assembler, program, origins, tile, free_word: tile + 1, frame_words: tile + 1 };
+    let (free_word, frame_words) = (tile + 1, tile + 1);
+    let mut generator = Generator { assembler, program, origins, tile, free_word, frame_words, prefetcher: None };
     generator.statements(&program.statements);
     generator.frame_words
 }
@@ -33,25 +40,66 @@ struct Generator<'a, A> {
     tile: usize,
     free_word: usize,
     frame_words: usize,
+    /// The block that asks for the next rows of the innermost loop, and that loop's axis. The hardware follows a row
+    /// well enough, but it sits idle while a long block works in cache, and cannot guess where the next row starts.
+    prefetcher: Option<(usize, Axis)>,
+}
+
+/// What stays the same through the loops of one block.
+struct Context<'a> {
+    block: &'a Block,
+    /// The registers that accumulators take.
+    pinned: usize,
+    /// The addresses that are in registers.
+    pointers: Vec<Base>,
+    prefetched: Vec<(usize, DType)>,
 }
 
 impl<A: Assembler> Generator<'_, A> {
     fn statements(&mut self, statements: &[Statement]) {
         for statement in statements {
-            let (origins, free_word) = (self.origins.clone(), self.free_word);
+            let outer = (self.origins.clone(), self.free_word, self.prefetcher);
             match statement {
-                Statement::Block(block) => self.block(&self.program.blocks[*block]),
-                Statement::Loop { axis, body, flush } => self.repeat(*axis, body, flush, false),
+                Statement::Block(block) => self.block(*block),
+                Statement::Loop { axis, body, flush } => {
+                    let longest = self.longest_block(body).filter(|_| self.program.variant.prefetching);
+                    self.prefetcher = longest.map(|block| (block, *axis));
+                    self.repeat(*axis, body, flush, false);
+                }
                 Statement::Tiles(axis, body) => self.repeat(*axis, body, &[], true),
             }
-            (self.origins, self.free_word) = (origins, free_word);
+            (self.origins, self.free_word, self.prefetcher) = outer;
         }
+    }
+
+    /// Among those that read memory along the tile, and are in no inner loop.
+    fn longest_block(&self, statements: &[Statement]) -> Option<usize> {
+        let blocks = statements.iter().filter_map(|statement| match statement {
+            Statement::Block(block) => self.rows_read(*block).next().map(|_| *block),
+            Statement::Tiles(_, body) => self.longest_block(body),
+            Statement::Loop { .. } => None,
+        });
+        blocks.max_by_key(|&block| self.program.blocks[block].instructions.len())
+    }
+
+    fn rows_read(&self, block: usize) -> impl Iterator<Item = (usize, DType)> {
+        self.program.blocks[block].instructions.iter().filter_map(|instruction| match instruction.operation {
+            Operation::Read(Location::Memory(access, dtype)) if self.program.varies(access) => Some((access, dtype)),
+            _ => None,
+        })
     }
 
     /// Evaluates `first op second op ...` from left to right, into `Scratch`.
     fn calculate(&mut self, first: Integer, rest: &[(IntegerOp, Integer)]) {
         self.assembler.integer(Move, Scratch, first);
         rest.iter().for_each(|&(op, operand)| self.assembler.integer(op, Scratch, operand));
+    }
+
+    fn limit_scratch_to(&mut self, most: Integer) {
+        let is_less = self.assembler.label();
+        self.assembler.branch(Scratch, Less, most, is_less);
+        self.assembler.integer(Move, Scratch, most);
+        self.assembler.bind(is_less);
     }
 
     fn assign(&mut self, word: usize, first: Integer, rest: &[(IntegerOp, Integer)]) {
@@ -73,7 +121,7 @@ impl<A: Assembler> Generator<'_, A> {
         })
     }
 
-    fn repeat(&mut self, axis: usize, body: &[Statement], flush: &[Statement], by_tiles: bool) {
+    fn repeat(&mut self, axis: Axis, body: &[Statement], flush: &[Statement], by_tiles: bool) {
         let frame = self.program.frame;
         let (extent, tile) = (Word(frame.extent(axis)), self.tile);
         if by_tiles && self.program.variant.single_tile {
@@ -88,11 +136,8 @@ impl<A: Assembler> Generator<'_, A> {
         let (done, top) = (self.new_word(Number(0)), self.assembler.label());
         self.assembler.bind(top);
         if by_tiles {
-            let is_last = self.assembler.label();
             self.calculate(extent, &[(Sub, Word(done))]);
-            self.assembler.branch(Scratch, Less, Word(program::Frame::TILE), is_last);
-            self.calculate(Word(program::Frame::TILE), &[]);
-            self.assembler.bind(is_last);
+            self.limit_scratch_to(Word(program::Frame::TILE));
             self.assembler.store_word(tile, Scratch);
         }
         self.statements(body);
@@ -111,44 +156,56 @@ impl<A: Assembler> Generator<'_, A> {
         self.assembler.branch(Scratch, Less, extent, top);
     }
 
-    fn block(&mut self, block: &Block) {
-        let mut pointers: Vec<usize> = block.accesses().collect();
-        pointers.sort_unstable();
-        pointers.dedup();
-        pointers.truncate(A::POINTERS);
-        for (register, &access) in pointers.iter().enumerate() {
-            self.assembler.integer(Move, Pointer(register), Word(self.origins[access]));
-        }
-        let one_lane = Pace { copies: 1, width: Width::One, lanes: 1 };
+    fn block(&mut self, id: usize) {
+        let (block, one_lane) = (&self.program.blocks[id], Pace { copies: 1, width: Width::One, lanes: 1 });
+        let accumulators: usize = block.folds.iter().map(|fold| fold.cells.len()).sum();
+        let copies = (A::VECTORS + TOLERATED_SPILLS) / (accumulators + most_live_values(block));
+        let copies = copies.min(A::VECTORS.div_ceil(2) / accumulators.max(1)).clamp(1, MOST_COPIES);
+        let mut context =
+            Context { block, pinned: accumulators * copies, pointers: Vec::new(), prefetched: Vec::new() };
+        self.load_pointers(id, &mut context);
         if !block.over_tile {
-            return self.sequence(&Sequence::iteration(self.program, block, one_lane), 0, &pointers);
+            return self.sequence(&Sequence::iteration(self.program, block, one_lane), &context);
         }
 
-        let accumulators: usize = block.folds.iter().map(|fold| fold.cells.len()).sum();
-        let copies = ((A::VECTORS - 2) / (accumulators + most_live_values(block))).clamp(1, MOST_COPIES);
         let mut pace = Pace { copies, width: Width::Vector, lanes: A::LANES };
-        let pinned = accumulators * copies;
         self.assembler.integer(Move, Element, Number(0));
-        self.sequence(&Sequence::start_folds(block, copies), pinned, &pointers);
+        self.sequence(&Sequence::start_folds(block, copies), &context);
         if let Some(access) = self.streamed_access(block) {
             // Streamed stores must be aligned, so single lanes lead up to a boundary.
-            let (start, is_short) = (Word(self.origins[access]), self.assembler.label());
-            self.calculate(Number(0), &[(Sub, start), (And, Number(4 * A::LANES as i32 - 1))]);
-            self.assembler.integer(IntegerOp::ShiftRight, Scratch, Number(2));
-            self.assembler.branch(Scratch, Less, Word(self.tile), is_short);
-            self.calculate(Word(self.tile), &[]);
-            self.assembler.bind(is_short);
+            let (start, within_vector) = (Word(self.origins[access]), Number(4 * A::LANES as i32 - 1));
+            self.calculate(Number(0), &[(Sub, start), (And, within_vector), (ShiftRight, Number(2))]);
+            self.limit_scratch_to(Word(self.tile));
             self.assembler.integer(Move, Limit, Register(Scratch));
-            self.iterate(block, one_lane, pinned, &pointers);
+            self.iterate(one_lane, &context);
             pace.width = Width::Streamed;
         }
-        self.iterate_while_whole(block, pace, pinned, &pointers);
+        self.iterate_while_whole(pace, &context);
         if copies > 1 {
-            self.iterate_while_whole(block, Pace { copies: 1, ..pace }, pinned, &pointers);
+            self.iterate_while_whole(Pace { copies: 1, ..pace }, &context);
         }
-        self.sequence(&Sequence::merge_lanes(block, pace), pinned, &pointers);
-        self.iterate_while_whole(block, one_lane, pinned, &pointers);
-        self.sequence(&Sequence::finish_folds(self.program, block), pinned, &pointers);
+        self.sequence(&Sequence::merge_lanes(block, pace), &context);
+        self.iterate_while_whole(one_lane, &context);
+        self.sequence(&Sequence::finish_folds(self.program, block), &context);
+    }
+
+    /// An address that gets no register is loaded for each use, and is not prefetched.
+    fn load_pointers(&mut self, id: usize, context: &mut Context<'_>) {
+        for access in context.block.accesses() {
+            if context.pointers.len() < A::POINTERS && !context.pointers.contains(&Base::Buffer(access)) {
+                self.assembler.integer(Move, Pointer(context.pointers.len()), Word(self.origins[access]));
+                context.pointers.push(Base::Buffer(access));
+            }
+        }
+        let Some((_, axis)) = self.prefetcher.filter(|prefetcher| prefetcher.0 == id) else { return };
+        let moving = self.rows_read(id).filter(|&(access, _)| self.program.accesses[access].contains(axis));
+        context.prefetched = moving.take(A::POINTERS - context.pointers.len()).collect();
+        for &(access, _) in &context.prefetched {
+            let pointer = Pointer(context.pointers.len());
+            self.assembler.integer(Move, pointer, Word(self.origins[access]));
+            self.assembler.integer(Add, pointer, Word(self.program.frame.stride(access, axis)));
+            context.pointers.push(Base::NextRow(access));
+        }
     }
 
     fn streamed_access(&self, block: &Block) -> Option<usize> {
@@ -161,41 +218,42 @@ impl<A: Assembler> Generator<'_, A> {
     }
 
     /// Iterates for as long as the rest of the tile holds a whole iteration.
-    fn iterate_while_whole(&mut self, block: &Block, pace: Pace, pinned: usize, pointers: &[usize]) {
+    fn iterate_while_whole(&mut self, pace: Pace, context: &Context<'_>) {
         self.assembler.integer(Move, Limit, Word(self.tile));
         self.assembler.integer(Sub, Limit, Number((pace.copies * pace.lanes - 1) as i32));
-        self.iterate(block, pace, pinned, pointers);
+        self.iterate(pace, context);
     }
 
-    fn iterate(&mut self, block: &Block, pace: Pace, pinned: usize, pointers: &[usize]) {
+    fn iterate(&mut self, pace: Pace, context: &Context<'_>) {
+        let mut body = Sequence::iteration(self.program, context.block, pace);
+        if pace.width != Width::One {
+            context.prefetched.iter().for_each(|&(access, dtype)| body.prefetch(access, dtype, pace));
+        }
         let (top, end) = (self.assembler.label(), self.assembler.label());
         self.assembler.branch(Element, NotLess, Register(Limit), end);
         self.assembler.bind(top);
-        self.sequence(&Sequence::iteration(self.program, block, pace), pinned, pointers);
+        self.sequence(&body, context);
         self.assembler.integer(Add, Element, Number((pace.copies * pace.lanes) as i32));
         self.assembler.branch(Element, Less, Register(Limit), top);
         self.assembler.bind(end);
     }
 
-    /// `pointers` lists the accesses whose addresses are in registers.
-    fn sequence(&mut self, sequence: &Sequence, pinned: usize, pointers: &[usize]) {
+    fn sequence(&mut self, sequence: &Sequence, context: &Context<'_>) {
         let origins = &self.origins;
         let locate = |assembler: &mut A, Memory { base, ahead, dtype, moves, .. }: Memory| {
-            let (base, start) = match base {
-                Base::Word(word) => (Frame, 8 * word),
-                Base::PositionOf(access) => (Frame, 8 * origins[access]),
-                Base::Buffer(access) => match pointers.iter().position(|&held| held == access) {
-                    Some(register) => (Pointer(register), 0),
-                    None => {
-                        assembler.integer(Move, Scratch, Word(origins[access]));
-                        (Scratch, 0)
-                    }
-                },
+            let (base, start) = match (base, context.pointers.iter().position(|&held| held == base)) {
+                (_, Some(register)) => (Pointer(register), 0),
+                (Base::Word(word), _) => (Frame, 8 * word),
+                (Base::PositionOf(access), _) => (Frame, 8 * origins[access]),
+                (Base::Buffer(access) | Base::NextRow(access), _) => {
+                    assembler.integer(Move, Scratch, Word(origins[access]));
+                    (Scratch, 0)
+                }
             };
             Address { base, offset: (start + ahead * dtype.size_in_bytes()) as i32, dtype, moves }
         };
         let spill_start = self.free_word.next_multiple_of(8);
-        let spill_end = registers::emit(self.assembler, sequence, pinned, spill_start, &locate);
+        let spill_end = registers::emit(self.assembler, sequence, context.pinned, spill_start, &locate);
         self.frame_words = self.frame_words.max(spill_end);
     }
 }

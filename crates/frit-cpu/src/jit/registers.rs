@@ -77,6 +77,10 @@ impl<A: Assembler> Allocator<'_, A> {
                 let address = (self.locate)(self.assembler, memory);
                 self.assembler.store(address, registers[0], memory.width);
             }
+            Action::Prefetch(memory) => {
+                let address = (self.locate)(self.assembler, memory);
+                self.assembler.prefetch(address);
+            }
             Action::Elements(width) => {
                 let target = result();
                 self.assembler.elements(target, width);

@@ -18,7 +18,7 @@ pub struct Memory {
     pub width: Width,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Base {
     /// This word of the frame.
     Word(usize),
@@ -26,6 +26,8 @@ pub enum Base {
     PositionOf(usize),
     /// The buffer of this access.
     Buffer(usize),
+    /// Where this access will be in the next round of the loop around the tile.
+    NextRow(usize),
 }
 
 /// A value that is put in a register only when it is needed, and again if it had to leave.
@@ -46,6 +48,7 @@ pub enum Action {
     Apply(LaneOp, Lane),
     SetPinned(Vector),
     Store(Memory),
+    Prefetch(Memory),
 }
 
 pub struct Step {
@@ -138,8 +141,8 @@ impl Sequence {
             });
         }
         for (number, fold) in block.folds.iter().enumerate() {
-            for copy in 0..pace.copies {
-                let inputs: Vec<Id> = fold.inputs.iter().map(|&input| values[input][copy]).collect();
+            let inputs = |copy: usize| fold.inputs.iter().map(|&input| values[input][copy]).collect::<Vec<Id>>();
+            for (copy, inputs) in (0..pace.copies).map(inputs).enumerate() {
                 let totals = sequence.pinned(accumulators(block, number, copy));
                 let next = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &inputs], Order::RightIsLater);
                 sequence.set_pinned(accumulators(block, number, copy), &next);
@@ -159,6 +162,17 @@ impl Sequence {
             }
         }
         sequence
+    }
+
+    /// Asks for the part of an access's next row that matches one iteration.
+    pub fn prefetch(&mut self, access: usize, dtype: DType, pace: Pace) {
+        const CACHE_LINE: usize = 64;
+        for ahead in (0..pace.copies * pace.lanes).step_by(CACHE_LINE / dtype.size_in_bytes()) {
+            self.push(
+                Action::Prefetch(Memory { base: Base::NextRow(access), ahead, dtype, moves: true, width: pace.width }),
+                &[],
+            );
+        }
     }
 
     fn positions(&mut self, program: &Program, access: usize, pace: Pace) -> SmallVec<[Id; 4]> {

@@ -37,6 +37,9 @@ const STAGED_RUN: usize = 16;
 /// An output this large would push everything else out of cache before it was read.
 const STREAMED_BYTES: usize = 8 << 20;
 
+/// An input this large is unlikely to be in a core's own cache.
+const PREFETCHED_BYTES: usize = 2 << 20;
+
 /// A nest's sizes and strides as numbers.
 pub struct Geometry {
     pub sizes: PerAxis<usize>,
@@ -138,16 +141,20 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream
     let vector_axis = costs.min_by(|left, right| left.1.total_cmp(&right.1)).and_then(|best| best.0);
 
     let length = vector_axis.map_or(1, |axis| geometry.sizes[axis]);
-    let is_large = |access: &Access| geometry.count(access.axes) * access.unit() as f64 >= STREAMED_BYTES as f64;
-    let mut stores = geometry.accesses.iter().filter(|access| access.is_store);
+    let is_large = |access: &Access, bytes: usize| {
+        access.dtype.is_some()
+            && !access.needs_staging(vector_axis)
+            && geometry.count(access.axes) * access.unit() as f64 >= bytes as f64
+    };
+    let (mut stores, mut loads) =
+        [true, false].map(|stores| geometry.accesses.iter().filter(move |it| it.is_store == stores)).into();
     Variant {
         vector_axis,
         single_tile: vector_axis.is_some_and(|axis| reduced.contains(axis)) && length <= LONGEST_TILE,
         narrow_positions: geometry.narrow_positions,
         // Short rows would leave cache lines half written.
-        streaming: may_stream
-            && length >= 4 * VECTOR_RUN
-            && stores.all(|it| is_large(it) && !it.needs_staging(vector_axis)),
+        streaming: may_stream && length >= 4 * VECTOR_RUN && stores.all(|it| is_large(it, STREAMED_BYTES)),
+        prefetching: loads.any(|it| is_large(it, PREFETCHED_BYTES)),
     }
 }
 

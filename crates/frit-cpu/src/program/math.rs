@@ -20,13 +20,20 @@ const LOG: [f32; 8] =
     [-4.999999e-1, 3.3333948e-1, -2.500178e-1, 1.996214e-1, -1.6570202e-1, 1.4917232e-1, -1.4308698e-1, 8.7374546e-2];
 /// `(sin(x) - x) / x³` in powers of `x²`, up to a little over `π/2`.
 const SIN: [f32; 4] = [-1.6666658e-1, 8.33303e-3, -1.9806842e-4, 2.5994661e-6];
-/// `(tanh(x) - x) / x³` in powers of `x²`, up to 0.625.
-const TANH: [f32; 5] = [-3.333328e-1, 1.3331406e-1, -5.3736515e-2, 2.0628167e-2, -5.692296e-3];
-/// `(erf(x) - x) / x` in powers of `x²`, up to 0.875.
-const ERF_NEAR: [f32; 6] = [1.2837915e-1, -3.7612507e-1, 1.12819605e-1, -2.6772043e-2, 5.001376e-3, -6.03366e-4];
-/// `ln(1 - erf(x))` from 0.875 to 4, beyond which `erf` rounds to 1.
-const ERF_FAR: [f32; 7] =
-    [-1.3357471e-4, -1.1279361, -6.367372e-1, -1.0432753e-1, 2.2420254e-2, -3.0923118e-3, 2.0099993e-4];
+/// `(2^x - 1) / x` within a half from 0.
+const EXP2: [f32; 6] = [LN_2, 2.4022649e-1, 5.5503674e-2, 9.618311e-3, 1.3387377e-3, 1.5382232e-4];
+/// `log2(1 - erf(x)) / x` up to 4, beyond which `erf` rounds to 1.
+const ERF: [f32; 9] = [
+    -1.627907,
+    -9.1844743e-1,
+    -1.4827919e-1,
+    2.7640268e-2,
+    2.1737601e-4,
+    -2.3939116e-3,
+    9.093008e-4,
+    -1.6950414e-4,
+    1.3429592e-5,
+];
 
 /// What `LN_2` and `PI` leave over.
 const LN_2_REST: f32 = -1.9046542e-9;
@@ -139,25 +146,25 @@ pub(super) fn expand(emit: &mut dyn Emit, op: ScalarOp, x: Id) -> Id {
     }
 }
 
-/// Splits `exp(x)` into a factor near 1 and a power of two, which is given in the low bits of a word, plus `bias`.
-fn exp_parts(x: Word<'_>, bias: f32) -> (Word<'_>, Word<'_>) {
-    let biased = x.mul_add(LOG2_E, ROUNDER + bias);
-    let power = biased - (ROUNDER + bias);
-    let rest = power.mul_add(-LN_2_REST, power.mul_add(-LN_2, x));
-    (rest.polynomial(&EXP).mul_add(rest, 1.0).mul_add(rest, 1.0), biased)
-}
-
-/// For `x` whose result is a normal number.
-fn moderate_exp(x: Word<'_>) -> Word<'_> {
-    let (factor, biased) = exp_parts(x, 127.0);
-    factor * biased.unary(ShiftLeft(MANTISSA_BITS))
-}
-
 fn exp(x: Word<'_>) -> Word<'_> {
-    let (factor, biased) = exp_parts(x.literal(-104.0).float(Max, x.at_most(89.0)), 254.0);
+    let x = x.literal(-104.0).float(Max, x.at_most(89.0));
+    // The power of two, plus the bias of two exponents.
+    let biased = x.mul_add(LOG2_E, ROUNDER + 254.0);
+    let power = biased - (ROUNDER + 254.0);
+    let rest = power.mul_add(-LN_2_REST, power.mul_add(-LN_2, x));
+    let factor = rest.polynomial(&EXP).mul_add(rest, 1.0).mul_add(rest, 1.0);
     // Two scalings reach the subnormals and infinity, which one power of two cannot.
     let half = biased.unary(ShiftRight(1));
     factor * half.unary(ShiftLeft(MANTISSA_BITS)) * biased.integer(Sub, half).unary(ShiftLeft(MANTISSA_BITS))
+}
+
+/// `2^(x * y) - 1`, without cancellation near 0, for a product well within the range of exponents.
+fn exp2_minus_one<'a>(x: Word<'a>, y: Word<'a>) -> Word<'a> {
+    let biased = x.mul_add(y, ROUNDER + 127.0);
+    let rest = x.mul_add(y, x.literal(ROUNDER + 127.0) - biased);
+    let fraction = rest.polynomial(&EXP2) * rest;
+    let scale = biased.unary(ShiftLeft(MANTISSA_BITS));
+    fraction.mul_add(scale, scale - 1.0)
 }
 
 fn log(x: Word<'_>) -> Word<'_> {
@@ -173,18 +180,13 @@ fn log(x: Word<'_>) -> Word<'_> {
 }
 
 fn tanh(x: Word<'_>) -> Word<'_> {
-    let size = (x & !SIGN).at_most(10.0);
-    let far = x.literal(-2.0) / (moderate_exp(size + size) + 1.0) + 1.0;
-    let square = size * size;
-    let near = (square.polynomial(&TANH) * square).mul_add(size, size);
-    size.float(Lt, 0.625).select(near, far) | (x & SIGN)
+    let grown = exp2_minus_one((x & !SIGN).at_most(10.0), x.literal(2.0 * LOG2_E));
+    (grown / (grown + 2.0)) | (x & SIGN)
 }
 
 fn erf(x: Word<'_>) -> Word<'_> {
     let size = (x & !SIGN).at_most(4.0);
-    let far = x.literal(1.0) - moderate_exp(size.polynomial(&ERF_FAR));
-    let near = (size * size).polynomial(&ERF_NEAR).mul_add(size, size);
-    size.float(Lt, 0.875).select(near, far) | (x & SIGN)
+    (exp2_minus_one(size, size.polynomial(&ERF)) & !SIGN) | (x & SIGN)
 }
 
 fn sine_or_cosine(x: Word<'_>, op: ScalarOp) -> Word<'_> {

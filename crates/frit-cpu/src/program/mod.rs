@@ -36,6 +36,8 @@ pub struct Variant {
     pub narrow_positions: bool,
     /// Whether the output is too large to be worth keeping in cache.
     pub streaming: bool,
+    /// Whether an input is too large to be in cache already.
+    pub prefetching: bool,
 }
 
 /// The position of an instruction in its block.

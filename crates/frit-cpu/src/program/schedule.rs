@@ -145,14 +145,17 @@ impl<'a> Scheduler<'a> {
     }
 
     fn open(&mut self, axis: Axis) {
-        let outer = &self.scopes[self.innermost()];
-        let computed = if self.varies(AxisSet::of(axis)) { outer.kept.clone() } else { FxHashMap::default() };
-        self.scopes.push(Scope {
-            axis: Some(axis),
-            open: outer.open | AxisSet::of(axis),
-            computed,
-            ..Scope::default()
-        });
+        let open = self.scopes[self.innermost()].open | AxisSet::of(axis);
+        self.scopes.push(Scope { axis: Some(axis), open, ..Scope::default() });
+    }
+
+    /// Whether a value is at hand in a scope, perhaps from an earlier loop over the same tile.
+    fn is_computed(&mut self, value: Id, scope: usize) -> bool {
+        let is_tile_loop = self.scopes[scope].axis.is_some_and(|axis| self.varies(AxisSet::of(axis)));
+        if is_tile_loop && let Some(&place) = self.scopes[scope - 1].kept.get(&value) {
+            self.scopes[scope].computed.entry(value).or_insert(place);
+        }
+        self.scopes[scope].computed.contains_key(&value)
     }
 
     fn close(&mut self, flush: Vec<Statement>) {
@@ -209,7 +212,7 @@ impl<'a> Scheduler<'a> {
         while let Some((value, operands_done)) = pending.pop() {
             let (axes, operands) = (self.facts[value].axes, self.values[value].operands());
             let home = self.home(axes);
-            if operands.is_empty() || self.scopes[home].computed.contains_key(&value) {
+            if operands.is_empty() || self.is_computed(value, home) {
                 continue;
             }
             match &self.values[value] {
@@ -317,7 +320,7 @@ impl<'a> Scheduler<'a> {
             let is_sibling = (*axis, self.facts[value].axes, self.facts[value].depth) == (looped, axes, depth)
                 && axes == self.scopes[outer].open
                 && (!across_lanes || accumulators.len() + usize::from(value < first) < MOST_FOLDS)
-                && !self.scopes[outer].computed.contains_key(&value);
+                && !self.is_computed(value, outer);
             if value == first || is_sibling {
                 let slots = lanes.iter().map(|_| self.slot(over_tile)).collect();
                 let total =

@@ -98,7 +98,9 @@ impl ChatTemplate {
     }
 }
 
-fn environment() -> Result<Environment<'static>, minijinja::Error> {
+type TemplateResult<T> = std::result::Result<T, minijinja::Error>;
+
+fn environment() -> TemplateResult<Environment<'static>> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_fuel(Some(MAX_STEPS));
@@ -109,11 +111,11 @@ fn environment() -> Result<Environment<'static>, minijinja::Error> {
     Ok(environment)
 }
 
-fn raise_exception(message: String) -> Result<String, minijinja::Error> {
+fn raise_exception(message: String) -> TemplateResult<String> {
     Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
 }
 
-fn strftime_now(format: &str) -> Result<String, minijinja::Error> {
+fn strftime_now(format: &str) -> TemplateResult<String> {
     let mut text = String::new();
     match write!(text, "{}", chrono::Local::now().format(format)) {
         Ok(()) => Ok(text),

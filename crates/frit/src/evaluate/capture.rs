@@ -27,6 +27,14 @@ fn lock() -> MutexGuard<'static, Lock> {
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Which nodes an evaluation stores.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outputs {
+    RootsOnly,
+    /// Also those that will outlive it and are likely to be needed again.
+    AlsoWanted,
+}
+
 struct Entry {
     node: Arc<Node>,
     /// `None` unless it is pending.
@@ -62,8 +70,8 @@ pub(super) struct Key {
 
 impl Capture {
     /// Captures the graph in order to run it. Fails with the nodes that must first be read from their files.
-    pub fn claim(roots: &[&Value]) -> Result<Self, Vec<Arc<Node>>> {
-        let (mut capture, lock) = Self::locked(roots);
+    pub fn claim(roots: &[&Value], outputs: Outputs) -> Result<Self, Vec<Arc<Node>>> {
+        let (mut capture, lock) = Self::locked(roots, outputs);
         if !capture.unread.is_empty() {
             return Err(std::mem::take(&mut capture.unread));
         }
@@ -82,17 +90,17 @@ impl Capture {
 
     /// Captures the graph in order to look at it.
     pub fn inspect(roots: &[&Value]) -> Self {
-        Self::locked(roots).0
+        Self::locked(roots, Outputs::AlsoWanted).0
     }
 
-    fn locked(roots: &[&Value]) -> (Self, MutexGuard<'static, Lock>) {
+    fn locked(roots: &[&Value], outputs: Outputs) -> (Self, MutexGuard<'static, Lock>) {
         let mut lock = lock();
         loop {
             lock.captures = lock.captures.wrapping_add(1);
             let mut capture = Self::default();
             if capture.discover(roots, lock.captures) {
                 capture.sort();
-                capture.choose_outputs();
+                capture.choose_outputs(outputs);
                 capture.gather_arguments();
                 return (capture, lock);
             }
@@ -163,13 +171,14 @@ impl Capture {
         }
     }
 
-    fn choose_outputs(&mut self) {
+    fn choose_outputs(&mut self, outputs: Outputs) {
         for &position in self.order.iter().rev() {
             let entry = &mut self.entries[position];
             entry.survives |= entry.is_held();
             // A plan stores these anyway, and they are dear to compute again.
             let is_dear = matches!(entry.op, Some(Op::Matmul | Op::Attention(_) | Op::Sort { .. }));
-            entry.is_output |= entry.survives && (is_dear || entry.node.wanted.load(Relaxed));
+            let is_wanted = is_dear || entry.node.wanted.load(Relaxed);
+            entry.is_output |= entry.survives && is_wanted && outputs == Outputs::AlsoWanted;
             entry.is_output &= entry.op.is_some();
             if entry.survives && !entry.is_output {
                 entry.inputs.clone().iter().for_each(|&(input, _)| self.entries[input as usize].survives = true);

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use frit_ir::backend::Arguments;
 use frit_ir::dim::element_count;
 use frit_ir::symbols::Bindings;
-use frit_ir::{Layout, Result};
+use frit_ir::{ErrorKind, Layout, Result};
 
 pub(crate) use self::capture::Capture;
+use self::capture::Outputs;
 pub(crate) use self::plans::PlanCache;
 use crate::device::{Runtime, runtime};
 use crate::node::{Content, Node, Stored, Value};
@@ -59,8 +60,16 @@ pub(crate) fn evaluate(roots: &[&Value]) -> Result<()> {
 }
 
 fn evaluate_on(runtime: &Runtime, roots: &[&Value]) -> Result<()> {
+    match run(runtime, roots, Outputs::AlsoWanted) {
+        // Storing a value for later must not be what makes an evaluation fail.
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => run(runtime, roots, Outputs::RootsOnly),
+        outcome => outcome,
+    }
+}
+
+fn run(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<()> {
     let capture = loop {
-        match Capture::claim(roots) {
+        match Capture::claim(roots, outputs) {
             Ok(capture) => break capture,
             Err(unread) => read_sources(runtime, &unread)?,
         }

@@ -23,8 +23,10 @@ const CAPACITY: usize = 1 << 20;
 
 const MOST_PLANS_PER_STRUCTURE: usize = 32;
 
-/// For each structure, newest first.
-pub(crate) struct PlanCache(Mutex<Cache<Vec<u64>, Arc<[Arc<Prepared>]>>>);
+/// The plans for one structure, newest first.
+type Plans = Arc<[Arc<Prepared>]>;
+
+pub(crate) struct PlanCache(Mutex<Cache<Vec<u64>, Plans>>);
 
 pub(super) struct Prepared {
     pub plan: Arc<Plan>,

@@ -47,11 +47,7 @@ fn wrong_shapes() {
     assert_fails(Tensor::stack([&x; 0], 0), Shape, "stack: there are no tensors to join");
     assert_fails(Tensor::from_vec(vec![1.0f32], [2]), Shape, "from_vec: the shape [2] holds 2 elements, not 1");
     assert_fails(Tensor::zeros([-1]), Shape, "zeros: the shape [-1] has a negative size");
-    assert_fails(
-        Tensor::ones([1i64 << 40, 0, 1 << 40]),
-        Shape,
-        "ones: the shape [1099511627776, 0, 1099511627776] has",
-    );
+    assert_fails(Tensor::ones([1 << 30, 0, 1 << 30]), Shape, "ones: the shape [1073741824, 0, 1073741824] has too");
     assert_fails(Tensor::ones([usize::MAX]), Shape, "ones: 18446744073709551615 is too large for a size");
     assert_fails(Tensor::ones([1; 33]), Shape, "ones: a tensor has at most 32 axes");
     assert_fails(nn::Attention::new().apply(&x, x.t(), &x), Shape, "attention: query [2, 3], key [3, 2] and value");
