@@ -129,7 +129,7 @@ fn indexing() -> frit::Result<()> {
     let grid = Tensor::arange(6).reshape([2, 3]);
     assert_is(grid.slice_set(s![.., 0], 9), [9, 1, 2, 9, 4, 5]);
     assert_is(grid.slice_set(s![1], tensor![[7.9, 8.0, 9.0]]), [0, 1, 2, 7, 8, 9]);
-    assert_is(grid.index_select(1, &tensor![2, -3]), [2, 0, 5, 3]);
+    assert_is(grid.index_select(1, tensor![2, -3]), [2, 0, 5, 3]);
     assert_eq!(grid.index_select(0, tensor![[0], [1], [1]]).shape()?, [3, 1, 3]);
     assert_is(grid.gather(0, tensor![[1, 0]]), [3, 1]);
     assert_is(grid.scatter(1, tensor![[2], [0]], tensor![[-1, 7], [-2, 7]]), [0, 1, -1, -2, 4, 5]);

@@ -110,7 +110,7 @@ fn fusion_and_reuse_change_no_value() -> frit::Result<()> {
     assert_eq!((tensor![1.0] * tensor![1.0] * (1.0 / 3.0)).item::<f32>()?.to_bits(), 0x3EAA_AAAB);
     assert_is(tensor![1.0] + -INFINITY, [-INFINITY]);
     assert_is(tensor![1.0] + NAN, [NAN]);
-    assert_is(tensor![NAN, INFINITY, 1.0] * 0, [NAN, NAN, 0.0]);
+    assert_is(tensor![NAN, INFINITY, 1.0] * 0.0, [NAN, NAN, 0.0]);
     assert_is((tensor![-0.0] * 1).recip(), [-INFINITY]);
     assert_is((1..100).fold(tensor![1.0, 1.0], |sum, _| sum + tensor![1.0, 1.0]), [100, 100]);
 
