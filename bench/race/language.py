@@ -46,7 +46,7 @@ def transformers_speeds(model: torch.nn.Module, new_tokens: int) -> Speeds:
     output = model(torch.arange(PROMPT_TOKENS)[None], logits_to_keep=1)
     prefilled = time.perf_counter()
     for _ in range(new_tokens):
-        output = model(output.logits.argmax(-1), past_key_values=output.past_key_values)
+        output = model(output.logits.argmax(-1), cache=output.cache)
     return PROMPT_TOKENS / (prefilled - started), new_tokens / (time.perf_counter() - prefilled)
 
 

@@ -19,7 +19,7 @@ const BYTES_PER_NODE: usize = 32 << 10;
 #[derive(Clone)]
 pub(crate) struct Value {
     pub node: Arc<Node>,
-    pub port: usize,
+    pub port: u8,
 }
 
 #[derive(Clone)]
@@ -39,16 +39,24 @@ pub(crate) trait Source: Send + Sync {
     fn read(&self, target: &mut [u8]) -> Result<()>;
 }
 
-pub(crate) type Inputs = SmallVec<[Value; 3]>;
+pub(crate) enum Input {
+    Value(Value),
+    /// The bits of a number, which is too common an operand to be given a node of its own.
+    Scalar(u64, DType),
+}
+
+pub(crate) type Inputs = SmallVec<[Input; 3]>;
 
 pub(crate) enum Content {
-    Pending(Op, Inputs),
+    Pending(Inputs),
     Unread(Box<dyn Source>),
     /// One for each output. The inputs have been let go.
     Stored(Box<[Stored]>),
 }
 
 pub(crate) struct Node {
+    /// `None` if it never was pending.
+    pub op: Option<Op>,
     pub outputs: SmallVec<[Type; 1]>,
     pub origin: Origin,
     content: Mutex<Content>,
@@ -66,11 +74,11 @@ pub(crate) struct Node {
 
 impl Value {
     pub fn dtype(&self) -> DType {
-        self.node.outputs[self.port].dtype
+        self.node.outputs[usize::from(self.port)].dtype
     }
 
     pub fn shape(&self) -> &Shape {
-        &self.node.outputs[self.port].shape
+        &self.node.outputs[usize::from(self.port)].shape
     }
 
     pub fn rank(&self) -> usize {
@@ -78,7 +86,11 @@ impl Value {
     }
 
     pub fn stored(&self) -> Option<Stored> {
-        if let Content::Stored(outputs) = &*self.node.content() { Some(outputs[self.port].clone()) } else { None }
+        if let Content::Stored(outputs) = &*self.node.content() {
+            Some(outputs[usize::from(self.port)].clone())
+        } else {
+            None
+        }
     }
 }
 
@@ -87,7 +99,8 @@ impl Content {
     fn claim_backlog(&self) -> (u32, u32) {
         match self {
             // Two threads may both count an input, which is harmless and saves an atomic exchange.
-            Self::Pending(_, inputs) => inputs.iter().fold((1, 1), |(depth, backlog), Value { node, .. }| {
+            Self::Pending(inputs) => inputs.iter().fold((1, 1), |(depth, backlog), input| {
+                let Input::Value(Value { node, .. }) = input else { return (depth, backlog) };
                 let taken = node.backlog.load(Relaxed);
                 node.backlog.store(0, Relaxed);
                 (depth.max(node.depth.load(Relaxed) + 1), backlog.saturating_add(taken))
@@ -100,9 +113,11 @@ impl Content {
 }
 
 impl Node {
-    pub fn new(content: Content, outputs: SmallVec<[Type; 1]>, origin: Origin) -> Arc<Self> {
+    #[inline]
+    pub fn new(op: Option<Op>, content: Content, outputs: SmallVec<[Type; 1]>, origin: Origin) -> Arc<Self> {
         let (depth, backlog) = content.claim_backlog();
         Arc::new(Self {
+            op,
             outputs,
             origin,
             content: Mutex::new(content),
@@ -133,7 +148,7 @@ impl Node {
 
     fn take_inputs(&mut self) -> Inputs {
         match self.content.get_mut().unwrap_or_else(PoisonError::into_inner) {
-            Content::Pending(_, inputs) => mem::take(inputs),
+            Content::Pending(inputs) => mem::take(inputs),
             _ => Inputs::new(),
         }
     }
@@ -144,7 +159,9 @@ impl Drop for Node {
     fn drop(&mut self) {
         let mut orphans = self.take_inputs();
         while let Some(orphan) = orphans.pop() {
-            if let Some(mut node) = Arc::into_inner(orphan.node) {
+            if let Input::Value(value) = orphan
+                && let Some(mut node) = Arc::into_inner(value.node)
+            {
                 orphans.extend(node.take_inputs());
             }
         }

@@ -6,12 +6,12 @@ use std::panic::Location;
 
 use frit_ir::diagnostics::Switch;
 use frit_ir::graph::{Op, Origin};
-use frit_ir::{DType, Dim, Error, ErrorKind, Number, Result, Shape, error};
+use frit_ir::{DType, Dim, Error, ErrorKind, Result, Shape, error};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Tensor;
 use crate::evaluate::evaluate;
-use crate::node::{Content, Node, Type, Value};
+use crate::node::{Content, Input, Node, Type, Value};
 
 const MOST_AXES: usize = 32;
 
@@ -91,9 +91,10 @@ pub(crate) fn check_shape(shape: &[Dim]) -> Result<()> {
 }
 
 /// A node with any content and outputs.
-pub(crate) fn node_of(content: Content, outputs: SmallVec<[Type; 1]>) -> Result<Tensor> {
+#[inline]
+pub(crate) fn node_of(op: Option<Op>, content: Content, outputs: SmallVec<[Type; 1]>) -> Result<Tensor> {
     check_shape(&outputs[0].shape)?;
-    let value = Value { node: Node::new(content, outputs, call().1), port: 0 };
+    let value = Value { node: Node::new(op, content, outputs, call().1), port: 0 };
     // What is too large to store may still be fine to reduce.
     if value.node.is_overdue()
         && let Err(error) = evaluate(&[&value])
@@ -111,9 +112,6 @@ pub(crate) fn node<'a>(
     dtype: DType,
     shape: Shape,
 ) -> Result<Tensor> {
-    node_of(Content::Pending(op, inputs.into_iter().cloned().collect()), smallvec![Type { dtype, shape }])
-}
-
-pub(crate) fn constant(number: Number, dtype: DType, shape: Shape) -> Result<Tensor> {
-    node(Op::Constant(number.to_bits(dtype)), [], dtype, shape)
+    let inputs = inputs.into_iter().cloned().map(Input::Value).collect();
+    node_of(Some(op), Content::Pending(inputs), smallvec![Type { dtype, shape }])
 }

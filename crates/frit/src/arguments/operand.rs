@@ -1,12 +1,14 @@
 //! Operands, and the dtype in which they meet.
 
 use frit_ir::dtype;
+use frit_ir::graph::Op;
 use frit_ir::{DType, ErrorKind, Number, Result, Shape};
 use half::{bf16, f16};
 
 use super::for_integers;
 use super::sealed::Operand;
-use crate::record::{constant, earliest_error, fault, require};
+use crate::node::Input;
+use crate::record::{earliest_error, fault, node, require};
 use crate::{Dim, Tensor, Var};
 
 #[derive(Clone)]
@@ -20,26 +22,33 @@ impl Argument {
     pub(crate) fn into_tensor(self) -> Tensor {
         match self {
             Self::Tensor(tensor) => tensor,
-            Self::Number(_, dtype) => self.exactly(dtype),
+            Self::Number(_, dtype) => self.cast(dtype),
         }
     }
 
-    /// A tensor of `dtype`. An integer that does not fit wraps.
-    pub(crate) fn wrapped(self, dtype: DType) -> Tensor {
+    /// An input of `dtype`. An integer that does not fit wraps.
+    #[inline]
+    pub(crate) fn wrapped(self, dtype: DType) -> Result<Input> {
         match self {
-            Self::Tensor(tensor) if tensor.0.as_ref().is_ok_and(|value| value.dtype() == dtype) => tensor,
-            Self::Tensor(tensor) => tensor.to_dtype(dtype),
-            Self::Number(number, _) => constant(number, dtype, Shape::new()).into(),
+            Self::Tensor(Tensor(Ok(value))) if value.dtype() == dtype => Ok(Input::Value(value)),
+            Self::Tensor(tensor) => tensor.to_dtype(dtype).0.map(Input::Value),
+            Self::Number(number, _) => Ok(Input::Scalar(number.to_bits(dtype), dtype)),
         }
     }
 
-    /// A tensor of `dtype`. A number that is out of an integer dtype's range is an error.
-    pub(crate) fn exactly(self, dtype: DType) -> Tensor {
-        crate::attempt(|| {
-            if let Self::Number(number, _) = self {
-                require!(self.fits(dtype), DType, "{} is out of range for {dtype}", number.float());
-            }
-            Ok(self.wrapped(dtype))
+    /// An input of `dtype`. A number that is out of an integer dtype's range is an error.
+    pub(crate) fn exactly(self, dtype: DType) -> Result<Input> {
+        if let Self::Number(number, _) = self {
+            require!(self.fits(dtype), DType, "{} is out of range for {dtype}", number.float());
+        }
+        self.wrapped(dtype)
+    }
+
+    /// As [`Self::exactly`], as a tensor.
+    pub(crate) fn cast(self, dtype: DType) -> Tensor {
+        crate::attempt(|| match self.exactly(dtype)? {
+            Input::Value(value) => Ok(Tensor(Ok(value))),
+            Input::Scalar(bits, _) => node(Op::Constant(bits), [], dtype, Shape::new()),
         })
     }
 

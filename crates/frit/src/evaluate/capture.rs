@@ -4,16 +4,20 @@
 //! survives reads it. A stored node that does not survive is donated to the plan. Every path to it from outside then
 //! goes through an output, so the outputs are claimed, and another thread that meets a claimed node waits for it.
 
-use std::hash::{Hash, Hasher};
+use std::mem;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use frit_ir::backend::Buffer;
-use frit_ir::graph::{self, Graph, Input, NodeId, Op};
-use frit_ir::{Layout, dim};
-use smallvec::{SmallVec, smallvec};
+use frit_ir::graph::Op;
+use frit_ir::symbols::Bindings;
+use frit_ir::{DType, Layout};
 
-use crate::node::{Content, Node, Stored, Type, Value};
+use crate::node::{Content, Input, Node, Stored, Value};
+
+/// Room for a typical expression, so that a small capture allocates each list once.
+const USUAL_NODES: usize = 30;
 
 struct Lock {
     captures: u32,
@@ -35,55 +39,77 @@ pub(crate) enum Outputs {
     AlsoWanted,
 }
 
-struct Entry {
-    node: Arc<Node>,
-    /// `None` unless it is pending.
-    op: Option<Op>,
-    /// An entry and one of its outputs, each.
-    inputs: SmallVec<[(u32, u32); 3]>,
+pub(super) struct Entry {
+    pub node: Arc<Node>,
+    /// Its inputs among the capture's edges.
+    edges: Range<u32>,
     /// How many references to it come from inside the graph.
-    readers: usize,
+    readers: u32,
+    is_pending: bool,
+    is_held: bool,
     survives: bool,
-    is_output: bool,
-    /// Its first output's position in the graph.
-    id: NodeId,
+    pub is_output: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Edge {
+    Output { entry: u32, port: u8 },
+    Scalar { slot: u32, dtype: DType },
+}
+
+/// Where a stored tensor lies in its buffer, and whether the plan may overwrite it.
+pub(super) struct Argument {
+    pub layout: Layout<i64>,
+    pub donated: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct Capture {
-    entries: Vec<Entry>,
+    pub(super) entries: Vec<Entry>,
+    edges: Vec<Edge>,
     /// The entries, each after its inputs.
-    order: Vec<usize>,
-    inputs: Vec<Input>,
-    pub buffers: Vec<Buffer>,
-    pub scalars: Vec<u64>,
+    pub(super) order: Vec<u32>,
+    /// One for each output of each stored entry, in that order.
+    pub(super) arguments: Vec<Argument>,
+    pub(super) buffers: Vec<Buffer>,
+    /// Those of the edges, and then one for each constant, in that order.
+    pub(super) scalars: Vec<u64>,
     unread: Vec<Arc<Node>>,
     claimed: bool,
 }
 
-/// All that a plan depends on, with the sizes apart so that they can be symbolic.
-#[derive(Default)]
-pub(super) struct Key {
-    pub structure: Vec<u64>,
-    pub sizes: Vec<i64>,
+impl Entry {
+    /// `None` unless it was pending when it was captured.
+    pub fn op(&self) -> Option<&Op> {
+        self.node.op.as_ref().filter(|_| self.is_pending)
+    }
+
+    fn edges(&self) -> Range<usize> {
+        self.edges.start as usize..self.edges.end as usize
+    }
+}
+
+impl Edge {
+    fn entry(&self) -> Option<usize> {
+        if let Self::Output { entry, .. } = self { Some(*entry as usize) } else { None }
+    }
 }
 
 impl Capture {
     /// Captures the graph in order to run it. Fails with the nodes that must first be read from their files.
-    pub fn claim(roots: &[&Value], outputs: Outputs) -> Result<Self, Vec<Arc<Node>>> {
-        let (mut capture, lock) = Self::locked(roots, outputs);
+    pub(super) fn claim(roots: &[&Value], outputs: Outputs) -> Result<Self, Vec<Arc<Node>>> {
+        let (mut capture, _lock) = Self::locked(roots, outputs);
         if !capture.unread.is_empty() {
-            return Err(std::mem::take(&mut capture.unread));
+            return Err(mem::take(&mut capture.unread));
         }
-        for entry in capture.entries.iter().filter(|entry| entry.op.is_some()) {
-            entry.node.running.store(entry.is_output, Relaxed);
+        for entry in &capture.entries {
+            // What the user holds is not stored the first time, since it is usually just a name for a step on the way.
+            if entry.is_output {
+                entry.node.running.store(true, Relaxed);
+            } else if entry.is_held && !matches!(entry.op(), Some(Op::Constant(_) | Op::Iota)) {
+                entry.node.wanted.store(true, Relaxed);
+            }
         }
-        // What the user holds is not stored the first time, since it is usually just a name for a step on the way.
-        let is_worth_storing = |entry: &&Entry| !matches!(entry.op, Some(Op::Constant(_) | Op::Iota));
-        for entry in capture.entries.iter().filter(|entry| entry.is_held()).filter(is_worth_storing) {
-            entry.node.wanted.store(true, Relaxed);
-        }
-        drop(lock);
         capture.claimed = true;
         Ok(capture)
     }
@@ -113,160 +139,129 @@ impl Capture {
 
     /// Finds every node. False if another thread has claimed one.
     fn discover(&mut self, roots: &[&Value], serial: u32) -> bool {
-        let mut found: Vec<Entry> = Vec::with_capacity(64);
-        let position_of = |node: &Arc<Node>, found: &mut Vec<Entry>| {
-            let mark = node.mark.load(Relaxed);
-            let position = mark as u32 as usize;
-            // The second test covers a serial number that has come round again.
-            if mark >> 32 == u64::from(serial)
-                && found.get(position).is_some_and(|entry| Arc::ptr_eq(&entry.node, node))
-            {
-                return position;
-            }
-            node.mark.store(u64::from(serial) << 32 | found.len() as u64, Relaxed);
-            let (node, inputs) = (node.clone(), SmallVec::new());
-            found.push(Entry { node, op: None, inputs, readers: 0, survives: false, is_output: false, id: 0 });
-            found.len() - 1
-        };
+        self.entries.reserve(USUAL_NODES);
+        self.edges.reserve(2 * USUAL_NODES);
+        self.scalars.reserve(USUAL_NODES);
         for root in roots {
-            let position = position_of(&root.node, &mut found);
-            found[position].is_output = true;
+            let position = self.position_of(&root.node, serial);
+            self.entries[position].is_output = true;
         }
         let mut next = 0;
-        while let Some(node) = found.get(next).map(|entry| entry.node.clone()) {
+        while let Some(node) = self.entries.get(next).map(|entry| entry.node.clone()) {
             if node.running.load(Relaxed) {
                 return false;
             }
-            if let Content::Pending(op, inputs) = &*node.content() {
-                found[next].op = Some(op.clone());
-                for input in inputs {
-                    let position = position_of(&input.node, &mut found);
-                    found[position].readers += 1;
-                    found[next].inputs.push((position as u32, input.port as u32));
-                }
+            if let Content::Pending(inputs) = &*node.content() {
+                let first = self.edges.len() as u32;
+                inputs.iter().for_each(|input| self.add_edge(input, serial));
+                (self.entries[next].edges, self.entries[next].is_pending) = (first..self.edges.len() as u32, true);
             }
             next += 1;
         }
-        self.entries = found;
         true
+    }
+
+    fn add_edge(&mut self, input: &Input, serial: u32) {
+        let edge = match *input {
+            Input::Value(Value { ref node, port }) => {
+                let entry = self.position_of(node, serial);
+                self.entries[entry].readers += 1;
+                Edge::Output { entry: entry as u32, port }
+            }
+            Input::Scalar(bits, dtype) => {
+                self.scalars.push(bits);
+                Edge::Scalar { slot: self.scalars.len() as u32 - 1, dtype }
+            }
+        };
+        self.edges.push(edge);
+    }
+
+    fn position_of(&mut self, node: &Arc<Node>, serial: u32) -> usize {
+        let (mark, serial) = (node.mark.load(Relaxed), u64::from(serial));
+        let position = mark as u32 as usize;
+        // The second test covers a serial number that has come round again.
+        if mark >> 32 == serial && self.entries.get(position).is_some_and(|entry| Arc::ptr_eq(&entry.node, node)) {
+            return position;
+        }
+        node.mark.store(serial << 32 | self.entries.len() as u64, Relaxed);
+        let [is_pending, is_held, survives, is_output] = [false; 4];
+        self.entries.push(Entry {
+            node: node.clone(),
+            edges: 0..0,
+            readers: 0,
+            is_pending,
+            is_held,
+            survives,
+            is_output,
+        });
+        self.entries.len() - 1
     }
 
     /// Depth first from the roots, which keeps each value close to its uses.
     fn sort(&mut self) {
         let mut seen = vec![false; self.entries.len()];
         let roots = self.entries.iter().take_while(|entry| entry.is_output).count();
-        let mut stack: Vec<(usize, bool)> = (0..roots).rev().map(|root| (root, false)).collect();
-        let mut next_id = 0;
+        let mut stack = Vec::with_capacity(self.entries.len());
+        stack.extend((0..roots).rev().map(|root| (root, false)));
         self.order.reserve(seen.len());
         while let Some((position, inputs_done)) = stack.pop() {
-            let entry = &mut self.entries[position];
             if inputs_done {
-                self.order.push(position);
-                entry.id = next_id;
-                next_id += entry.node.outputs.len();
-            } else if !std::mem::replace(&mut seen[position], true) {
+                self.order.push(position as u32);
+            } else if !mem::replace(&mut seen[position], true) {
                 stack.push((position, true));
-                stack.extend(entry.inputs.iter().rev().map(|&(input, _)| (input as usize, false)));
+                let inputs = self.edges[self.entries[position].edges()].iter().rev().filter_map(Edge::entry);
+                inputs.for_each(|input| stack.push((input, false)));
             }
         }
     }
 
     fn choose_outputs(&mut self, outputs: Outputs) {
         for &position in self.order.iter().rev() {
-            let entry = &mut self.entries[position];
-            entry.survives |= entry.is_held();
+            let entry = &mut self.entries[position as usize];
+            entry.is_held = Arc::strong_count(&entry.node) > entry.readers as usize + 1;
+            entry.survives |= entry.is_held;
             // A plan stores these anyway, and they are dear to compute again.
-            let is_dear = matches!(entry.op, Some(Op::Matmul | Op::Attention(_) | Op::Sort { .. }));
+            let is_dear = matches!(entry.op(), Some(Op::Matmul | Op::Attention(_) | Op::Sort { .. }));
             let is_wanted = is_dear || entry.node.wanted.load(Relaxed);
             entry.is_output |= entry.survives && is_wanted && outputs == Outputs::AlsoWanted;
-            entry.is_output &= entry.op.is_some();
+            entry.is_output &= entry.is_pending;
             if entry.survives && !entry.is_output {
-                entry.inputs.clone().iter().for_each(|&(input, _)| self.entries[input as usize].survives = true);
+                let inputs = self.edges[entry.edges()].iter().filter_map(Edge::entry);
+                inputs.for_each(|input| self.entries[input].survives = true);
             }
         }
     }
 
     fn gather_arguments(&mut self) {
-        for &position in &self.order {
-            let entry = &mut self.entries[position];
-            if let Some(op) = &mut entry.op {
-                if let Op::Constant(bits) = *op {
-                    *op = Op::Scalar(self.scalars.len());
-                    self.scalars.push(bits);
-                }
+        for entry in self.order.iter().map(|&position| &self.entries[position as usize]) {
+            if let Some(op) = entry.op() {
+                self.scalars.extend(if let Op::Constant(bits) = op { Some(*bits) } else { None });
                 continue;
             }
             let Content::Stored(outputs) = &*entry.node.content() else {
-                let layout = Layout::row_major(&entry.node.outputs[0].shape);
-                self.inputs.push(Input { index: self.inputs.len(), layout, donated: false });
+                let layout = Layout::row_major(&entry.node.outputs[0].shape).bind(&Bindings::default());
+                self.arguments.push(Argument { layout, donated: false });
                 self.unread.push(entry.node.clone());
                 continue;
             };
-            for (Stored { buffer, layout }, Type { dtype, shape }) in outputs.iter().zip(&entry.node.outputs) {
-                let layout = layout.to_dims();
+            for (Stored { buffer, layout }, output) in outputs.iter().zip(&entry.node.outputs) {
                 let donated = !entry.survives
                     && Arc::strong_count(buffer) == 1
-                    && dim::element_count(shape) * dtype.size_in_bytes() as i64 == buffer.byte_count() as i64;
-                self.inputs.push(Input { index: self.inputs.len(), layout, donated });
+                    && layout.element_count() * output.dtype.size_in_bytes() == buffer.byte_count();
+                self.arguments.push(Argument { layout: layout.clone(), donated });
                 self.buffers.push(buffer.clone());
             }
         }
     }
 
-    fn ordered(&self) -> impl Iterator<Item = &Entry> {
-        self.order.iter().map(|&position| &self.entries[position])
+    pub(super) fn inputs(&self, entry: &Entry) -> &[Edge] {
+        &self.edges[entry.edges()]
     }
 
     /// The nodes that the plan stores, in the order of its outputs.
-    pub fn outputs(&self) -> impl Iterator<Item = &Node> {
-        self.ordered().filter(|entry| entry.is_output).map(|entry| &*entry.node)
-    }
-
-    fn input_ids(&self, entry: &Entry) -> impl Iterator<Item = NodeId> {
-        entry.inputs.iter().map(|&(input, port)| self.entries[input as usize].id + port as usize)
-    }
-
-    /// The sizes come in the order of [`Self::graph`]: for each node, those of its op and then its shape.
-    pub(super) fn key(&self) -> Key {
-        let count = self.entries.len();
-        let mut key = Key { structure: Vec::with_capacity(8 * count), sizes: Vec::with_capacity(6 * count) };
-        let mut inputs = self.inputs.iter();
-        for entry in self.ordered() {
-            key.write_usize(entry.inputs.len() << 8 | entry.node.outputs.len() << 2 | usize::from(entry.is_output));
-            self.input_ids(entry).for_each(|id| key.write_usize(id));
-            entry.op.hash(&mut key);
-            for Type { dtype, shape } in &entry.node.outputs {
-                if entry.op.is_none() {
-                    inputs.next().hash(&mut key);
-                }
-                (dtype, shape).hash(&mut key);
-            }
-        }
-        key
-    }
-
-    pub fn graph(&self) -> Graph {
-        let mut graph = Graph::default();
-        let mut stored = self.inputs.iter().map(|input| Op::Input(Box::new(input.clone())));
-        for entry in self.ordered() {
-            for (port, Type { dtype, shape }) in entry.node.outputs.iter().cloned().enumerate() {
-                let (op, inputs) = match &entry.op {
-                    None => (stored.next().expect("each stored output is an input"), smallvec![]),
-                    Some(op) if port == 0 => (op.clone(), self.input_ids(entry).collect()),
-                    Some(_) => (Op::Output(port), smallvec![entry.id]),
-                };
-                graph.outputs.extend(entry.is_output.then_some(graph.nodes.len()));
-                graph.nodes.push(graph::Node { op, inputs, dtype, shape, origin: entry.node.origin });
-            }
-        }
-        graph
-    }
-}
-
-impl Entry {
-    /// Whether anything holds the node besides its readers in the graph and this entry.
-    fn is_held(&self) -> bool {
-        Arc::strong_count(&self.node) > self.readers + 1
+    pub(super) fn outputs(&self) -> impl Iterator<Item = &Node> {
+        let entries = self.order.iter().map(|&position| &self.entries[position as usize]);
+        entries.filter(|entry| entry.is_output).map(|entry| &*entry.node)
     }
 }
 
@@ -280,24 +275,5 @@ impl Drop for Capture {
                 RELEASED.notify_all();
             }
         }
-    }
-}
-
-/// Keeps what it is fed, so that a derived `Hash` serves as an encoding.
-impl Hasher for Key {
-    fn write(&mut self, bytes: &[u8]) {
-        self.structure.extend(bytes.iter().map(|&byte| u64::from(byte)));
-    }
-
-    fn write_usize(&mut self, word: usize) {
-        self.structure.push(word as u64);
-    }
-
-    fn write_i64(&mut self, size: i64) {
-        self.sizes.push(size);
-    }
-
-    fn finish(&self) -> u64 {
-        unreachable!("a key is compared in full")
     }
 }

@@ -1,6 +1,7 @@
 //! From pending nodes to stored ones: capture the graph, find its plan, run it, and hand each node its result.
 
 mod capture;
+mod encode;
 mod plans;
 #[cfg(test)]
 mod properties;

@@ -16,9 +16,10 @@ use frit_ir::symbols::{self, Bindings, Guards};
 use frit_ir::{Dim, Result};
 use rustc_hash::FxHashMap;
 
-use super::capture::{Capture, Key};
+use super::capture::Capture;
+use super::encode::Key;
 
-/// In words of keys, of which a node has about eight. A plan takes some fifty bytes a word.
+/// In words of keys, of which a node has about ten. A plan takes some forty bytes a word.
 const CAPACITY: usize = 1 << 20;
 
 const MOST_PLANS_PER_STRUCTURE: usize = 32;
@@ -26,7 +27,7 @@ const MOST_PLANS_PER_STRUCTURE: usize = 32;
 /// The plans for one structure, newest first.
 type Plans = Arc<[Arc<Prepared>]>;
 
-pub(crate) struct PlanCache(Mutex<Cache<Vec<u64>, Plans>>);
+pub(crate) struct PlanCache(Mutex<Cache<Vec<u32>, Plans>>);
 
 pub(super) struct Prepared {
     pub plan: Arc<Plan>,

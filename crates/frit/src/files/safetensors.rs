@@ -103,7 +103,7 @@ fn tensor(file: &Arc<OpenFile>, data: &Range<u64>, name: &str, entry: &Value) ->
     }
     let sizes = shape.iter().map(|&size| Dim::new(i64::try_from(size).unwrap_or(i64::MAX))).collect();
     let content = Content::Unread(Box::new(Span { file: file.clone(), start: data.start + start }));
-    node_of(content, smallvec![Type { dtype, shape: sizes }])
+    node_of(None, content, smallvec![Type { dtype, shape: sizes }])
         .map_err(|_| fault(format!("has too large a shape, {shape:?}")))
 }
 

@@ -7,7 +7,7 @@ use frit_ir::{DType, Dim, Result, Shape};
 use smallvec::smallvec;
 
 use crate::arguments::Argument;
-use crate::node::{Content, Type};
+use crate::node::{Content, Input, Type};
 use crate::record::{earliest_error, named, node_of, record, require, values};
 use crate::{Operand, Tensor};
 
@@ -95,7 +95,11 @@ impl Attention {
         let shape = for_each_query(value[rank - 1]);
         let outputs = [&four_axes(&shape)[..], &four_axes(&shape)[..3]]
             .map(|shape| Type { dtype: DType::F32, shape: shape.into() });
-        let output = node_of(Content::Pending(op, inputs.collect::<Result<_>>()?), outputs.into_iter().collect())?;
+        let output = node_of(
+            Some(op),
+            Content::Pending(inputs.map(|input| input.map(Input::Value)).collect::<Result<_>>()?),
+            outputs.into_iter().collect(),
+        )?;
         Ok(output.reshaped(shape)?.to_dtype(Argument::common_dtype(&operands.clone().map(Argument::Tensor))?))
     }
 }

@@ -10,7 +10,7 @@ use smallvec::smallvec;
 use crate::arguments::Argument;
 use crate::device::runtime;
 use crate::node::{Content, Stored, Type};
-use crate::record::{check_shape, constant, node, node_of, record, require};
+use crate::record::{check_shape, node, node_of, record, require};
 use crate::{Element, IntoDim, IntoShape, Operand, Tensor};
 
 /// A tensor from nested lists of literals, which become `f32`, `i64` or `bool`.
@@ -86,7 +86,7 @@ impl Tensor {
             require!(wanted == given as i64, Shape, "the shape {shape:?} holds {wanted} elements, not {given}");
             let buffer = runtime()?.backend.upload(HostVector::new(elements))?;
             let stored = Stored { buffer, layout: Layout::row_major(&shape).bind(&Bindings::default()) };
-            node_of(Content::Stored([stored].into()), smallvec![Type { dtype: T::DTYPE, shape }])
+            node_of(None, Content::Stored([stored].into()), smallvec![Type { dtype: T::DTYPE, shape }])
         })
     }
 
@@ -97,7 +97,9 @@ impl Tensor {
             let shape = shape.sizes()?;
             check_shape(&shape)?;
             match value.argument() {
-                number @ Argument::Number(value, dtype) if number.fits(dtype) => constant(value, dtype, shape),
+                number @ Argument::Number(value, dtype) if number.fits(dtype) => {
+                    node(Op::Constant(value.to_bits(dtype)), [], dtype, shape)
+                }
                 other => other.into_tensor().broadcast_to(&shape),
             }
         })

@@ -4,24 +4,27 @@ use frit_ir::dtype::is_half;
 use frit_ir::graph::Op;
 use frit_ir::scalar::TypeRule;
 use frit_ir::{DType, Result, ScalarOp, Shape};
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
-use super::broadcast_shapes;
+use super::view::broadcast_with;
 use crate::arguments::Argument;
 use crate::arguments::sealed::Operand as _;
-use crate::node::{Content, Inputs, Type};
-use crate::record::{earliest_error, node_of, record, require};
+use crate::node::{Content, Input, Inputs, Type};
+use crate::record::{node_of, record, require};
 use crate::{Operand, Tensor};
 
 /// Applies `op` to operands that already have the dtypes it takes.
-pub(super) fn map<const N: usize>(op: ScalarOp, operands: [Tensor; N], dtype: DType) -> Result<Tensor> {
-    earliest_error(&operands)?;
-    let inputs: Inputs = operands.into_iter().flat_map(|operand| operand.0).collect();
-    let mut shape = Shape::from_slice(inputs[0].shape());
-    for other in inputs[1..].iter().filter(|other| other.rank() > 0) {
-        shape = broadcast_shapes(&shape, other.shape())?;
+#[inline]
+pub(super) fn map<const N: usize>(op: ScalarOp, operands: [Result<Input>; N], dtype: DType) -> Result<Tensor> {
+    let (mut inputs, mut shape) = (Inputs::new(), Shape::new());
+    for operand in operands {
+        let operand = operand?;
+        if let Input::Value(value) = &operand {
+            broadcast_with(&mut shape, value.shape())?;
+        }
+        inputs.push(operand);
     }
-    node_of(Content::Pending(Op::Map(op), inputs), smallvec![Type { dtype, shape }])
+    node_of(Some(Op::Map(op)), Content::Pending(inputs), SmallVec::from_buf([Type { dtype, shape }]))
 }
 
 /// Promotes the operands to the dtype that `op` works in, and applies it.
@@ -115,7 +118,11 @@ impl Tensor {
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Self {
         record("to_dtype", || {
-            if self.dtype()? == dtype { Ok(self.clone()) } else { map(ScalarOp::Cast, [self.clone()], dtype) }
+            if self.dtype()? == dtype {
+                Ok(self.clone())
+            } else {
+                map(ScalarOp::Cast, [self.0.clone().map(Input::Value)], dtype)
+            }
         })
     }
 
@@ -127,7 +134,11 @@ impl Tensor {
             let dtype = Argument::common_dtype(&arguments).and(Argument::common_dtype(&arguments[1..]))?;
             require!(self.dtype()? == DType::Bool, DType, "the condition must be bool, not {}", self.dtype()?);
             let [condition, if_true, if_false] = arguments;
-            map(ScalarOp::Select, [condition.into_tensor(), if_true.exactly(dtype), if_false.exactly(dtype)], dtype)
+            map(
+                ScalarOp::Select,
+                [condition.exactly(DType::Bool), if_true.exactly(dtype), if_false.exactly(dtype)],
+                dtype,
+            )
         })
     }
 

@@ -92,7 +92,7 @@ impl Tensor {
     /// Something to be written into this tensor, in its dtype.
     fn cast_source(&self, source: Argument) -> Self {
         match self.dtype() {
-            Ok(dtype) => source.exactly(dtype),
+            Ok(dtype) => source.cast(dtype),
             Err(_) => source.into_tensor(),
         }
     }

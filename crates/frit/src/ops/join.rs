@@ -56,6 +56,6 @@ fn concatenate(parts: &[&Value], axis: impl Axis) -> Result<Tensor> {
     }
     let parts: Vec<Argument> = parts.iter().map(|&part| Argument::Tensor(Tensor(Ok(part.clone())))).collect();
     let dtype = Argument::common_dtype(&parts)?;
-    let parts: Vec<Value> = parts.into_iter().map(|part| part.wrapped(dtype).0).collect::<Result<_>>()?;
+    let parts: Vec<Value> = parts.into_iter().map(|part| part.cast(dtype).0).collect::<Result<_>>()?;
     node(Op::Concat(axis), &parts, dtype, shape)
 }

@@ -4,8 +4,8 @@ use frit_ir::dim::element_count;
 use frit_ir::graph::Op;
 use frit_ir::{DType, Dim, Result, Shape};
 
-use super::broadcast_shapes;
 use super::elementwise::widened;
+use super::view::broadcast_with;
 use crate::arguments::Argument;
 use crate::arguments::sealed::Operand as _;
 use crate::record::{node, record, require, values};
@@ -40,7 +40,8 @@ impl Tensor {
             let mut pairs = left_batch.iter().rev().zip(right_batch.iter().rev());
             let agree = pairs.all(|(left, right)| left == right || *left == 1 || *right == 1);
             require!(agree, Shape, "{refusal}: the batches {left_batch:?} and {right_batch:?} do not broadcast");
-            let batch = broadcast_shapes(left_batch, right_batch)?;
+            let mut batch = Shape::from_slice(left_batch);
+            broadcast_with(&mut batch, right_batch)?;
 
             let matrices = |tensor: &Self, own: &[Dim], batch: &[Dim], sizes: [Dim; 2]| {
                 tensor.reshaped(joined(&[own, &sizes]))?.broadcast_to(&joined(&[batch, &sizes]))

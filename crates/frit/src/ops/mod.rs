@@ -11,5 +11,3 @@ mod order;
 pub(crate) mod random;
 mod reduce;
 mod view;
-
-pub(crate) use self::view::broadcast_shapes;

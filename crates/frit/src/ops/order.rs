@@ -4,7 +4,7 @@ use frit_ir::graph::Op;
 use frit_ir::{DType, Result};
 use smallvec::smallvec;
 
-use crate::node::{Content, Type, Value};
+use crate::node::{Content, Input, Type, Value};
 use crate::record::{named, node_of, require};
 use crate::{Axis, IntoDim, Tensor};
 
@@ -48,7 +48,11 @@ impl Tensor {
         let source = self.value()?;
         let op = Op::Sort { axis: axis.resolve(source.shape())?, descending };
         let outputs = [source.dtype(), DType::I64].map(|dtype| Type { dtype, shape: source.shape().clone() });
-        let values = node_of(Content::Pending(op, smallvec![source.clone()]), outputs.into_iter().collect())?;
+        let values = node_of(
+            Some(op),
+            Content::Pending(smallvec![Input::Value(source.clone())]),
+            outputs.into_iter().collect(),
+        )?;
         let positions = Self(Ok(Value { node: values.value()?.node.clone(), port: 1 }));
         Ok([values, positions])
     }

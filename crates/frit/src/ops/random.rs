@@ -10,6 +10,7 @@ use frit_ir::{DType, ScalarOp};
 
 use super::elementwise::map;
 use crate::arguments::sealed::Operand;
+use crate::node::Input;
 use crate::record::{check_shape, record, require};
 use crate::{Dim, IntoShape, Tensor};
 
@@ -50,7 +51,7 @@ impl Tensor {
             require!(count <= 1i64 << 32, Shape, "one draw has at most 2^32 elements, and {shape:?} has more");
             let counters = Self::arange(Dim::new(Ok(count))).to_dtype(DType::U32).reshaped(shape)?;
             let [low, high] = next_key().map(|word| word.argument().exactly(DType::U32));
-            let bits = map(ScalarOp::Random, [counters, low, high], DType::U32)?;
+            let bits = map(ScalarOp::Random, [counters.0.map(Input::Value), low, high], DType::U32)?;
             // As many bits as an `f32` holds exactly.
             Ok((bits.to_dtype(DType::I32) & 0xff_ffff) * 2f64.powi(-24))
         })

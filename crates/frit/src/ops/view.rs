@@ -7,21 +7,16 @@ use frit_ir::{Dim, Result, Shape, View};
 use crate::record::{check_shape, named, node, record, require};
 use crate::{Axes, Axis, IntoDim, IntoShape, Slice, Tensor};
 
-/// The shape that two shapes broadcast to.
-pub(crate) fn broadcast_shapes(left: &[Dim], right: &[Dim]) -> Result<Shape> {
-    let (longer, shorter) = if left.len() >= right.len() { (left, right) } else { (right, left) };
-    let mut shape = Shape::from_slice(longer);
-    for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
-        if *size != other && other != 1 {
-            require!(
-                *size == 1,
-                Shape,
-                "cannot broadcast {left:?} with {right:?}: the sizes {size} and {other} differ"
-            );
-            *size = other;
-        }
+/// Grows `shape` to the shape that it and `other` broadcast to.
+#[inline]
+pub(super) fn broadcast_with(shape: &mut Shape, other: &[Dim]) -> Result<()> {
+    for (&own, &size) in shape.iter().rev().zip(other.iter().rev()) {
+        let agree = own == size || own == 1 || size == 1;
+        require!(agree, Shape, "cannot broadcast {shape:?} with {other:?}: the sizes {own} and {size} differ");
     }
-    Ok(shape)
+    shape.insert_from_slice(0, &other[..other.len().saturating_sub(shape.len())]);
+    shape.iter_mut().rev().zip(other.iter().rev()).filter(|sizes| *sizes.0 == 1).for_each(|(own, size)| *own = *size);
+    Ok(())
 }
 
 impl Tensor {

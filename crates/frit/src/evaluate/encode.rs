@@ -1,0 +1,111 @@
+//! A capture as the compiler's graph, and as the key under which that graph's plan is kept.
+
+use std::hash::{Hash, Hasher};
+
+use frit_ir::Shape;
+use frit_ir::graph::{Graph, Input, Node, Op};
+use smallvec::smallvec;
+
+use super::capture::{Argument, Capture, Edge};
+use crate::node::Type;
+
+/// All that a plan depends on, with the sizes apart so that they can be symbolic.
+pub(super) struct Key {
+    pub structure: Vec<u32>,
+    /// In the order of the graph: for each node, those of its op and then its shape.
+    pub sizes: Vec<i64>,
+}
+
+impl Capture {
+    pub(super) fn key(&self) -> Key {
+        let count = self.entries.len();
+        let mut key = Key { structure: Vec::with_capacity(12 * count), sizes: Vec::with_capacity(6 * count) };
+        let mut arguments = self.arguments.iter();
+        for &position in &self.order {
+            let entry = &self.entries[position as usize];
+            let (op, edges) = (entry.op(), self.inputs(entry));
+            let flags =
+                (entry.node.outputs.len() as u32) << 2 | u32::from(op.is_some()) << 1 | u32::from(entry.is_output);
+            key.structure.extend([position, edges.len() as u32, flags]);
+            for edge in edges {
+                key.structure.extend(match *edge {
+                    Edge::Output { entry, port } => [u32::from(port) << 1, entry],
+                    Edge::Scalar { slot, dtype } => [(dtype as u32) << 1 | 1, slot],
+                });
+            }
+            match op {
+                Some(Op::Constant(_)) => Op::Scalar(0).hash(&mut key),
+                Some(op) => op.hash(&mut key),
+                None => {}
+            }
+            for Type { dtype, shape } in &entry.node.outputs {
+                let argument = if op.is_none() { arguments.next() } else { None };
+                if let Some(Argument { layout, .. }) = argument {
+                    key.sizes.extend(layout.shape.iter().chain(&layout.strides).chain([&layout.offset]));
+                }
+                let donated = argument.is_some_and(|argument| argument.donated);
+                key.structure.push((shape.len() as u32) << 8 | (*dtype as u32) << 1 | u32::from(donated));
+                key.sizes.extend(shape.iter().map(|size| size.hint()));
+            }
+        }
+        key
+    }
+
+    pub fn graph(&self) -> Graph {
+        let (mut graph, mut ids) = (Graph::default(), vec![0; self.entries.len()]);
+        let mut arguments = self.arguments.iter().enumerate().map(|(index, Argument { layout, donated })| {
+            Op::Input(Box::new(Input { index, layout: layout.to_dims(), donated: *donated }))
+        });
+        let constants = self.entries.iter().filter(|entry| matches!(entry.op(), Some(Op::Constant(_)))).count();
+        let mut constants = (self.scalars.len() - constants..).map(Op::Scalar);
+        for &position in &self.order {
+            let entry = &self.entries[position as usize];
+            let origin = entry.node.origin;
+            let input = |edge: &Edge| match *edge {
+                Edge::Output { entry, port } => ids[entry as usize] + usize::from(port),
+                Edge::Scalar { slot, dtype } => {
+                    let op = Op::Scalar(slot as usize);
+                    graph.nodes.push(Node { op, inputs: smallvec![], dtype, shape: Shape::new(), origin });
+                    graph.nodes.len() - 1
+                }
+            };
+            let mut inputs = self.inputs(entry).iter().map(input).collect();
+            let first = graph.nodes.len();
+            ids[position as usize] = first;
+            for (port, Type { dtype, shape }) in entry.node.outputs.iter().cloned().enumerate() {
+                let op = match entry.op() {
+                    None => arguments.next().expect("each stored output is an argument"),
+                    Some(Op::Constant(_)) => constants.next().expect("the slots have no end"),
+                    Some(op) if port == 0 => op.clone(),
+                    Some(_) => {
+                        inputs = smallvec![first];
+                        Op::Output(port)
+                    }
+                };
+                graph.outputs.extend(entry.is_output.then_some(first + port));
+                graph.nodes.push(Node { op, inputs: std::mem::take(&mut inputs), dtype, shape, origin });
+            }
+        }
+        graph
+    }
+}
+
+/// Keeps what it is fed, so that an op's derived `Hash` serves as its encoding.
+impl Hasher for Key {
+    fn write(&mut self, bytes: &[u8]) {
+        self.structure.extend(bytes.iter().map(|&byte| u32::from(byte)));
+    }
+
+    /// An op's only `usize`s are tags, axes and ranks.
+    fn write_usize(&mut self, word: usize) {
+        self.structure.push(word as u32);
+    }
+
+    fn write_i64(&mut self, size: i64) {
+        self.sizes.push(size);
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("a key is compared in full")
+    }
+}
