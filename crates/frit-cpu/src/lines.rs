@@ -55,6 +55,7 @@ pub unsafe fn scan(pool: &Pool, source: &Operand, result: &Operand, axis: usize)
 }
 
 /// A key whose order as an unsigned integer is that of the element. NaN is greatest, and the two zeros are equal.
+#[inline]
 fn sort_key(bits: u64, dtype: DType) -> u64 {
     let sign = 1 << (8 * dtype.size_in_bytes() - 1);
     let infinity = match dtype {
@@ -64,14 +65,13 @@ fn sort_key(bits: u64, dtype: DType) -> u64 {
         DType::F64 => f64::INFINITY.to_bits(),
         _ => return if dtype.is_signed() { bits ^ sign } else { bits },
     };
-    match bits & (sign - 1) {
-        magnitude if magnitude > infinity => u64::MAX,
-        magnitude if bits & sign == 0 => sign + magnitude,
-        magnitude => sign - magnitude,
-    }
+    let magnitude = bits & (sign - 1);
+    // Signs are as good as random, so a branch on them would be mispredicted half the time.
+    let key = std::hint::select_unpredictable(bits & sign == 0, sign + magnitude, sign - magnitude);
+    if magnitude > infinity { u64::MAX } else { key }
 }
 
-/// A stable sort into `values` and their `positions`.
+/// A stable sort into `values` and their `positions`, which may have room for only the first few.
 ///
 /// # Safety
 /// All three operands must be live, and the results writable.
@@ -83,10 +83,12 @@ pub unsafe fn sort(
     axis: usize,
     descending: bool,
 ) -> Result<()> {
-    let (length, failure) = (source.sizes[axis], OnceLock::new());
+    let (length, wanted, failure) = (source.sizes[axis], values.sizes[axis], OnceLock::new());
+    // Candidates gather until there are this many, and then the worse ones are dropped.
+    let room = length.min(2 * wanted + 64);
     share_lines(pool, [source, values, positions], axis, |lines| {
         let mut order: Vec<(u64, isize)> = Vec::new();
-        if order.try_reserve_exact(length).is_err() {
+        if order.try_reserve_exact(room).is_err() {
             let _ = failure
                 .set(error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")));
             return;
@@ -97,9 +99,18 @@ pub unsafe fn sort(
                 let element = |at: isize| *source.at::<Bits>(from + at * source.strides[axis]);
                 let key = |at| sort_key(element(at).into(), source.dtype) ^ if descending { u64::MAX } else { 0 };
                 order.clear();
-                order.extend((0..length as isize).map(|at| (key(at), at)));
+                let mut worst_kept = u64::MAX;
+                for (key, at) in (0..length as isize).map(|at| (key(at), at)) {
+                    if order.len() == room {
+                        worst_kept = order.select_nth_unstable(wanted - 1).1.0;
+                        order.truncate(wanted);
+                    }
+                    if key <= worst_kept {
+                        order.push((key, at));
+                    }
+                }
                 order.sort_unstable();
-                for (rank, &(_, at)) in (0..).zip(&order) {
+                for (rank, &(_, at)) in (0..).zip(&order[..wanted]) {
                     *values.at(to_value + rank * values.strides[axis]) = element(at);
                     *positions.at(to_position + rank * positions.strides[axis]) = at as i64;
                 }

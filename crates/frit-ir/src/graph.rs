@@ -30,7 +30,8 @@ pub enum Op {
     Reduce(ReduceOp, usize),
     /// The running sum of the input along an axis.
     Scan(usize),
-    /// Sorts the input along an axis, stably and with NaN greatest. The second output is the `i64` positions.
+    /// Sorts the input along an axis, stably and with NaN greatest, and keeps as many as the node's shape has room for.
+    /// The second output is their `i64` positions.
     Sort {
         /// The axis to sort along.
         axis: usize,

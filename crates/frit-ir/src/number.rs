@@ -68,6 +68,7 @@ impl Number {
     }
 
     /// The nearest `f64`.
+    #[inline]
     pub fn float(self) -> f64 {
         match self {
             Self::Integer(value) => value as f64,

@@ -83,7 +83,7 @@ fn compute(node: &Node, shape: &[usize], inputs: &[&Array]) -> Result<Vec<Array>
         Op::Scan(axis) => {
             each(&|position| reduce(ReduceOp::Sum, node.dtype, &inputs[0].line(position, *axis)[..=position[*axis]]))
         }
-        Op::Sort { axis, descending } => return Ok(sort(inputs[0], *axis, *descending)),
+        Op::Sort { axis, descending } => return Ok(sort(inputs[0], shape, *axis, *descending)),
         Op::View(view) => each(&|position| inputs[0].at(&through(view, position))),
         Op::Reshape => Array { shape: shape.to_vec(), elements: inputs[0].elements.clone() },
         Op::Concat(axis) => each(&|position| {
@@ -137,8 +137,8 @@ fn reduce(op: ReduceOp, dtype: DType, line: &[Number]) -> Number {
     Number::Integer(line.iter().position(|&element| element == total || element.is_nan()).unwrap_or(0) as i128)
 }
 
-fn sort(input: &Array, axis: usize, descending: bool) -> Vec<Array> {
-    let order = Array::from_fn(&input.shape, |position| {
+fn sort(input: &Array, shape: &[usize], axis: usize, descending: bool) -> Vec<Array> {
+    let order = Array::from_fn(shape, |position| {
         let line = input.line(&position, axis);
         let ascending = |left: Number, right: Number| -> Ordering {
             left.partial_cmp(&right).unwrap_or(left.is_nan().cmp(&right.is_nan()))
@@ -148,7 +148,7 @@ fn sort(input: &Array, axis: usize, descending: bool) -> Vec<Array> {
         Number::Integer(order[position[axis]] as i128)
     });
     let value = |position: Vec<usize>| input.at(&moved(&position, axis, order.at(&position).integer() as usize));
-    vec![Array::from_fn(&input.shape, value), order]
+    vec![Array::from_fn(shape, value), order]
 }
 
 /// The offset in `table` that each element of `index` names.

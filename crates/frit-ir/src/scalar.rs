@@ -40,6 +40,7 @@ macro_rules! scalar_ops {
             }
 
             /// The reference result, before it is rounded or wrapped to its dtype.
+            #[inline]
             pub fn formula(self, operands: &[Number]) -> Number {
                 match (self, operands) {
                     $((Self::$op, &[$($operand),*]) => $formula,)*
@@ -98,8 +99,8 @@ impl ScalarOp {
         use ScalarOp::*;
         match self {
             Div | Sqrt => 6,
-            Exp | Log | Sin | Cos | Tanh | Erf => 20,
-            Pow | Rem | Random => 100,
+            Exp | Log | Sin | Cos | Tanh | Erf | Rem => 20,
+            Pow | Random => 100,
             _ => 1,
         }
     }
@@ -113,19 +114,19 @@ fn either(x: Number, y: Number, integer: fn(i128, i128) -> i128, float: fn(f64, 
 }
 
 /// The remainder with the divisor's sign, or 0 for a divisor of 0.
-pub fn integer_remainder(dividend: i128, divisor: i128) -> i128 {
+fn integer_remainder(dividend: i128, divisor: i128) -> i128 {
     let remainder = dividend.checked_rem(divisor).unwrap_or(0);
     if remainder != 0 && (remainder < 0) != (divisor < 0) { remainder + divisor } else { remainder }
 }
 
 /// The remainder with the divisor's sign.
-pub fn float_remainder(dividend: f64, divisor: f64) -> f64 {
+fn float_remainder(dividend: f64, divisor: f64) -> f64 {
     let remainder = dividend % divisor;
     if remainder != 0.0 && (remainder < 0.0) != (divisor < 0.0) { remainder + divisor } else { remainder }
 }
 
 /// A power that wraps.
-pub fn integer_power(base: i128, exponent: i128) -> i128 {
+fn integer_power(base: i128, exponent: i128) -> i128 {
     if exponent < 0 && base.abs() != 1 {
         return 0;
     }

@@ -121,10 +121,22 @@ pub struct Routine {
 
 impl Routine {
     /// Takes and gives the bits of lanes.
+    #[inline]
     pub fn call(self, operands: [u64; 2]) -> u64 {
-        let from = if is_half(self.from) { DType::F32 } else { self.from };
-        let operands = operands.map(|bits| Number::from_bits(bits, from));
-        lane_bits(self.op.formula(&operands[..1 + usize::from(self.is_binary)]).to_bits(self.to), self.to)
+        let apply = |operands: [Number; 2]| self.op.formula(&operands[..1 + usize::from(self.is_binary)]);
+        match (self.from, self.to) {
+            (DType::F32, DType::F32) => {
+                let operands = operands.map(|bits| Number::Float(f32::from_bits(bits as u32).into()));
+                (apply(operands).float() as f32).to_bits().into()
+            }
+            (DType::F64, DType::F64) => {
+                apply(operands.map(|bits| Number::Float(f64::from_bits(bits)))).float().to_bits()
+            }
+            (from, to) => {
+                let from = if is_half(from) { DType::F32 } else { from };
+                lane_bits(apply(operands.map(|bits| Number::from_bits(bits, from))).to_bits(to), to)
+            }
+        }
     }
 }
 

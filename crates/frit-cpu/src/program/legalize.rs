@@ -292,6 +292,7 @@ impl LaneKernel {
             Op::Or => self.apply(Or, lane, &operands),
             Op::Xor => self.apply(Xor, lane, &operands),
             Op::Random => math::random(self, x, [operands[1], y]),
+            Op::Rem if lane == Lane::F32 => math::remainder(self, x, y),
             Op::Exp | Op::Log | Op::Sin | Op::Cos | Op::Tanh | Op::Erf if lane == Lane::F32 => {
                 math::expand(self, op, x)
             }

@@ -1,4 +1,4 @@
-//! Transcendental functions of `f32`, and random bits, written out as lane operations.
+//! Transcendental functions of `f32`, its remainder, and random bits, written out as lane operations.
 //!
 //! Each function is within 4 ULP over the whole range. `scripts/fit_polynomials.py` makes the coefficients, which are
 //! listed from the lowest power up.
@@ -206,6 +206,23 @@ fn sine_or_cosine(x: Word<'_>, op: ScalarOp) -> Word<'_> {
     let is_large = x.literal(100_000.0).float(Lt, size);
     let routine = Routine { op, is_binary: false, from: DType::F32, to: DType::F32 };
     x.apply(Call(routine), Lane::F32, &[is_large.id, result.id, x.id, x.id])
+}
+
+/// Exact, as `fmod` is, and then moved to the divisor's sign.
+pub(super) fn remainder(emit: &mut dyn Emit, dividend: Id, divisor: Id) -> Id {
+    let emit: &RefCell<&mut dyn Emit> = &RefCell::new(emit);
+    let [x, y] = [dividend, divisor].map(|id| Word { id, emit });
+    let (size, period) = (x & !SIGN, y & !SIGN);
+    let quotient = x.apply(Floor, Lane::F32, &[(size / period).id]);
+    // The quotient may have been rounded up to a whole number.
+    let rest = (quotient ^ SIGN).mul_add(period, size);
+    let rest = rest.float(Lt, 0.0).select(rest + period, rest);
+    let must_move = (x ^ y).integer(Lt, 0u32) & rest.float(Ne, 0.0);
+    let signed = rest | (x & SIGN);
+    let result = must_move.select(signed + y, signed);
+    let is_usual = quotient.float(Lt, (1 << MANTISSA_BITS) as f32) & period.float(Lt, f32::INFINITY);
+    let routine = Routine { op: ScalarOp::Rem, is_binary: true, from: DType::F32, to: DType::F32 };
+    x.apply(Call(routine), Lane::F32, &[(is_usual ^ u32::MAX).id, result.id, x.id, y.id]).id
 }
 
 /// The first word of [`frit_ir::scalar::threefry`] for the counter `[counter, 0]`.

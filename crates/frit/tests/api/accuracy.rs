@@ -53,3 +53,17 @@ fn functions_are_within_four_ulps_on_a_fine_sweep() {
     let worst = worst_errors(101);
     assert!(worst.iter().all(|case| case.2 <= 4.0), "{worst:?}");
 }
+
+#[test]
+fn a_remainder_is_exact() {
+    let special = [0.0, -0.0, 0.1, 0.3, -0.3, 1.0, 3.0, 1e7, f32::INFINITY, f32::NAN];
+    let near_multiples = (1..40).flat_map(|times| [(times as f32 * 0.1).next_down(), times as f32 * -0.3]);
+    let values: Vec<f32> =
+        (0..=u32::MAX).step_by(14_000_029).map(f32::from_bits).chain(special).chain(near_multiples).collect();
+    let tensor = Tensor::from_vec(values.clone(), [values.len()]);
+    let found = (tensor.unsqueeze(1) % &tensor).to_vec::<f32>().unwrap();
+    for (found, (x, y)) in found.into_iter().zip(values.iter().flat_map(|x| values.iter().map(move |y| (x, y)))) {
+        let expected = if x % y != 0.0 && (x % y < 0.0) != (*y < 0.0) { x % y + y } else { x % y };
+        assert!(found == expected || (found.is_nan() && expected.is_nan()), "{x} % {y} is {found}, not {expected}");
+    }
+}

@@ -288,7 +288,7 @@ impl Generator {
             4 if can_multiply => &a_cast * &a_cast * &b_cast * 100 - b_cast,
             5 => self.choices.pick(&[&a_cast & &b_cast, &a_cast | &b_cast, &a_cast ^ &b_cast, !&a_cast, a % b]),
             6 => self.choices.pick(&[-&a_cast, (-&a_cast).abs(), a.floor(), a_cast.minimum(-&b_cast), a_cast + b_cast]),
-            7 => self.choices.pick(&[a.sort(axis).0, a.argsort(axis), a.sort_descending(axis).1]),
+            7 => self.choices.pick(&[a.sort(axis).0, a.argsort(axis), a.sort_descending(axis).1, a.topk(2, axis).1]),
             8 if !dtype.is_float() => a_cast.pow(b_cast),
             _ => a.gt(0).select(Tensor::arange(*x.shape().last()?), a.argmax(keep(axis))),
         }))

@@ -106,6 +106,7 @@ fn large_cases() -> Vec<Tensor> {
         (&square - square.mean(keep(..))).square().mean(0),
         data(&[70_001]).mean(0) + data(&[3, 23_337]).max(..),
         data(&[140_000]).slice(s![..;2]).argmin(0),
+        wide.topk(12, 1).1,
         (data(&[300, 1, 9]) - data(&[17, 9])).abs().max(-1).argmin(1),
         (data(&[20_000, 3]) * data(&[3])).tanh(),
         (square.slice(s![..70]).matmul(data(&[130, 259]).to_dtype(DType::BF16).t()) / 16 + data(&[130])).gelu(),
