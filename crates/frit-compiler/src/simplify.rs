@@ -15,6 +15,9 @@ use crate::LONGEST_REDUCTION;
 /// The elements in each block of a long reduction: enough to hide the cost of finishing a block.
 const REDUCTION_BLOCK: i64 = 4096;
 
+/// How far a rewrite searches back from a node, which keeps the pass linear.
+const NEARBY_NODES: usize = 64;
+
 pub(crate) fn simplify(graph: &Graph) -> Graph {
     let mut rewriter = Rewriter::default();
     let mut renamed = Vec::with_capacity(graph.nodes.len());
@@ -74,6 +77,9 @@ impl Rewriter {
                 }
             }
             (Op::Update(_) | Op::Scatter { .. }, _) if self.is_empty(node.inputs[1]) => return first,
+            (Op::Update(_), _) if self.reads_small_part_of(node.inputs[1], first) => {
+                node.inputs[1] = self.stored(node.inputs[1]);
+            }
             (Op::Matmul, _) if self.is_empty(first) => return self.intern(constant(node, 0)),
             (Op::Matmul | Op::Attention(_), _) => {
                 for operand in node.inputs.iter_mut().take(3) {
@@ -95,6 +101,27 @@ impl Rewriter {
 
     fn is_empty(&self, id: NodeId) -> bool {
         element_count(&self.nodes[id].shape) == 0
+    }
+
+    /// Whether `source` would be fused with reads of `base`, which could then not be updated in place.
+    fn reads_small_part_of(&self, source: NodeId, base: NodeId) -> bool {
+        let mut found = vec![source];
+        for next in 0..NEARBY_NODES {
+            let Some(node) = found.get(next).map(|&id| &self.nodes[id]) else { break };
+            if matches!(node.op, Op::Map(_) | Op::Reduce(..) | Op::View(_) | Op::Reshape) {
+                found.extend(&node.inputs);
+            }
+        }
+        found.contains(&base) && element_count(&self.nodes[source].shape) * 2 < element_count(&self.nodes[base].shape)
+    }
+
+    /// The same values in a buffer of their own, by way of a concatenation of one part, which is never fused.
+    fn stored(&mut self, id: NodeId) -> NodeId {
+        let node = self.nodes[id].clone();
+        let shape: Shape = [Dim::ONE].into_iter().chain(node.shape.iter().copied()).collect();
+        let part = self.add(Node { op: Op::Reshape, inputs: smallvec![id], shape: shape.clone(), ..node });
+        let copy = self.intern(Node { op: Op::Concat(0), inputs: smallvec![part], shape, ..node });
+        self.add(Node { op: Op::Reshape, inputs: smallvec![copy], ..node })
     }
 
     /// Reduces whole blocks, then their results, then the elements left over.

@@ -37,13 +37,6 @@ pub enum Executor {
     Interpreter,
 }
 
-impl Executor {
-    /// Whether [`Executor::Jit`] can generate code for this processor.
-    pub fn jit_is_available() -> bool {
-        jit::is_available()
-    }
-}
-
 /// The processor as a device.
 pub struct Cpu {
     pool: Arc<Pool>,

@@ -35,7 +35,7 @@ impl Number {
     #[inline]
     pub fn to_bits(self, dtype: DType) -> u64 {
         let single = || match self {
-            Self::Integer(value) => value as f32,
+            Self::Integer(value) => i64::try_from(value).map_or_else(|_| wide(value).1, |value| value as f32),
             Self::Float(value) => value as f32,
         };
         match dtype {
@@ -71,7 +71,7 @@ impl Number {
     #[inline]
     pub fn float(self) -> f64 {
         match self {
-            Self::Integer(value) => value as f64,
+            Self::Integer(value) => i64::try_from(value).map_or_else(|_| wide(value).0, |value| value as f64),
             Self::Float(value) => value,
         }
     }
@@ -88,6 +88,13 @@ impl Number {
     pub fn is_nan(self) -> bool {
         self.float().is_nan()
     }
+}
+
+/// Kept out of line, or the optimizer would make these slow calls for every number, just in case.
+#[cold]
+#[inline(never)]
+fn wide(value: i128) -> (f64, f32) {
+    (value as f64, value as f32)
 }
 
 impl From<bool> for Number {

@@ -111,6 +111,8 @@ impl Fuser<'_> {
         for (launch, used) in demand.uses {
             let nest = self.nest(launch);
             let index = match &node.op {
+                // Views are free, so they go on well past the point at which arithmetic is cut.
+                _ if nest.uses.len() > 2 * MOST_USES_IN_A_NEST => None,
                 Op::View(view) => Some(through_view(&nest.uses[used].index, view)),
                 _ => nest.through_reshape(used, &node.shape, &source.shape),
             };

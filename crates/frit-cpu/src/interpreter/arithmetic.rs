@@ -113,13 +113,12 @@ pub fn extend(elements: &[u8], dtype: DType, lanes: &mut [u64]) {
     }
 }
 
-/// Takes the bits of each element from a lane, which may be narrower if it holds a position.
-pub fn truncate(lanes: &[u64], lane: Lane, elements: &mut [u8], dtype: DType) {
+/// Takes the bits of each element from a lane.
+pub fn truncate(lanes: &[u64], elements: &mut [u8], dtype: DType) {
     let lanes = cast_slice(lanes);
-    match (dtype.size_in_bytes(), lane.bytes()) {
-        (1, _) => convert(lanes, elements, |bits: u32| bits as u8),
-        (2, _) => convert(lanes, elements, |bits: u32| bits as u16),
-        (8, 4) => convert::<i32, i64>(lanes, elements, i64::from),
+    match dtype.size_in_bytes() {
+        1 => convert(lanes, elements, |bits: u32| bits as u8),
+        2 => convert(lanes, elements, |bits: u32| bits as u16),
         _ => elements.copy_from_slice(&lanes[..elements.len()]),
     }
 }

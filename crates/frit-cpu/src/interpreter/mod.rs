@@ -27,7 +27,7 @@ pub struct Interpreter {
 
 impl Interpreter {
     pub fn new(program: &Program) -> Self {
-        Self { registers: program.blocks.iter().map(assign_registers).collect() }
+        Self { registers: program.blocks.iter().map(|block| assign_registers(program, block)).collect() }
     }
 
     /// # Safety
@@ -41,11 +41,24 @@ impl Interpreter {
     }
 }
 
+/// Whether an instruction gives the same for the whole tile, so that its register is filled just once.
+fn is_fixed(program: &Program, instruction: &Instruction) -> bool {
+    match instruction.operation {
+        Operation::Constant(_) | Operation::Read(Location::Slot(Slot::Cell(_))) => true,
+        Operation::Read(Location::Memory(access, _)) | Operation::Position(access) => !program.varies(access),
+        Operation::Read(Location::Slot(Slot::Row(_))) | Operation::Apply(..) => false,
+    }
+}
+
 /// Reuses the register of a dead value, but never an operand's for its own result.
-fn assign_registers(block: &Block) -> Vec<usize> {
+fn assign_registers(program: &Program, block: &Block) -> Vec<usize> {
     let last_uses = block.last_uses();
     let mut busy_until: Vec<usize> = Vec::new();
     let assign = |(id, last_use): (usize, usize)| {
+        if is_fixed(program, &block.instructions[id]) {
+            busy_until.push(usize::MAX);
+            return busy_until.len() - 1;
+        }
         let register = busy_until.iter().position(|&until| until < id).unwrap_or(busy_until.len());
         busy_until.resize(busy_until.len().max(register + 1), 0);
         busy_until[register] = last_use;
@@ -186,8 +199,10 @@ impl Machine<'_> {
 
         for start in (0..length).step_by(LANES) {
             self.registers.active = LANES.min(length - start);
-            for (Instruction { operation, operands, lane }, &register) in block.instructions.iter().zip(assigned) {
+            for (instruction, &register) in block.instructions.iter().zip(assigned) {
+                let Instruction { operation, operands, lane } = instruction;
                 match *operation {
+                    _ if start > 0 && is_fixed(self.program, instruction) => {}
                     Operation::Constant(bits) => self.registers.fill(register, *lane, bits),
                     Operation::Read(location) => self.read(register, location, *lane, start),
                     Operation::Position(access) => self.position(register, access, *lane, start),
@@ -255,7 +270,7 @@ impl Machine<'_> {
         // SAFETY: as for a read, and no other thread has these elements. What does not vary is written by one lane.
         let elements =
             unsafe { std::slice::from_raw_parts_mut(address, dtype.size_in_bytes() * self.registers.active) };
-        arithmetic::truncate(&self.registers.lanes[register], lane, elements, dtype);
+        arithmetic::truncate(&self.registers.lanes[register], elements, dtype);
     }
 
     fn position(&mut self, register: usize, access: usize, lane: Lane, start: usize) {

@@ -65,8 +65,9 @@ pub struct Address {
 pub enum Width {
     /// One element, which a load puts in every lane and a store takes from the first.
     One,
-    Vector,
-    /// A whole aligned vector of 32-bit elements, stored past the caches.
+    /// This many elements.
+    Lanes(usize),
+    /// A whole aligned register, stored past the caches.
     Streamed,
 }
 
@@ -77,14 +78,21 @@ pub struct Assembled {
     pub listing: String,
 }
 
-/// Every vector has 32-bit lanes, and any result register may also be an operand.
+/// Every value takes one vector register, and any result register may also be an operand.
+///
+/// A block with 64-bit lanes uses half as many lanes, so its 32-bit values fill only the low half of a register.
 pub trait Assembler {
-    /// The lanes in a vector.
-    const LANES: usize;
+    /// The size of a vector register.
+    const VECTOR_BYTES: usize;
     /// The vector registers that the allocator may use.
     const VECTORS: usize;
     /// The registers that [`General::Pointer`] may name.
     const POINTERS: usize;
+
+    /// Starts a function.
+    fn new() -> Self;
+    /// Whether [`Self::apply`] takes this operation.
+    fn supports(op: LaneOp, lane: Lane) -> bool;
 
     fn label(&mut self) -> Label;
     fn bind(&mut self, label: Label);
@@ -93,18 +101,18 @@ pub trait Assembler {
     fn integer(&mut self, op: IntegerOp, target: General, operand: Integer);
     fn store_word(&mut self, word: usize, source: General);
 
-    fn constant(&mut self, target: Vector, bits: u32);
-    /// Sets each lane to [`General::Element`] plus the lane's number, or to `Element` alone for [`Width::One`].
+    fn constant(&mut self, target: Vector, lane: Lane, bits: u64);
+    /// Sets each 32-bit lane to [`General::Element`] plus the lane's number, or to `Element` alone for [`Width::One`].
     fn elements(&mut self, target: Vector, width: Width);
     /// Extends small elements to fill their lanes.
     fn load(&mut self, target: Vector, address: Address, width: Width);
-    /// Truncates lanes to small elements, and extends them with their sign to `i64`.
+    /// Truncates lanes to small elements.
     fn store(&mut self, address: Address, source: Vector, width: Width);
     /// A hint, which never faults.
     fn prefetch(&mut self, address: Address);
     fn copy(&mut self, target: Vector, source: Vector);
     /// Exchanges each lane with the one whose number differs in the bit `distance`.
-    fn exchange(&mut self, target: Vector, source: Vector, distance: usize);
+    fn exchange(&mut self, target: Vector, source: Vector, lane: Lane, distance: usize);
     fn apply(&mut self, op: LaneOp, lane: Lane, target: Vector, operands: &[Vector]);
 
     /// Ends the function. The listing is empty unless it is asked for.

@@ -168,13 +168,15 @@ impl<A: Assembler> Generator<'_, A> {
             return self.sequence(&Sequence::iteration(self.program, block, one_lane), &context);
         }
 
-        let mut pace = Pace { copies, width: Width::Vector, lanes: A::LANES };
+        let lanes = A::VECTOR_BYTES / block.instructions.iter().map(|it| it.lane.bytes()).max().unwrap_or(4);
+        let mut pace = Pace { copies, width: Width::Lanes(lanes), lanes };
         self.assembler.integer(Move, Element, Number(0));
         self.sequence(&Sequence::start_folds(block, copies), &context);
-        if let Some(access) = self.streamed_access(block) {
+        if let Some(access) = self.streamed_access(block, lanes) {
             // Streamed stores must be aligned, so single lanes lead up to a boundary.
-            let (start, within_vector) = (Word(self.origins[access]), Number(4 * A::LANES as i32 - 1));
-            self.calculate(Number(0), &[(Sub, start), (And, within_vector), (ShiftRight, Number(2))]);
+            let (start, within_vector) = (Word(self.origins[access]), Number(A::VECTOR_BYTES as i32 - 1));
+            let element_bits = Number((A::VECTOR_BYTES / lanes).ilog2() as i32);
+            self.calculate(Number(0), &[(Sub, start), (And, within_vector), (ShiftRight, element_bits)]);
             self.limit_scratch_to(Word(self.tile));
             self.assembler.integer(Move, Limit, Register(Scratch));
             self.iterate(one_lane, &context);
@@ -208,13 +210,9 @@ impl<A: Assembler> Generator<'_, A> {
         }
     }
 
-    fn streamed_access(&self, block: &Block) -> Option<usize> {
-        match block.writes[..] {
-            [(Location::Memory(access, dtype), _)] if self.program.variant.streaming && dtype.size_in_bytes() == 4 => {
-                Some(access)
-            }
-            _ => None,
-        }
+    fn streamed_access(&self, block: &Block, lanes: usize) -> Option<usize> {
+        let [(Location::Memory(access, dtype), _)] = block.writes[..] else { return None };
+        (self.program.variant.streaming && dtype.size_in_bytes() * lanes == A::VECTOR_BYTES).then_some(access)
     }
 
     /// Iterates for as long as the rest of the tile holds a whole iteration.

@@ -18,7 +18,7 @@ use frit_ir::diagnostics::Switch;
 use memmap2::{Mmap, MmapMut};
 
 use self::assembler::{Assembled, Assembler};
-use crate::program::{Lane, Operation, Program};
+use crate::program::{Operation, Program};
 
 #[cfg(target_arch = "x86_64")]
 type Entry = unsafe extern "sysv64" fn(frame: *mut u64);
@@ -33,32 +33,23 @@ pub struct Code {
     pub frame_words: usize,
 }
 
-/// Whether this processor has an instruction set that code can be generated for.
-pub fn is_available() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return fearless_simd::Level::new().as_avx2().is_some();
-    #[cfg(not(target_arch = "x86_64"))]
-    false
-}
-
 impl Code {
-    /// `None` if the program has 64-bit lanes, or if the host cannot run generated code.
+    /// `None` if the host cannot run generated code, or its instruction set lacks one of the program's operations.
     pub fn generate(program: &Program) -> Option<Self> {
-        let is_wide = |lane: Lane| lane.bytes() == 8;
-        let mut instructions = program.blocks.iter().flat_map(|block| &block.instructions);
-        if !is_available()
-            || instructions
-                .any(|it| is_wide(it.lane) || matches!(it.operation, Operation::Apply(_, lane) if is_wide(lane)))
-        {
-            return None;
-        }
         #[cfg(target_arch = "x86_64")]
-        return Self::with(avx2::Avx2::new(), program);
-        #[cfg(not(target_arch = "x86_64"))]
+        if fearless_simd::Level::new().as_avx2().is_some() {
+            return Self::with::<avx2::Avx2>(program);
+        }
+        let _ = program;
         None
     }
 
-    fn with(mut assembler: impl Assembler, program: &Program) -> Option<Self> {
+    fn with<A: Assembler>(program: &Program) -> Option<Self> {
+        let mut instructions = program.blocks.iter().flat_map(|block| &block.instructions);
+        if instructions.any(|it| matches!(it.operation, Operation::Apply(op, lane) if !A::supports(op, lane))) {
+            return None;
+        }
+        let mut assembler = A::new();
         let frame_words = generate::generate(&mut assembler, program);
         let Assembled { bytes, entry, listing } = assembler.finish(Switch::Assembly.is_on());
         Switch::Assembly.report(format_args!("{listing}"));

@@ -89,9 +89,9 @@ impl<A: Assembler> Allocator<'_, A> {
                 let target = result();
                 self.assembler.copy(target, registers[0]);
             }
-            Action::Exchange(distance) => {
+            Action::Exchange(lane, distance) => {
                 let target = result();
-                self.assembler.exchange(target, registers[0], distance);
+                self.assembler.exchange(target, registers[0], lane, distance);
             }
             Action::Apply(op, lane) => {
                 let target = result();
@@ -107,7 +107,7 @@ impl<A: Assembler> Allocator<'_, A> {
         }
         let register = self.vacate();
         match self.values[id].source.expect("a value outside the registers was fetched or spilled") {
-            Source::Constant(bits) => self.assembler.constant(register, bits),
+            Source::Constant(lane, bits) => self.assembler.constant(register, lane, bits),
             Source::Memory(memory) => {
                 let address = (self.locate)(self.assembler, memory);
                 self.assembler.load(register, address, memory.width);
@@ -125,11 +125,12 @@ impl<A: Assembler> Allocator<'_, A> {
         self.values[evicted].register = None;
         if self.values[evicted].source.is_none() {
             let base = Base::Word(self.spill_end);
-            let memory = Memory { base, ahead: 0, dtype: DType::I32, moves: false, width: Width::Vector };
-            self.spill_end += A::LANES / 2;
+            let memory =
+                Memory { base, ahead: 0, dtype: DType::I64, moves: false, width: Width::Lanes(A::VECTOR_BYTES / 8) };
+            self.spill_end += A::VECTOR_BYTES / 8;
             self.values[evicted].source = Some(Source::Memory(memory));
             let address = (self.locate)(self.assembler, memory);
-            self.assembler.store(address, register, Width::Vector);
+            self.assembler.store(address, register, memory.width);
         }
         register
     }

@@ -33,7 +33,7 @@ pub enum Base {
 /// A value that is put in a register only when it is needed, and again if it had to leave.
 #[derive(Clone, Copy, Debug)]
 pub enum Source {
-    Constant(u32),
+    Constant(Lane, u64),
     Memory(Memory),
 }
 
@@ -44,7 +44,7 @@ pub enum Action {
     Pinned(Vector),
     Elements(Width),
     Copy,
-    Exchange(usize),
+    Exchange(Lane, usize),
     Apply(LaneOp, Lane),
     SetPinned(Vector),
     Store(Memory),
@@ -62,8 +62,8 @@ pub struct Sequence {
 }
 
 impl Emit for Sequence {
-    fn constant(&mut self, _: Lane, bits: u64) -> Id {
-        self.push(Action::Fetch(Source::Constant(bits as u32)), &[])
+    fn constant(&mut self, lane: Lane, bits: u64) -> Id {
+        self.push(Action::Fetch(Source::Constant(lane, bits)), &[])
     }
 
     fn apply(&mut self, op: LaneOp, lane: Lane, operands: &[Id]) -> Id {
@@ -87,8 +87,8 @@ pub fn accumulators(block: &Block, fold: usize, copy: usize) -> std::ops::Range<
     first..first + block.folds[fold].cells.len()
 }
 
-fn word(base: Base) -> Memory {
-    Memory { base, ahead: 0, dtype: DType::I32, moves: false, width: Width::One }
+fn word(base: Base, lane: Lane) -> Memory {
+    Memory { base, ahead: 0, dtype: lane.dtype(), moves: false, width: Width::One }
 }
 
 impl Sequence {
@@ -114,14 +114,14 @@ impl Sequence {
     /// One iteration of `block`.
     pub fn iteration(program: &Program, block: &Block, pace: Pace) -> Self {
         let mut sequence = Self::default();
-        let memory = |location, copy: usize| {
+        let memory = |location, lane: Lane, copy: usize| {
             let (base, dtype, moves) = match location {
                 Location::Slot(slot) => {
-                    (Base::Word(program.frame.slot(slot)), DType::I32, matches!(slot, Slot::Row(_)))
+                    (Base::Word(program.frame.slot(slot)), lane.dtype(), matches!(slot, Slot::Row(_)))
                 }
                 Location::Memory(access, dtype) => (Base::Buffer(access), dtype, program.varies(access)),
             };
-            let width = if moves && pace.width != Width::One { Width::Vector } else { Width::One };
+            let width = if moves && pace.width != Width::One { Width::Lanes(pace.lanes) } else { Width::One };
             Memory { base, ahead: copy * pace.lanes, dtype, moves, width }
         };
         let mut values: Vec<SmallVec<[Id; 4]>> = Vec::with_capacity(block.instructions.len());
@@ -130,9 +130,13 @@ impl Sequence {
             let shared = |id| SmallVec::from_elem(id, pace.copies);
             values.push(match instruction.operation {
                 Operation::Constant(bits) => shared(sequence.constant(instruction.lane, bits)),
-                Operation::Read(location) if !memory(location, 0).moves => shared(sequence.fetch(memory(location, 0))),
-                Operation::Read(location) => copies.map(|copy| sequence.fetch(memory(location, copy))).collect(),
-                Operation::Position(access) => sequence.positions(program, access, pace),
+                Operation::Read(location) if !memory(location, instruction.lane, 0).moves => {
+                    shared(sequence.fetch(memory(location, instruction.lane, 0)))
+                }
+                Operation::Read(location) => {
+                    copies.map(|copy| sequence.fetch(memory(location, instruction.lane, copy))).collect()
+                }
+                Operation::Position(access) => sequence.positions(program, access, instruction.lane, pace),
                 Operation::Apply(op, lane) => {
                     let operands =
                         |copy: usize| instruction.operands.iter().map(|&id| values[id][copy]).collect::<Vec<_>>();
@@ -154,7 +158,7 @@ impl Sequence {
         }
         for &(location, id) in &block.writes {
             for (copy, &value) in values[id].iter().enumerate() {
-                let mut target = memory(location, copy);
+                let mut target = memory(location, block.instructions[id].lane, copy);
                 if pace.width == Width::Streamed && matches!(location, Location::Memory(..)) {
                     target.width = Width::Streamed;
                 }
@@ -175,18 +179,21 @@ impl Sequence {
         }
     }
 
-    fn positions(&mut self, program: &Program, access: usize, pace: Pace) -> SmallVec<[Id; 4]> {
-        let origin = self.fetch(word(Base::PositionOf(access)));
+    fn positions(&mut self, program: &Program, access: usize, lane: Lane, pace: Pace) -> SmallVec<[Id; 4]> {
+        let origin = self.fetch(word(Base::PositionOf(access), lane));
         let Some(axis) = program.variant.vector_axis.filter(|_| program.varies(access)) else {
             return SmallVec::from_elem(origin, pace.copies);
         };
-        let stride = self.fetch(word(Base::Word(program.frame.stride(access, axis))));
-        let elements = self.push(Action::Elements(pace.width), &[]);
+        let stride = self.fetch(word(Base::Word(program.frame.stride(access, axis)), lane));
+        let mut elements = self.push(Action::Elements(pace.width), &[]);
+        if lane != Lane::I32 {
+            elements = self.apply(LaneOp::Convert(lane), Lane::I32, &[elements]);
+        }
         let position = |copy: usize| {
-            let ahead = self.constant(Lane::I32, (copy * pace.lanes) as u64);
-            let elements = self.apply(LaneOp::Add, Lane::I32, &[elements, ahead]);
-            let moved = self.apply(LaneOp::Mul, Lane::I32, &[elements, stride]);
-            self.apply(LaneOp::Add, Lane::I32, &[origin, moved])
+            let ahead = self.constant(lane, (copy * pace.lanes) as u64);
+            let elements = self.apply(LaneOp::Add, lane, &[elements, ahead]);
+            let moved = self.apply(LaneOp::Mul, lane, &[elements, stride]);
+            self.apply(LaneOp::Add, lane, &[origin, moved])
         };
         (0..pace.copies).map(position).collect()
     }
@@ -213,8 +220,11 @@ impl Sequence {
                 totals = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &other], Order::Unknown);
             }
             for distance in (0..pace.lanes.ilog2()).rev().map(|bit| 1 << bit) {
-                let other: Vec<Id> =
-                    totals.iter().map(|&part| sequence.push(Action::Exchange(distance), &[part])).collect();
+                let other: Vec<Id> = totals
+                    .iter()
+                    .zip(&fold.lanes)
+                    .map(|(&part, &lane)| sequence.push(Action::Exchange(lane, distance), &[part]))
+                    .collect();
                 totals = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &other], Order::Unknown);
             }
             sequence.set_pinned(accumulators(block, number, 0), &totals);
@@ -226,7 +236,8 @@ impl Sequence {
     pub fn finish_folds(program: &Program, block: &Block) -> Self {
         let mut sequence = Self::default();
         for (number, fold) in block.folds.iter().enumerate() {
-            let cells = || fold.cells.iter().map(|&cell| word(Base::Word(program.frame.slot(Slot::Cell(cell)))));
+            let cell = |(&cell, &lane)| word(Base::Word(program.frame.slot(Slot::Cell(cell))), lane);
+            let cells = || fold.cells.iter().zip(&fold.lanes).map(cell);
             let earlier: Vec<Id> = cells().map(|cell| sequence.fetch(cell)).collect();
             let totals = sequence.pinned(accumulators(block, number, 0));
             let totals = combine(&mut sequence, fold.op, &fold.lanes, [&earlier, &totals], Order::RightIsLater);

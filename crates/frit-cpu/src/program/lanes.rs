@@ -87,7 +87,7 @@ pub enum LaneOp {
     Ne,
     /// Takes a mask and two values.
     Select,
-    /// As Rust's `as`, except that `F32` to `I32` is unspecified for NaN and above the range.
+    /// As Rust's `as`, except that a float to `I32` is unspecified for NaN and above the range.
     Convert(Lane),
     /// From the bits of an `f16` to `F32`.
     FromHalf,

@@ -1,7 +1,7 @@
 //! Rewrites a kernel's values, of any dtype, as lane operations.
 //!
 //! Halves are computed as `F32` and small integers as `I32`, each rounded or wrapped after every operation. Positions
-//! are `i64` to users, but stay in 32-bit lanes for as long as they are only compared, selected, cast and stored.
+//! are `i64` to users, but stay in 32-bit lanes for as long as they are only compared, selected and cast.
 
 use frit_ir::dtype::integer_range;
 use frit_ir::kernel::{self, Axis, Kernel};
@@ -140,6 +140,7 @@ impl LaneKernel {
     fn stored_bits(&mut self, value: Id, dtype: DType) -> Id {
         match (dtype, &self.values[value]) {
             (DType::Bool, _) => self.with_number(And, Lane::I32, value, 1),
+            (DType::I64, _) => self.convert(value, self.lane(value, dtype), Lane::I64),
             (DType::BF16, _) => self.apply(ShiftRight(16), Lane::I32, &[value]),
             (DType::F16, Value::Plain(rounded)) if rounded.operation == Operation::Apply(FromHalf, Lane::I32) => {
                 rounded.operands[0]
@@ -182,7 +183,19 @@ impl LaneKernel {
     }
 
     fn convert(&mut self, value: Id, from: Lane, to: Lane) -> Id {
-        if from == to { value } else { self.apply(Convert(to), from, &[value]) }
+        if (from, to) != (Lane::I64, Lane::F32) {
+            return if from == to { value } else { self.apply(Convert(to), from, &[value]) };
+        }
+        // Going through `f64` would round twice, but only for numbers that it cannot hold.
+        let double = self.convert(value, from, Lane::F64);
+        let size = self.with_sign_bit(And, Lane::F64, double, true);
+        let is_exact = self.with_number(Lt, Lane::F64, size, 1 << f64::MANTISSA_DIGITS);
+        let operands = [self.not(is_exact), self.convert(double, Lane::F64, to), value, value];
+        self.apply(
+            Call(Routine { op: ScalarOp::Cast, is_binary: false, from: DType::I64, to: DType::F32 }),
+            from,
+            &operands,
+        )
     }
 
     fn cast(&mut self, mut value: Id, from: DType, to: DType) -> Id {
@@ -211,7 +224,7 @@ impl LaneKernel {
     fn saturate(&mut self, value: Id, from: Lane, to: DType) -> (Id, Lane) {
         let lane = if to == DType::U32 { Lane::I64 } else { Lane::of(to) };
         let mut whole = self.convert(value, from, lane);
-        if (from, lane) == (Lane::F32, Lane::I32) {
+        if lane == Lane::I32 {
             let (greatest, is_number) = (self.constant(lane, i32::MAX as u64), self.apply(Eq, from, &[value, value]));
             let fits = self.with_number(Lt, from, value, 1 << 31);
             let capped = self.apply(Select, lane, &[fits, whole, greatest]);

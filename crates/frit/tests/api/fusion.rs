@@ -97,6 +97,9 @@ fn memory_is_reused() {
     assert_eq!(cost([updated.clone()]), (2, 50 * 64));
     drop(x);
     assert_eq!(cost([updated]), (1, 0));
+
+    let recurrence = (1..50).fold(data(&[50, 64]), |x, row| x.slice_set(s![row], x.slice(s![row - 1]) + 1));
+    assert_eq!(cost([recurrence]), (2 * 49, 64));
 }
 
 #[test]

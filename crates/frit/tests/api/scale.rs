@@ -19,6 +19,12 @@ fn many_rounds_of_split_and_join() {
 }
 
 #[test]
+fn many_views_of_something_computed() {
+    let turn = |x: Tensor, _| x.reshape([2, 3]).flip(1).reshape([6]);
+    assert_is((0..10_001).fold(Tensor::arange(6) * 2, turn) + 1, [5, 3, 1, 11, 9, 7]);
+}
+
+#[test]
 fn a_wide_stack() {
     let stack = Tensor::stack((0..7000).map(|number| Tensor::full([28, 28], number)), 0);
     assert_eq!(stack.shape().unwrap(), [7000, 28, 28]);

@@ -55,6 +55,15 @@ fn integers() {
     assert_is(bytes.lt(300) & bytes.gt(-1), [1, 1]);
     assert_is(tensor![NAN, 1e10, -1e10, -1.9].to_dtype(DType::I32), [0, i32::MAX, i32::MIN, -1]);
     assert_is(tensor![NAN, 300.0, -5.0].to_dtype(DType::U8), [0, 255, 0]);
+    let wide = [i64::MIN, -(1 << 40) - 3, -1, 0xffff_ffff, (1 << 60) + (1 << 36) + 1, i64::MAX];
+    let tensor = Tensor::from_vec(wide.to_vec(), [6]);
+    assert_eq!(
+        (&tensor * tensor.flip(0)).to_vec::<i64>().unwrap(),
+        [0, 1, 2, 3, 4, 5].map(|at| wide[at].wrapping_mul(wide[5 - at]))
+    );
+    assert_is(tensor.to_dtype(DType::F32), wide.map(|value| value as f32));
+    assert_is(tensor, wide.map(|value| value as f64));
+    assert_is(tensor![NAN, 1e10, -1e10, -1.9].to_dtype(DType::F64).to_dtype(DType::I32), [0, i32::MAX, i32::MIN, -1]);
     let far = Tensor::arange(1i64 << 33).slice(s![-2..]);
     assert_eq!(far.to_vec::<i64>().unwrap(), [(1 << 33) - 2, (1 << 33) - 1]);
 }
