@@ -15,6 +15,9 @@ use crate::LONGEST_REDUCTION;
 /// The elements in each block of a long reduction: enough to hide the cost of finishing a block.
 const REDUCTION_BLOCK: i64 = 4096;
 
+/// Fewer neighbouring results than this are too few cache lines for threads to share.
+const FEW_COLUMNS: i64 = 256;
+
 /// How far a rewrite searches back from a node, which keeps the pass linear.
 const NEARBY_NODES: usize = 64;
 
@@ -66,7 +69,7 @@ impl Rewriter {
                     return self.intern(constant(node, bits));
                 } else if length == 1 {
                     return first;
-                } else if length > LONGEST_REDUCTION && !op.gives_position() {
+                } else if (length > LONGEST_REDUCTION || is_tall(&node.shape, axis, length)) && !op.gives_position() {
                     return self.reduce_in_blocks(&node, op, axis);
                 }
             }
@@ -129,23 +132,27 @@ impl Rewriter {
         let (source, rank) = (node.inputs[0], node.shape.len());
         let length = self.nodes[source].shape[axis];
         let (blocks, left_over) = (length / REDUCTION_BLOCK, length % REDUCTION_BLOCK);
-        let mut add = |op: Op, inputs: &[NodeId], sizes: &[Dim]| {
+        let add = |this: &mut Self, op: Op, inputs: &[NodeId], sizes: &[Dim]| {
             let shape = [&node.shape[..axis], sizes, &node.shape[axis + 1..]].concat().into();
-            self.add(Node { op, inputs: inputs.into(), shape, ..*node })
+            this.add(Node { op, inputs: inputs.into(), shape, ..*node })
         };
 
         let mut split = View::identity(rank);
         split.steps.insert(axis, Some((axis, Dim::new(REDUCTION_BLOCK))));
-        let split = add(Op::View(Box::new(split)), &[source], &[blocks, Dim::new(REDUCTION_BLOCK)]);
-        let partial = add(Op::Reduce(op, axis + 1), &[split], &[blocks, Dim::ONE]);
-        let partial = add(Op::Reshape, &[partial], &[blocks]);
-        let total = add(Op::Reduce(op, axis), &[partial], &[Dim::ONE]);
+        let split = add(self, Op::View(Box::new(split)), &[source], &[blocks, Dim::new(REDUCTION_BLOCK)]);
+        let mut partial = add(self, Op::Reduce(op, axis + 1), &[split], &[blocks, Dim::ONE]);
+        if is_tall(&node.shape, axis, length) {
+            partial = self.stored(partial);
+        }
+        let partial = add(self, Op::Reshape, &[partial], &[blocks]);
+        let total = add(self, Op::Reduce(op, axis), &[partial], &[Dim::ONE]);
         if left_over == 0 {
             return total;
         }
-        let rest = add(Op::View(Box::new(View::shifted(rank, axis, length - left_over))), &[source], &[left_over]);
-        let rest = add(Op::Reduce(op, axis), &[rest], &[Dim::ONE]);
-        add(Op::Map(op.combiner()), &[total, rest], &[Dim::ONE])
+        let rest = Op::View(Box::new(View::shifted(rank, axis, length - left_over)));
+        let rest = add(self, rest, &[source], &[left_over]);
+        let rest = add(self, Op::Reduce(op, axis), &[rest], &[Dim::ONE]);
+        add(self, Op::Map(op.combiner()), &[total, rest], &[Dim::ONE])
     }
 
     /// Looks through views for a cast from a half, which products and attention can do themselves as they read.
@@ -167,6 +174,11 @@ impl Rewriter {
             |input, view: NodeId| self.add(Node { inputs: smallvec![input], dtype, ..self.nodes[view].clone() });
         views.into_iter().rev().fold(narrow, rebuild)
     }
+}
+
+/// Whether a reduction to `shape` runs down a few long columns, so that threads can share it only by rows.
+fn is_tall(shape: &[Dim], axis: usize, length: Dim) -> bool {
+    length >= 2 * REDUCTION_BLOCK && element_count(&shape[axis..]) > 1 && element_count(shape) < FEW_COLUMNS
 }
 
 /// Decided here and not in each kernel, so that a value computed in two kernels has the same bits in both.

@@ -43,6 +43,13 @@ fn reductions_nest_with_nothing_stored_between() {
 }
 
 #[test]
+fn a_reduction_with_few_results_is_done_in_blocks_that_threads_can_share() {
+    assert_eq!(cost([data(&[100 * 4096]).sum(0)]), (2, 100 + 1));
+    assert_eq!(cost([data(&[5 * 4096 + 7, 64]).sum(0)]), (2, 5 * 64 + 64));
+    assert_eq!(cost([data(&[1000, 1000]).sum(..)]), (2, 1000 + 1));
+}
+
+#[test]
 fn reshapes_fuse_by_splitting_loops() {
     let (x, scale) = (data(&[8, 32, 7, 7]), data(&[32, 1, 1]));
     let groups = normalized(&(&x * &scale).reshape([8, 4, -1]), [2]);

@@ -126,3 +126,15 @@ fn large_shapes_match_the_reference_with_the_same_bits_for_any_number_of_threads
         }
     }
 }
+
+/// One plan may compute a value in a generated kernel and again in an interpreted one.
+#[test]
+fn the_executors_give_the_same_bits_for_each_element() {
+    let bits = |executor| {
+        let x = Tensor::from_vec((0..=u32::MAX).step_by(400_009).map(f32::from_bits).collect(), [10_738]);
+        let results = [x.exp(), x.log(), x.sin(), x.cos(), x.tanh(), x.gelu(), x.pow(1.7), &x % 0.3, &x * &x + &x];
+        let numbers = evaluated(&Runtime::new(Cpu::new(executor, 1)), &Tensor::stack(results, 0));
+        numbers.into_iter().map(|number| (!number.is_nan()).then(|| number.to_bits(DType::F32))).collect::<Vec<_>>()
+    };
+    assert!(bits(Executor::Jit) == bits(Executor::Interpreter));
+}
