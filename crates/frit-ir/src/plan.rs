@@ -112,9 +112,9 @@ impl Step {
         regions.chain(accesses.filter_map(|access| Some(access.buffer?.0)))
     }
 
-    /// Whether it can fail on the values that it reads.
+    /// Whether it can fail once the run has begun: on an index, or for want of memory to sort in.
     pub fn can_fail(&self) -> bool {
-        matches!(self.work, Work::Gather(_) | Work::Scatter { .. })
+        matches!(self.work, Work::Gather(_) | Work::Scatter { .. } | Work::Sort { .. })
     }
 
     /// A word for what it does.

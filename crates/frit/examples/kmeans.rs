@@ -6,7 +6,7 @@ const CLUSTERS: usize = 3;
 
 fn main() -> frit::Result<()> {
     frit::seed(1);
-    let truth = tensor![[-4.0, 0.0], [4.0, 0.0], [0.0, 6.0]];
+    let truth = tensor![[-4.0, 1.0], [4.0, 2.0], [1.0, 7.0]];
     let points = (Tensor::randn([30_000, CLUSTERS, 2]) + truth).reshape([-1, 2]);
     frit::eval([&points])?;
 

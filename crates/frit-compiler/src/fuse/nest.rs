@@ -94,8 +94,9 @@ impl Nest {
         axes.iter().map(|axis| self.sizes[axis]).product()
     }
 
+    /// With some to spare, since a reduction is accepted for all its uses before any of them opens a loop.
     pub fn has_room_for_axes(&self) -> bool {
-        self.sizes.len() + 1 < AxisSet::CAPACITY
+        self.sizes.len() < AxisSet::CAPACITY * 3 / 4
     }
 
     /// The outermost scope, from `scope` outwards, in which `index` can be evaluated.

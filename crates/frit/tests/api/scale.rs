@@ -48,6 +48,11 @@ fn a_kernel_with_more_values_and_buffers_than_registers() {
 }
 
 #[test]
+fn many_reductions_of_different_lengths_in_one_sum() {
+    assert_is((1..=200).fold(Tensor::zeros(()), |total, length| total + Tensor::ones([length]).sum(0)), [20_100]);
+}
+
+#[test]
 fn long_lines() {
     assert_is(Tensor::ones([150_000]).cumsum(0).slice(s![-1]), [150_000]);
     for length in [2048, 32_000] {
