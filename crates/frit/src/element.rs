@@ -3,7 +3,7 @@
 use frit_ir::DType;
 use half::{bf16, f16};
 
-/// A Rust type that a tensor can hold: `bool`, the integers of 8 to 64 bits, [`f16`], [`bf16`], `f32` or `f64`.
+/// A Rust type that a tensor can hold: `bool`, the integers of 8 to 64 bits, `f16`, `bf16`, `f32` or `f64`.
 pub trait Element: sealed::Element {
     /// The dtype of a tensor of these.
     const DTYPE: DType;
