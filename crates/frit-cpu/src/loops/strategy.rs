@@ -11,8 +11,10 @@ use smallvec::smallvec;
 use super::CompiledKernel;
 use crate::program::{LONGEST_TILE, Program, Variant};
 
-/// Costs are counted in vector instructions, of which a core does about two a cycle.
+/// The cost model assumes vectors of this many lanes, whatever runs the kernel.
 const LANES: usize = 8;
+
+/// Costs are counted in vector instructions, of which a core does about two a cycle.
 const START_A_LOOP: f64 = 16.0;
 const MERGE_LANES: f64 = 24.0;
 const STAGE_AN_ELEMENT: f64 = 1.5;
@@ -135,7 +137,7 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream
     let can_stage = |&axis: &Option<Axis>| {
         geometry.staged_bytes(axis, &geometry.least_block(kernel.levels[0], axis)) <= MOST_STAGING_BYTES
     };
-    // The code for a short axis also serves a long one, so scalar code is the last resort whatever it would cost.
+    // Vector code serves short axes too, so code with no vector axis is made only when none can be staged.
     let candidates = (kernel.output_axes() | reduced).iter().rev().map(Some).filter(can_stage);
     let costs = candidates.map(|axis| (axis, geometry.cost(compiled, axis)));
     let vector_axis = costs.min_by(|left, right| left.1.total_cmp(&right.1)).and_then(|best| best.0);
