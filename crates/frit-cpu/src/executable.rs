@@ -119,7 +119,7 @@ impl Run<'_> {
                 Work::Loops(_) => loops.iter().for_each(|(launch, operands)| launch.run(pool, operands)),
                 Work::Matmul { .. } => matmul(pool, &operands[0], &operands[1], &results[0], loops.as_ref()),
                 Work::Attention(options) => attention(pool, options, &operands, &results),
-                Work::Scan(axis) => lines::scan(pool, &operands[0], &results[0], axis),
+                Work::Scan(axis) => lines::scan(pool, &operands[0], &results[0], axis)?,
                 Work::Sort { axis, descending } => {
                     lines::sort(pool, &operands[0], [&results[0], &results[1]], axis, descending)?;
                 }

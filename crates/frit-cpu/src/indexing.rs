@@ -1,11 +1,9 @@
 //! Gather and scatter.
 
-use std::sync::OnceLock;
-
 use frit_ir::graph::Origin;
 use frit_ir::{ErrorKind, Result, error};
 
-use crate::operand::{Operand, with_addition, with_bits};
+use crate::operand::{Operand, share, with_addition, with_bits};
 use crate::pool::Pool;
 
 /// Elements that are worth a task.
@@ -62,20 +60,12 @@ impl Indexing<'_> {
     /// # Safety
     /// All three operands must be live, and `beside` writable.
     pub unsafe fn gather(&self, pool: &Pool) -> Result<()> {
-        let rows = self.rows();
-        let task_rows = TASK_ELEMENTS.div_ceil(self.index.sizes[self.last()]);
-        let failure = OnceLock::new();
-        pool.run(rows.div_ceil(task_rows), &|task| {
-            let rows = task * task_rows..rows.min((task + 1) * task_rows);
+        share(pool, self.rows(), TASK_ELEMENTS.div_ceil(self.index.sizes[self.last()]), |rows| {
             // SAFETY: `walk` gives offsets inside both operands, and each task has rows of its own.
-            let outcome = with_bits!(self.table.dtype, Bits => unsafe {
+            with_bits!(self.table.dtype, Bits => unsafe {
                 self.walk(rows, |to, from, run| copy_run::<Bits>(self.table.at(from), self.beside.at(to), run))
-            });
-            if let Err(error) = outcome {
-                let _ = failure.set(error);
-            }
-        });
-        failure.into_inner().map_or(Ok(()), Err)
+            })
+        })
     }
 
     /// Writes `beside` into the table in row-major order, so that the last of repeated indices wins.

@@ -77,7 +77,7 @@ impl Backend for Cpu {
         }
         assert!(target.len() == layout.element_count() * size && target.as_ptr().addr().is_multiple_of(size));
         let source = Operand::new(HostMemory::of(buffer)?.address(), dtype, layout);
-        let dense = Layout::row_major(&layout.to_dims().shape).bind(&Default::default());
+        let dense = Layout::stored(&layout.to_dims().shape);
         let target = Operand::new(target.as_mut_ptr(), dtype, &dense);
         // SAFETY: the layout came with the buffer, and the target was just checked.
         unsafe { strided::copy(size, &source.sizes, source.address, &source.strides, target.address, &target.strides) };

@@ -1,10 +1,8 @@
 //! Scan and sort, which work on each line along one axis.
 
-use std::sync::OnceLock;
-
 use frit_ir::{DType, ErrorKind, Result, error};
 
-use crate::operand::{Operand, with_bits};
+use crate::operand::{Operand, share, with_bits};
 use crate::pool::Pool;
 
 /// Elements that are worth a task.
@@ -15,21 +13,19 @@ fn share_lines<const N: usize>(
     pool: &Pool,
     operands: [&Operand; N],
     axis: usize,
-    visit: impl Fn(&mut dyn Iterator<Item = [isize; N]>) + Sync,
-) {
+    visit: impl Fn(&mut dyn Iterator<Item = [isize; N]>) -> Result<()> + Sync,
+) -> Result<()> {
     let starts = operands[0].line_starts(axis);
-    let (lines, task_lines) = (starts.iter().product::<usize>(), TASK_ELEMENTS.div_ceil(operands[0].sizes[axis]));
-    pool.run(lines.div_ceil(task_lines), &|task| {
-        let lines = task * task_lines..lines.min((task + 1) * task_lines);
-        visit(&mut lines.map(|line| operands.map(|operand| operand.offset(&starts, line))));
-    });
+    share(pool, starts.iter().product(), TASK_ELEMENTS.div_ceil(operands[0].sizes[axis]), |lines| {
+        visit(&mut lines.map(|line| operands.map(|operand| operand.offset(&starts, line))))
+    })
 }
 
 /// Running sums of `f32`, `f64` or a 64-bit integer. Those of `f32` are kept in `f64`, so that they do not stall.
 ///
 /// # Safety
 /// Both operands must be live, and `result` writable.
-pub unsafe fn scan(pool: &Pool, source: &Operand, result: &Operand, axis: usize) {
+pub unsafe fn scan(pool: &Pool, source: &Operand, result: &Operand, axis: usize) -> Result<()> {
     macro_rules! scan {
         ($element:ty, $total:ty, $add:expr) => {
             share_lines(pool, [source, result], axis, |lines| {
@@ -44,6 +40,7 @@ pub unsafe fn scan(pool: &Pool, source: &Operand, result: &Operand, axis: usize)
                         }
                     }
                 }
+                Ok(())
             })
         };
     }
@@ -83,16 +80,14 @@ pub unsafe fn sort(
     axis: usize,
     descending: bool,
 ) -> Result<()> {
-    let (length, wanted, failure) = (source.sizes[axis], values.sizes[axis], OnceLock::new());
+    let (length, wanted) = (source.sizes[axis], values.sizes[axis]);
     // Candidates gather until there are this many, and then the worse ones are dropped.
     let room = length.min(2 * wanted + 64);
     share_lines(pool, [source, values, positions], axis, |lines| {
         let mut order: Vec<(u64, isize)> = Vec::new();
-        if order.try_reserve_exact(room).is_err() {
-            let _ = failure
-                .set(error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")));
-            return;
-        }
+        order
+            .try_reserve_exact(room)
+            .map_err(|_| error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")))?;
         for [from, to_value, to_position] in lines {
             // SAFETY: every position is on this task's own line.
             with_bits!(source.dtype, Bits => unsafe {
@@ -116,6 +111,6 @@ pub unsafe fn sort(
                 }
             });
         }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
+        Ok(())
+    })
 }

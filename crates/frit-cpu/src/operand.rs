@@ -1,6 +1,11 @@
 //! A tensor in host memory, for the kernels that are written by hand.
 
-use frit_ir::{DType, Layout, PerAxis};
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use frit_ir::{DType, Layout, PerAxis, Result};
+
+use crate::pool::Pool;
 
 /// Its address and strides come from a plan, so every position inside `sizes` is inside a live buffer.
 #[derive(Clone)]
@@ -46,6 +51,22 @@ impl Operand {
     pub fn at<T>(&self, offset: isize) -> *mut T {
         self.address.cast::<T>().wrapping_offset(offset)
     }
+}
+
+/// Hands `0..count` to the pool in runs of `per_task`, and gives the error of a run that failed, if one did.
+pub fn share(
+    pool: &Pool,
+    count: usize,
+    per_task: usize,
+    run: impl Fn(Range<usize>) -> Result<()> + Sync,
+) -> Result<()> {
+    let failure = OnceLock::new();
+    pool.run(count.div_ceil(per_task), &|task| {
+        if let Err(error) = run(task * per_task..count.min((task + 1) * per_task)) {
+            let _ = failure.set(error);
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// Evaluates `$body` with `$type` standing for the unsigned integer as wide as `$dtype`.

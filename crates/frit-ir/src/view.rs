@@ -128,6 +128,11 @@ impl Layout {
 }
 
 impl Layout<i64> {
+    /// [`Layout::row_major`] in plain numbers, for a tensor that is stored.
+    pub fn stored(shape: &[Dim]) -> Self {
+        Layout::row_major(shape).bind(&Bindings::default())
+    }
+
     /// The number of elements.
     pub fn element_count(&self) -> usize {
         self.shape.iter().product::<i64>() as usize

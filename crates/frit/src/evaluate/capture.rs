@@ -11,7 +11,6 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use frit_ir::backend::Buffer;
 use frit_ir::graph::Op;
-use frit_ir::symbols::Bindings;
 use frit_ir::{DType, Layout};
 
 use crate::node::{Content, Input, Node, Stored, Value};
@@ -239,7 +238,7 @@ impl Capture {
                 continue;
             }
             let Content::Stored(outputs) = &*entry.node.content() else {
-                let layout = Layout::row_major(&entry.node.outputs[0].shape).bind(&Bindings::default());
+                let layout = Layout::stored(&entry.node.outputs[0].shape);
                 self.arguments.push(Argument { layout, donated: false });
                 self.unread.push(entry.node.clone());
                 continue;

@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use frit_ir::backend::Arguments;
 use frit_ir::dim::element_count;
-use frit_ir::symbols::Bindings;
 use frit_ir::{ErrorKind, Layout, Result};
 
 pub(crate) use self::capture::Capture;
@@ -98,7 +97,7 @@ fn read_sources(runtime: &Runtime, nodes: &[Arc<Node>]) -> Result<()> {
         let mut content = node.content();
         if let Content::Unread(source) = &*content {
             runtime.backend.write(&mut buffer, &mut |bytes| source.read(bytes))?;
-            let layout = Layout::row_major(&node.outputs[0].shape).bind(&Bindings::default());
+            let layout = Layout::stored(&node.outputs[0].shape);
             *content = Content::Stored([Stored { buffer, layout }].into());
         }
     }

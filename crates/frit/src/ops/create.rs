@@ -3,7 +3,6 @@
 use frit_ir::backend::HostVector;
 use frit_ir::dim::element_count;
 use frit_ir::graph::Op;
-use frit_ir::symbols::Bindings;
 use frit_ir::{DType, Layout};
 use smallvec::smallvec;
 
@@ -85,7 +84,7 @@ impl Tensor {
             let (wanted, given) = (element_count(&shape), elements.len());
             require!(wanted == given as i64, Shape, "the shape {shape:?} holds {wanted} elements, not {given}");
             let buffer = runtime()?.backend.upload(HostVector::new(elements))?;
-            let stored = Stored { buffer, layout: Layout::row_major(&shape).bind(&Bindings::default()) };
+            let stored = Stored { buffer, layout: Layout::stored(&shape) };
             node_of(None, Content::Stored([stored].into()), smallvec![Type { dtype: T::DTYPE, shape }])
         })
     }
