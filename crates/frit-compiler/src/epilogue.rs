@@ -1,9 +1,9 @@
-//! Joins a matrix product with the elementwise nest that consumes it.
+//! Joins a matrix product or a convolution with the elementwise nest that consumes it.
 
 use frit_ir::dim::element_count;
 use frit_ir::kernel::AxisSet;
 use frit_ir::plan::{Access, LoopNest, Region, Step, Work};
-use frit_ir::{Dim, PerAxis};
+use frit_ir::{Dim, Layout, PerAxis};
 
 pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_count: usize) -> Vec<Step> {
     let mut mentions = vec![0; buffer_count];
@@ -15,19 +15,21 @@ pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_coun
     let mut kept: Vec<Option<Step>> = Vec::with_capacity(steps.len());
     for mut step in steps {
         match &step.work {
-            Work::Matmul { .. } if mentions[step.results[0].buffer] == 2 => {
+            Work::Matmul { .. } | Work::Convolution { .. } if mentions[step.results[0].buffer] == 2 => {
                 products[step.results[0].buffer] = Some(kept.len());
             }
             Work::Loops(nest) if nest.kernel.reduced_axes().is_empty() && nest.kernel.levels.len() == 1 => {
                 let candidates = nest.accesses.iter().filter_map(|access| {
                     let position: usize = products[access.buffer?.0]?;
-                    Some((position, over_product(nest, access, &kept[position].as_ref()?.results[0])?))
+                    Some((position, over_product(nest, access, kept[position].as_ref()?)?))
                 });
                 // The product moves down to its consumer, and the latest has the least far to go.
-                if let Some((position, epilogue)) = candidates.max_by_key(|candidate| candidate.0)
-                    && let Some(product) = kept[position].take()
+                if let Some((position, nest)) = candidates.max_by_key(|candidate| candidate.0)
+                    && let Some(mut product) = kept[position].take()
+                    && let Work::Matmul { epilogue } | Work::Convolution { epilogue, .. } = &mut product.work
                 {
-                    step = Step { work: Work::Matmul { epilogue: Some(epilogue) }, ..product };
+                    *epilogue = Some(nest);
+                    step = product;
                 }
             }
             _ => {}
@@ -37,16 +39,21 @@ pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_coun
     kept.into_iter().flatten().collect()
 }
 
-/// The same nest over the product's batch, row and column, if `read` visits each of its elements once.
-fn over_product(nest: &LoopNest, read: &Access, product: &Region) -> Option<LoopNest> {
-    let (batch, matrix) = product.layout.shape.split_at(product.layout.shape.len() - 2);
-    let sizes = PerAxis::from_slice(&[element_count(batch), matrix[0], matrix[1]]);
+/// The same nest over the axes of the product's epilogue, if `read` visits each of its elements once.
+fn over_product(nest: &LoopNest, read: &Access, product: &Step) -> Option<LoopNest> {
+    let sizes = match (&product.work, &product.results[0].layout.shape[..]) {
+        (Work::Convolution { .. }, [images, groups, filters, pixels @ ..]) => {
+            PerAxis::from_slice(&[*images, *groups, *filters, element_count(pixels)])
+        }
+        (_, [batch @ .., rows, columns]) => PerAxis::from_slice(&[element_count(batch), *rows, *columns]),
+        _ => return None,
+    };
     if read.offset != 0 || element_count(&nest.sizes) != element_count(&sizes) {
         return None;
     }
     // For each new axis, the old one that contains it and how many of its steps one new step is.
     let mut sources = Vec::new();
-    for (&size, stride) in sizes.iter().zip([matrix[0] * matrix[1], matrix[1], Dim::ONE]) {
+    for (&size, stride) in sizes.iter().zip(Layout::row_major(&sizes).strides) {
         let contains = |&old: &usize| {
             let old_stride = read.strides[old];
             old_stride > 0 && stride % old_stride == 0 && stride * size <= old_stride * nest.sizes[old]
@@ -57,7 +64,9 @@ fn over_product(nest: &LoopNest, read: &Access, product: &Region) -> Option<Loop
 
     let mut epilogue = LoopNest { sizes, ..nest.clone() };
     for set in epilogue.kernel.levels.iter_mut().chain(&mut epilogue.kernel.accesses) {
-        *set = (0..3).filter(|&axis| sources[axis].is_some_and(|(old, _)| set.contains(old))).collect::<AxisSet>();
+        *set = (0..sources.len())
+            .filter(|&axis| sources[axis].is_some_and(|(old, _)| set.contains(old)))
+            .collect::<AxisSet>();
     }
     for access in &mut epilogue.accesses {
         let stride =

@@ -25,6 +25,8 @@ pub(crate) fn lower(graph: &Graph, storage: &Storage, launch: &Launch) -> Step {
     let node = &graph.nodes[id];
     let (work, operands) = match node.op {
         Op::Matmul => (Work::Matmul { epilogue: None }, &node.inputs[..]),
+        Op::Convolution(ref slides) => (Work::Convolution { slides: slides.clone(), epilogue: None }, &node.inputs[..]),
+        Op::Host(ref host) => (Work::Host(host.clone()), &node.inputs[..]),
         Op::Attention(options) => (Work::Attention(options), &node.inputs[..]),
         Op::Scan(axis) => (Work::Scan(axis), &node.inputs[..]),
         Op::Sort { axis, descending } => (Work::Sort { axis, descending }, &node.inputs[..]),
@@ -33,7 +35,7 @@ pub(crate) fn lower(graph: &Graph, storage: &Storage, launch: &Launch) -> Step {
         _ => unreachable!("the fuser puts {:?} in a nest", node.op),
     };
     let operands = operands.iter().map(|&operand| storage.region(operand).clone()).collect();
-    let results = [storage.region(id)].into_iter().chain(storage.second_output(id)).cloned().collect();
+    let results = [storage.region(id)].into_iter().chain(storage.further_outputs(id)).cloned().collect();
     Step { work, operands, results, origin: node.origin }
 }
 

@@ -6,7 +6,7 @@
 use frit_ir::dim::element_count;
 use frit_ir::dtype::is_half;
 use frit_ir::graph::{Graph, Node, NodeId, Op};
-use frit_ir::{DType, Dim, ReduceOp, ScalarOp, Shape, View};
+use frit_ir::{DType, Dim, Layout, ReduceOp, ScalarOp, Shape, View};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -47,8 +47,8 @@ impl Rewriter {
     /// Adds a node whose inputs are already simplified, and gives the node that stands for it.
     fn add(&mut self, mut node: Node) -> NodeId {
         let constant = |node: Node, bits| Node { op: Op::Constant(bits), inputs: smallvec![], ..node };
-        // Attention's second output may have elements where its first has none.
-        if element_count(&node.shape) == 0 && !matches!(node.op, Op::Attention(_)) {
+        // A further output may have elements where the first has none.
+        if element_count(&node.shape) == 0 && !matches!(node.op, Op::Attention(_) | Op::Host(_)) {
             return self.intern(constant(node, 0));
         }
         let Some(&first) = node.inputs.first() else { return self.intern(node) };
@@ -84,7 +84,11 @@ impl Rewriter {
                 node.inputs[1] = self.stored(node.inputs[1]);
             }
             (Op::Matmul, _) if self.is_empty(first) => return self.intern(constant(node, 0)),
-            (Op::Matmul | Op::Attention(_), _) => {
+            (Op::Convolution(_), _) if self.is_empty(node.inputs[1]) => return self.intern(constant(node, 0)),
+            (Op::Host(_), _) => {
+                node.inputs = node.inputs.iter().map(|&operand| self.row_major(operand)).collect();
+            }
+            (Op::Matmul | Op::Convolution(_) | Op::Attention(_), _) => {
                 for operand in node.inputs.iter_mut().take(3) {
                     *operand = self.before_widening(*operand);
                 }
@@ -125,6 +129,15 @@ impl Rewriter {
         let part = self.add(Node { op: Op::Reshape, inputs: smallvec![id], shape: shape.clone(), ..node });
         let copy = self.intern(Node { op: Op::Concat(0), inputs: smallvec![part], shape, ..node });
         self.add(Node { op: Op::Reshape, inputs: smallvec![copy], ..node })
+    }
+
+    /// The same values, in a node that is row-major once it is stored.
+    fn row_major(&mut self, id: NodeId) -> NodeId {
+        match &self.nodes[id].op {
+            Op::Input(input) if input.layout.strides == Layout::row_major(&input.layout.shape).strides => id,
+            Op::Map(_) | Op::Constant(_) | Op::Matmul => id,
+            _ => self.stored(id),
+        }
     }
 
     /// Reduces whole blocks, then their results, then the elements left over.

@@ -15,14 +15,14 @@ pub(crate) enum Buffer {
 pub(crate) struct Storage {
     pub buffers: Vec<Buffer>,
     regions: Vec<Option<Region>>,
-    second_outputs: FxHashMap<NodeId, Region>,
+    further_outputs: FxHashMap<NodeId, Vec<Region>>,
 }
 
 impl Storage {
     /// Places the nodes that are stored whatever the fuser decides, and the views of them that strides can express.
     pub fn of_unfusable_nodes(graph: &Graph) -> Self {
         let regions = vec![None; graph.nodes.len()];
-        let mut storage = Self { buffers: Vec::new(), regions, second_outputs: FxHashMap::default() };
+        let mut storage = Self { buffers: Vec::new(), regions, further_outputs: FxHashMap::default() };
         let orders = wanted_axis_orders(graph);
         for (id, node) in graph.nodes.iter().enumerate() {
             match &node.op {
@@ -33,20 +33,25 @@ impl Storage {
                     let buffer = storage.add(Buffer::Input { index: input.index, donated_bytes });
                     storage.regions[id] = Some(Region { buffer, dtype: node.dtype, layout: input.layout.clone() });
                 }
-                Op::Output(_) => storage.regions[id] = storage.second_output(node.inputs[0]).cloned(),
+                Op::Output(port) => {
+                    storage.regions[id] = Some(storage.further_outputs(node.inputs[0])[port - 1].clone())
+                }
                 Op::Attention(_) => {
                     let order = orders.get(&id).cloned().unwrap_or(vec![0, 1, 2, 3]);
                     storage.regions[id] =
                         Some(storage.fresh(node.dtype, Layout::dense(&node.shape, order.into_iter())));
-                    let log_sum_exp = storage.fresh(DType::F32, Layout::row_major(&node.shape[..3]));
-                    storage.second_outputs.insert(id, log_sum_exp);
+                    storage.add_output(id, DType::F32, &node.shape[..3]);
                 }
                 Op::Sort { .. } => {
                     storage.store(graph, id);
-                    let positions = storage.fresh(DType::I64, Layout::row_major(&node.shape));
-                    storage.second_outputs.insert(id, positions);
+                    storage.add_output(id, DType::I64, &node.shape);
                 }
-                Op::Scan(_) | Op::Concat(_) | Op::Update(_) | Op::Gather(_) | Op::Scatter { .. } | Op::Matmul => {
+                Op::Host(host) => {
+                    storage.store(graph, id);
+                    host.further_outputs.iter().for_each(|(dtype, shape)| storage.add_output(id, *dtype, shape));
+                }
+                Op::Matmul | Op::Convolution(_) => storage.store(graph, id),
+                Op::Scan(_) | Op::Concat(_) | Op::Update(_) | Op::Gather(_) | Op::Scatter { .. } => {
                     storage.store(graph, id);
                 }
             }
@@ -80,8 +85,13 @@ impl Storage {
         self.regions[id].as_ref().expect("the fuser stores every node that is read")
     }
 
-    pub fn second_output(&self, id: NodeId) -> Option<&Region> {
-        self.second_outputs.get(&id)
+    pub fn further_outputs(&self, id: NodeId) -> &[Region] {
+        self.further_outputs.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    fn add_output(&mut self, id: NodeId, dtype: DType, shape: &[Dim]) {
+        let region = self.fresh(dtype, Layout::row_major(shape));
+        self.further_outputs.entry(id).or_default().push(region);
     }
 
     fn fresh(&mut self, dtype: DType, layout: Layout) -> Region {

@@ -11,12 +11,12 @@ use smallvec::SmallVec;
 
 use crate::dense::{self, Heads, Matrix, Product};
 use crate::indexing::Indexing;
-use crate::lines;
 use crate::loops::{CompiledKernel, KernelCache, Launch, Operands};
 use crate::memory::{ALIGNMENT, HostMemory};
 use crate::operand::Operand;
 use crate::pool::Pool;
 use crate::program::lane_bits;
+use crate::{host, lines};
 
 pub struct CpuPlan {
     plan: Arc<Plan>,
@@ -118,6 +118,12 @@ impl Run<'_> {
             match step.work {
                 Work::Loops(_) => loops.iter().for_each(|(launch, operands)| launch.run(pool, operands)),
                 Work::Matmul { .. } => matmul(pool, &operands[0], &operands[1], &results[0], loops.as_ref()),
+                Work::Convolution { ref slides, .. } => {
+                    dense::convolution(pool, slides, [&operands[0], &operands[1], &results[0]], &|block| {
+                        loops.iter().for_each(|(launch, operands)| launch.run_part(operands, &block));
+                    });
+                }
+                Work::Host(ref function) => host::call(pool, function, &operands, &results, origin)?,
                 Work::Attention(options) => attention(pool, options, &operands, &results),
                 Work::Scan(axis) => lines::scan(pool, &operands[0], &results[0], axis)?,
                 Work::Sort { axis, descending } => {

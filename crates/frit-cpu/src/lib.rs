@@ -4,6 +4,7 @@
 
 mod dense;
 mod executable;
+mod host;
 mod indexing;
 mod interpreter;
 mod jit;

@@ -5,6 +5,7 @@ use std::panic::Location;
 
 use smallvec::SmallVec;
 
+use crate::host::Host;
 use crate::{DType, Dim, Layout, Number, ReduceOp, ScalarOp, Shape, View};
 
 /// The position of a node in its [`Graph`].
@@ -60,6 +61,13 @@ pub enum Op {
     /// Query, key, value and perhaps an additive `f32` mask, all `[batch, heads, length, size]`: `f32` attention.
     /// The second output is the log-sum-exp of each query's scores.
     Attention(Attention),
+    /// Input `[images, groups, channels, pixels..]` and weight `[groups, filters, channels, taps..]`, of `f32` or a half:
+    /// their `f32` correlation `[images, groups, filters, pixels..]`, with a [`Slide`] for each axis of pixels.
+    ///
+    /// With the groups on an axis of their own, the transpose and both gradients are this same node on views.
+    Convolution(Box<[Slide]>),
+    /// A Rust function of the inputs.
+    Host(Box<Host>),
     /// A further output of the input node, counted from 1.
     Output(usize),
 }
@@ -84,6 +92,28 @@ pub struct Attention {
     pub scale_bits: u32,
 }
 
+/// How a convolution's window moves along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slide {
+    /// The distance between windows.
+    pub stride: u32,
+    /// The distance between the taps of a window.
+    pub dilation: u32,
+    /// The distance between the input's elements, which a transposed convolution spreads out.
+    pub spread: u32,
+    /// How far before the input the first window starts. If negative, it starts inside.
+    pub padding: i32,
+}
+
+impl Slide {
+    /// Which of the input's `length` elements a tap of a window falls on. Elsewhere it reads zero.
+    pub fn source(self, window: usize, tap: usize, length: usize) -> Option<usize> {
+        let at = window as i64 * i64::from(self.stride) + tap as i64 * i64::from(self.dilation);
+        let (at, spread) = (usize::try_from(at - i64::from(self.padding)).ok()?, self.spread as usize);
+        (at % spread == 0 && at / spread < length).then_some(at / spread)
+    }
+}
+
 impl Op {
     /// Visits each `Dim`, in the order in which `Hash` does.
     pub fn for_each_dim(&mut self, visit: &mut impl FnMut(&mut Dim)) {
@@ -95,6 +125,7 @@ impl Op {
             Self::View(view) | Self::Update(view) => {
                 view.steps.iter_mut().flatten().map(|(_, step)| step).chain(&mut view.starts).for_each(visit);
             }
+            Self::Host(host) => host.further_outputs.iter_mut().flat_map(|(_, shape)| shape).for_each(visit),
             _ => {}
         }
     }

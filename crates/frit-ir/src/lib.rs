@@ -14,6 +14,7 @@ pub mod dim;
 pub mod dtype;
 pub mod error;
 pub mod graph;
+pub mod host;
 pub mod kernel;
 mod number;
 pub mod plan;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::graph::{Attention, Origin};
+use crate::graph::{Attention, Origin, Slide};
+use crate::host::Host;
 use crate::kernel::Kernel;
 use crate::{DType, Dim, Layout, PerAxis};
 
@@ -61,6 +62,15 @@ pub enum Work {
         /// Runs on each block of the result while it is in cache. Its axes are batch, row and column.
         epilogue: Option<LoopNest>,
     },
+    /// A convolution into a row-major result.
+    Convolution {
+        /// One for each axis of pixels.
+        slides: Box<[Slide]>,
+        /// As a product's. Its axes are image, group, filter and pixel.
+        epilogue: Option<LoopNest>,
+    },
+    /// A Rust function. Each item of its operands and results is row-major.
+    Host(Box<Host>),
     /// Attention. Its second result is row-major.
     Attention(Attention),
     /// A running sum along an axis.
@@ -100,7 +110,8 @@ impl Step {
     /// Its loop nest or epilogue.
     pub fn loops(&self) -> Option<&LoopNest> {
         match &self.work {
-            Work::Loops(nest) | Work::Matmul { epilogue: Some(nest) } => Some(nest),
+            Work::Loops(nest) => Some(nest),
+            Work::Matmul { epilogue } | Work::Convolution { epilogue, .. } => epilogue.as_ref(),
             _ => None,
         }
     }
@@ -112,17 +123,20 @@ impl Step {
         regions.chain(accesses.filter_map(|access| Some(access.buffer?.0)))
     }
 
-    /// Whether it can fail once the run has begun: on an index, or for want of memory to sort in.
+    /// Whether it can fail once the run has begun: on an index, for want of memory to sort in, or in a function.
     pub fn can_fail(&self) -> bool {
-        matches!(self.work, Work::Gather(_) | Work::Scatter { .. } | Work::Sort { .. })
+        matches!(self.work, Work::Gather(_) | Work::Scatter { .. } | Work::Sort { .. } | Work::Host(_))
     }
 
     /// A word for what it does.
     pub fn name(&self) -> &'static str {
-        match self.work {
+        match &self.work {
             Work::Loops(_) => "loops",
             Work::Matmul { epilogue: None } => "matmul",
             Work::Matmul { epilogue: Some(_) } => "matmul+loops",
+            Work::Convolution { epilogue: None, .. } => "convolution",
+            Work::Convolution { epilogue: Some(_), .. } => "convolution+loops",
+            Work::Host(host) => host.name,
             Work::Attention(_) => "attention",
             Work::Scan(_) => "scan",
             Work::Sort { .. } => "sort",

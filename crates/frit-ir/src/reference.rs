@@ -4,7 +4,8 @@
 
 use std::cmp::Ordering;
 
-use crate::graph::{Attention, Graph, Node, Op};
+use crate::graph::{Attention, Graph, Node, Op, Slide};
+use crate::host::{Host, Item};
 use crate::{DType, ErrorKind, Number, ReduceOp, Result, ScalarOp, View, error};
 
 /// A tensor's elements in row-major order.
@@ -65,6 +66,10 @@ pub fn evaluate(graph: &Graph, buffers: &[Vec<Number>], scalars: &[u64]) -> Resu
             })],
             Op::Scalar(slot) => vec![Array::from_fn(&shape, |_| Number::from_bits(scalars[*slot], node.dtype))],
             Op::Output(port) => vec![values[node.inputs[0]][*port].clone()],
+            Op::Host(host) => {
+                let operands = node.inputs.iter().map(|&input| (graph.nodes[input].dtype, &values[input][0]));
+                call(host, node, &operands.collect::<Vec<_>>())?
+            }
             _ => compute(node, &shape, &node.inputs.iter().map(|&input| &values[input][0]).collect::<Vec<_>>())?,
         };
         outputs[0].elements.iter_mut().for_each(|element| *element = element.cast(node.dtype));
@@ -114,7 +119,8 @@ fn compute(node: &Node, shape: &[usize], inputs: &[&Array]) -> Result<Vec<Array>
             Number::Float(dot(&inputs[0].line(position, rank - 1), &inputs[1].line(position, rank - 2)))
         }),
         Op::Attention(options) => return Ok(attention(*options, shape, inputs)),
-        Op::Input(_) | Op::Scalar(_) | Op::Output(_) => unreachable!("`evaluate` handles these"),
+        Op::Convolution(slides) => each(&|position| Number::Float(correlate(slides, inputs[0], inputs[1], position))),
+        Op::Input(_) | Op::Scalar(_) | Op::Output(_) | Op::Host(_) => unreachable!("`evaluate` handles these"),
     }])
 }
 
@@ -163,6 +169,50 @@ fn indexed(table: &Array, index: &Array, axis: usize) -> Result<Vec<usize>> {
 
 fn dot(left: &[Number], right: &[Number]) -> f64 {
     left.iter().zip(right).fold(0.0, |sum, (left, right)| sum + left.float() * right.float())
+}
+
+fn correlate(slides: &[Slide], input: &Array, weight: &Array, position: &[usize]) -> f64 {
+    let term = |tap: Vec<usize>| {
+        let along = |axis: usize| slides[axis].source(position[3 + axis], tap[1 + axis], input.shape[3 + axis]);
+        let pixel: Option<Vec<usize>> = (0..slides.len()).map(along).collect();
+        let element = pixel.map_or(0.0, |pixel| input.at(&[&position[..2], &tap[..1], &pixel].concat()).float());
+        element * weight.at(&[&position[1..3], &tap].concat()).float()
+    };
+    positions(&weight.shape[2..]).map(term).fold(0.0, |sum, term| sum + term)
+}
+
+fn call(host: &Host, node: &Node, operands: &[(DType, &Array)]) -> Result<Vec<Array>> {
+    /// Words, so that the bytes are aligned for any dtype.
+    fn words(dtype: DType, shape: &[usize]) -> (Vec<u64>, usize) {
+        let byte_count = shape.iter().product::<usize>() * dtype.size_in_bytes();
+        (vec![0; byte_count.div_ceil(8)], byte_count)
+    }
+    let types = [(node.dtype, node.shape.clone())].into_iter().chain(host.further_outputs.iter().cloned());
+    let types: Vec<(DType, Vec<usize>)> =
+        types.map(|(dtype, shape)| (dtype, shape.iter().map(|size| size.get() as usize).collect())).collect();
+    let mut results: Vec<_> = types.iter().map(|(_, shape)| Array { shape: shape.clone(), elements: vec![] }).collect();
+    let rank = host.batch_rank;
+    for number in 0..types[0].1[..rank].iter().product() {
+        let mut read: Vec<_> = operands.iter().map(|(dtype, array)| words(*dtype, &array.shape[rank..])).collect();
+        let mut written: Vec<_> = types.iter().map(|(dtype, shape)| words(*dtype, &shape[rank..])).collect();
+        let (mut from, mut to) = (Vec::new(), Vec::new());
+        for ((words, length), &(dtype, array)) in read.iter_mut().zip(operands) {
+            let (bytes, width) = (&mut bytemuck::cast_slice_mut(words)[..*length], dtype.size_in_bytes());
+            for (target, element) in bytes.chunks_mut(width).zip(&array.elements[number * *length / width..]) {
+                target.copy_from_slice(&element.to_bits(dtype).to_le_bytes()[..width]);
+            }
+            from.push(Item { dtype, shape: &array.shape[rank..], bytes: &*bytes });
+        }
+        for ((words, length), (dtype, shape)) in written.iter_mut().zip(&types) {
+            let bytes = &mut bytemuck::cast_slice_mut(words)[..*length];
+            to.push(Item { dtype: *dtype, shape: &shape[rank..], bytes });
+        }
+        (host.function)(&from, &mut to)?;
+        for (result, Item { dtype, bytes, .. }) in results.iter_mut().zip(to) {
+            result.elements.extend(bytes.chunks(dtype.size_in_bytes()).map(|bytes| Number::from_bytes(bytes, dtype)));
+        }
+    }
+    Ok(results)
 }
 
 fn attention(options: Attention, shape: &[usize], inputs: &[&Array]) -> Vec<Array> {

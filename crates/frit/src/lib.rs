@@ -26,6 +26,8 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod device;
 mod dim;
 mod display;
@@ -33,11 +35,14 @@ mod element;
 mod evaluate;
 mod files;
 mod insight;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 pub mod nn;
 mod node;
 mod ops;
 mod record;
 mod tensor;
+pub mod typed;
 mod var;
 
 pub use frit_ir::{DType, Error, ErrorKind, Result};
@@ -46,9 +51,11 @@ pub use half::{bf16, f16};
 pub use crate::arguments::{Axes, Axis, IntoDim, IntoShape, Keep, Operand, Slice, SliceRange, keep};
 pub use crate::device::{Device, set_default_device, set_threads};
 pub use crate::dim::Dim;
+#[allow(unused_imports)]
+pub use crate::display::*;
 pub use crate::element::Element;
 pub use crate::evaluate::eval;
-pub use crate::files::{Tensors, load};
+pub use crate::files::*;
 pub use crate::insight::{Report, Stats, explain, stats};
 pub use crate::ops::random::seed;
 pub use crate::tensor::{Tensor, attempt};

@@ -8,6 +8,7 @@
 
 mod attention;
 mod block;
+mod convolution;
 mod matmul;
 mod matrix;
 mod pack;
@@ -21,5 +22,6 @@ mod tile;
 pub(crate) mod transpose;
 
 pub use attention::{Attention, Heads, attention};
+pub use convolution::convolution;
 pub use matmul::{Product, matmul};
 pub use matrix::Matrix;

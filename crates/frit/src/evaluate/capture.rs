@@ -220,7 +220,10 @@ impl Capture {
             entry.is_held = Arc::strong_count(&entry.node) > entry.readers as usize + 1;
             entry.survives |= entry.is_held;
             // A plan stores these anyway, and they are dear to compute again.
-            let is_dear = matches!(entry.op(), Some(Op::Matmul | Op::Attention(_) | Op::Sort { .. }));
+            let is_dear = matches!(
+                entry.op(),
+                Some(Op::Matmul | Op::Convolution(_) | Op::Attention(_) | Op::Sort { .. } | Op::Host(_))
+            );
             let is_wanted = is_dear || entry.node.wanted.load(Relaxed);
             entry.is_output |= entry.survives && is_wanted && outputs == Outputs::AlsoWanted;
             entry.is_output &= entry.is_pending;

@@ -1,13 +1,19 @@
 //! The public API, as users call it. Tests that read the process's counters are in `counters.rs`.
 
 mod accuracy;
+#[cfg(feature = "ndarray")]
+mod arrays;
+mod convolution;
 mod errors;
 mod files;
 mod fusion;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod printing;
 mod scale;
 mod state;
 mod tour;
+mod typed;
 mod values;
 
 use frit::prelude::*;

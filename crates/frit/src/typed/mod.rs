@@ -1,0 +1,1 @@
+//! Shapes that are checked when the program is compiled.
