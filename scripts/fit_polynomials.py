@@ -1,50 +1,122 @@
-"""Prints the coefficients in crates/frit-cpu/src/program/math.rs. Needs NumPy and SciPy."""
+"""Writes the polynomials behind the transcendental functions. Needs mpmath. Run `cargo fmt` afterwards."""
 
+import struct
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from scipy import special
+from mpmath import mp
 
-Array = NDArray[np.float64]
-Function = Callable[[Array], Array]
+TARGET = Path(__file__).parent.parent / "crates/frit-cpu/src/program/math/coefficients.rs"
+HEADER = """//! Written by `scripts/fit_polynomials.py`.
+#![allow(clippy::approx_constant, reason = "some leading coefficients are near a constant")]
+
+/// The coefficients for each precision, from the lowest power up.
+pub struct Polynomial {
+    pub single: &'static [f32],
+    pub double: &'static [f64],
+}
+"""
+POINTS = 160
+mp.dps = 90
+
+Real = Any  # mpmath has no type stubs.
+Function = Callable[[Real], Real]
 
 
-def minimax(basis: Array, target: Array) -> Array:
-    """Least squares, reweighted towards the worst points until the errors level out."""
-    emphasis = np.ones(len(target))
-    for _ in range(300):
-        root = np.sqrt(emphasis)
-        solution = np.linalg.lstsq(basis * root[:, None], target * root, rcond=None)[0]
-        emphasis *= np.abs(basis @ solution - target) + 1e-30
-        emphasis /= emphasis.sum()
-    return np.asarray(solution, dtype=np.float64)
+@dataclass
+class Fit:
+    """Approximates `target` by powers of x from `first` up, with the error taken relative to `scale`."""
+
+    name: str
+    meaning: str
+    span: tuple[float, float]
+    first: int
+    step: int
+    terms: tuple[int, int]
+    target: Function
+    scale: Function
 
 
-def fit(name: str, span: tuple[float, float], powers: range, target: Function, scale: Function) -> None:
-    """Fits the given powers of x to `target`, with the error taken relative to `scale`."""
-    x = span[0] + (span[1] - span[0]) * (1 - np.cos(np.pi * (np.arange(2000) + 0.5) / 2000)) / 2
-    basis = np.stack([x**power / scale(x) for power in powers], axis=1)
-    remaining = target(x) / scale(x)
+def to_single(value: Real) -> float:
+    return float(struct.unpack("f", struct.pack("f", float(value)))[0])
+
+
+def shortest(value: float, rounded: Callable[[Real], float]) -> str:
+    texts = (f"{value:.{digits}e}" for digits in range(1, 17))
+    mantissa, exponent = next(text for text in texts if rounded(float(text)) == value).split("e")
+    return f"{mantissa}e{int(exponent)}" if int(exponent) else mantissa
+
+
+def least_squares(columns: list[list[Real]], wanted: list[Real], emphasis: list[Real]) -> list[Real]:
+    weighted = [[a * b for a, b in zip(column, emphasis, strict=True)] for column in columns]
+    normal = mp.matrix([[mp.fdot(left, right) for right in columns] for left in weighted])
+    return list(mp.lu_solve(normal, mp.matrix([mp.fdot(left, wanted) for left in weighted])))
+
+
+def solve(fit: Fit, high: float, terms: int, rounded: Callable[[Real], float]) -> tuple[str, float]:
+    low = fit.span[0]
+    points = [low + (high - low) * (1 - mp.cospi(mp.mpf(2 * at + 1) / (2 * POINTS))) / 2 for at in range(POINTS)]
+    scales = [fit.scale(x) for x in points]
+    powers = range(fit.first, fit.first + fit.step * terms, fit.step)
+    columns = [[x**power / scale for x, scale in zip(points, scales, strict=True)] for power in powers]
+    wanted = [fit.target(x) / scale for x, scale in zip(points, scales, strict=True)]
+
+    # Least squares, reweighted towards the worst points until the errors level out.
+    emphasis = [mp.one] * POINTS
+    for _ in range(12):
+        solution = least_squares(columns, wanted, emphasis)
+        errors = [abs(mp.fdot(row, solution) - goal) for *row, goal in zip(*columns, wanted, strict=True)]
+        emphasis = [old * (error / max(errors) + 0.01) for old, error in zip(emphasis, errors, strict=True)]
+
+    # Each coefficient is rounded in turn, and the later ones make up for it.
     coefficients = []
-    # Each coefficient is rounded to f32 in turn, and the later ones make up for it.
-    for index in range(len(powers)):
-        coefficients.append(np.float32(minimax(basis[:, index:], remaining)[0]))
-        remaining = remaining - float(coefficients[-1]) * basis[:, index]
-    listed = ", ".join(np.format_float_scientific(value, exp_digits=1) for value in coefficients)
-    print(f"// Error {np.abs(remaining).max():.1e}\nconst {name}: [f32; {len(powers)}] = [{listed}];")
+    for index, column in enumerate(columns):
+        coefficients.append(rounded(least_squares(columns[index:], wanted, emphasis)[0]))
+        wanted = [goal - coefficients[-1] * entry for goal, entry in zip(wanted, column, strict=True)]
+    return ", ".join(shortest(value, rounded) for value in coefficients), float(max(map(abs, wanted)))
 
 
-def log2_erfc(x: Array) -> Array:
-    return np.asarray(np.where(x < 1, np.log1p(-special.erf(x)), np.log(special.erfc(x))) / np.log(2))
+def beyond_x(name: str, meaning: str, span: tuple[float, float], step: int, terms: tuple[int, int], f: Function) -> Fit:
+    """A function that starts as x, fitted from its next power on."""
+    return Fit(name, meaning, span, 1 + step, step, terms, lambda x: f(x) - x, f)
+
+
+def exp2_minus_one(x: Real) -> Real:
+    return mp.expm1(x * mp.ln2)
+
+
+FITS = [
+    beyond_x("EXP", "`(exp(x) - 1 - x) / x²` within half of `ln 2` from 0", (-0.3466, 0.3466), 1, (5, 11), mp.expm1),
+    Fit("EXP2", "`(2^x - 1) / x` within a half from 0", (-0.5, 0.5), 1, 1, (6, 12), exp2_minus_one, exp2_minus_one),
+    beyond_x("LOG", "`(ln(1 + x) - x) / x²` from `√½ - 1` to `√2 - 1`", (-0.2929, 0.4143), 1, (8, 20), mp.log1p),
+    beyond_x("SIN", "`(sin(x) - x) / x³` in powers of `x²`, up to a little over `π/2`", (0, 1.59), 2, (4, 8), mp.sin),
+    beyond_x("TAN", "`(tan(x) - x) / x³` in powers of `x²`, up to a little over `π/4`", (0, 0.8), 2, (6, 14), mp.tan),
+    beyond_x("ATAN", "`(atan(x) - x) / x³` in powers of `x²`, up to 1", (0, 1), 2, (8, 20), mp.atan),
+    beyond_x("SINH", "`(sinh(x) - x) / x³` in powers of `x²`, up to 1", (0, 1), 2, (3, 7), mp.sinh),
+    Fit(
+        "ERF",
+        "`log2(1 - erf(x)) / x`, up to where `erf` rounds to 1",
+        (0, 6),
+        1,
+        1,
+        (9, 23),
+        lambda x: mp.log(mp.erfc(x), 2),
+        lambda x: mp.erf(x) / mp.erfc(x) / mp.ln2,
+    ),
+]
 
 
 def main() -> None:
-    fit("EXP", (-0.3466, 0.3466), range(2, 7), lambda x: np.expm1(x) - x, np.exp)
-    fit("LOG", (-0.2929, 0.4143), range(2, 10), lambda x: np.log1p(x) - x, np.log1p)
-    fit("SIN", (0, 1.59), range(3, 11, 2), lambda x: np.sin(x) - x, np.sin)
-    fit("EXP2", (-0.5, 0.5), range(1, 7), lambda x: np.expm1(x * np.log(2)), lambda x: np.expm1(x * np.log(2)))
-    fit("ERF", (0, 4), range(1, 10), log2_erfc, lambda x: special.erf(x) / special.erfc(x) / np.log(2))
+    text = HEADER
+    for fit in FITS:
+        double, double_error = solve(fit, fit.span[1], fit.terms[1], float)
+        # In f32, `erf` rounds to 1 sooner.
+        single, single_error = solve(fit, min(fit.span[1], 4), fit.terms[0], to_single)
+        text += f"\n/// {fit.meaning}. Errors: {single_error:.1e} and {double_error:.1e}.\n"
+        text += f"pub const {fit.name}: Polynomial = Polynomial {{ single: &[{single}], double: &[{double}] }};\n"
+    TARGET.write_text(text)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ use crate::memory::{ALIGNMENT, HostMemory};
 use crate::operand::Operand;
 use crate::pool::Pool;
 use crate::program::lane_bits;
-use crate::{host, lines};
+use crate::{host, scan, sort};
 
 pub struct CpuPlan {
     plan: Arc<Plan>,
@@ -125,9 +125,9 @@ impl Run<'_> {
                 }
                 Work::Host(ref function) => host::call(pool, function, &operands, &results, origin)?,
                 Work::Attention(options) => attention(pool, options, &operands, &results),
-                Work::Scan(axis) => lines::scan(pool, &operands[0], &results[0], axis)?,
+                Work::Scan(op, axis) => scan::scan(pool, op, &operands[0], &results[0], axis),
                 Work::Sort { axis, descending } => {
-                    lines::sort(pool, &operands[0], [&results[0], &results[1]], axis, descending)?;
+                    sort::sort(pool, &operands[0], [&results[0], &results[1]], axis, descending)?;
                 }
                 Work::Gather(axis) => {
                     Indexing { index: &operands[1], beside: &results[0], table: &operands[0], axis, origin }

@@ -8,12 +8,13 @@ mod host;
 mod indexing;
 mod interpreter;
 mod jit;
-mod lines;
 mod loops;
 mod memory;
 mod operand;
 mod pool;
 mod program;
+mod scan;
+mod sort;
 mod strided;
 
 use std::slice;

@@ -29,8 +29,8 @@ pub enum Op {
     Map(ScalarOp),
     /// Reduces one axis of the input to size 1.
     Reduce(ReduceOp, usize),
-    /// The running sum of the input along an axis.
-    Scan(usize),
+    /// The running sum, product, greatest or least along an axis, of `f32`, `f64` or 64-bit integers.
+    Scan(ReduceOp, usize),
     /// Sorts the input along an axis, stably and with NaN greatest, and keeps as many as the node's shape has room for.
     /// The second output is their `i64` positions.
     Sort {

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::graph::{Attention, Origin, Slide};
 use crate::host::Host;
 use crate::kernel::Kernel;
-use crate::{DType, Dim, Layout, PerAxis};
+use crate::{DType, Dim, Layout, PerAxis, ReduceOp};
 
 /// The position of a buffer in its [`Plan`].
 pub type BufferId = usize;
@@ -73,8 +73,8 @@ pub enum Work {
     Host(Box<Host>),
     /// Attention. Its second result is row-major.
     Attention(Attention),
-    /// A running sum along an axis.
-    Scan(usize),
+    /// A running reduction along an axis.
+    Scan(ReduceOp, usize),
     /// A sort, whose results are the values and their positions.
     Sort {
         /// The axis to sort along.
@@ -138,7 +138,7 @@ impl Step {
             Work::Convolution { epilogue: Some(_), .. } => "convolution+loops",
             Work::Host(host) => host.name,
             Work::Attention(_) => "attention",
-            Work::Scan(_) => "scan",
+            Work::Scan(..) => "scan",
             Work::Sort { .. } => "sort",
             Work::Gather(_) => "gather",
             Work::Scatter { .. } => "scatter",

@@ -85,8 +85,8 @@ fn compute(node: &Node, shape: &[usize], inputs: &[&Array]) -> Result<Vec<Array>
         Op::Iota => each(&|position| Number::Integer(position[0] as i128)),
         Op::Map(op) => each(&|position| op.formula(&inputs.iter().map(|input| input.at(position)).collect::<Vec<_>>())),
         Op::Reduce(op, axis) => each(&|position| reduce(*op, node.dtype, &inputs[0].line(position, *axis))),
-        Op::Scan(axis) => {
-            each(&|position| reduce(ReduceOp::Sum, node.dtype, &inputs[0].line(position, *axis)[..=position[*axis]]))
+        Op::Scan(op, axis) => {
+            each(&|position| reduce(*op, node.dtype, &inputs[0].line(position, *axis)[..=position[*axis]]))
         }
         Op::Sort { axis, descending } => return Ok(sort(inputs[0], shape, *axis, *descending)),
         Op::View(view) => each(&|position| inputs[0].at(&through(view, position))),

@@ -14,6 +14,8 @@ pub enum TypeRule {
     Float,
     /// Booleans and integers, giving the same.
     Bits,
+    /// Integers, giving the same.
+    Integer,
     /// Any dtype, giving `Bool`.
     Comparison,
     /// The operation's own comment says.
@@ -57,12 +59,30 @@ scalar_ops! {
     Neg "neg" Numeric |x| either(x, x, |x, _| -x, |x, _| -x);
     Abs "abs" Numeric |x| either(x, x, |x, _| x.abs(), |x, _| x.abs());
     Floor "floor" Numeric |x| either(x, x, |x, _| x, |x, _| x.floor());
+    Ceil "ceil" Numeric |x| either(x, x, |x, _| x, |x, _| x.ceil());
+    Trunc "trunc" Numeric |x| either(x, x, |x, _| x, |x, _| x.trunc());
+    /// A half goes to the even neighbour.
+    Round "round" Numeric |x| either(x, x, |x, _| x, |x, _| x.round_ties_even());
     Sqrt "sqrt" Float |x| Float(x.float().sqrt());
     Exp "exp" Float |x| Float(x.float().exp());
+    Exp2 "exp2" Float |x| Float(x.float().exp2());
+    Expm1 "expm1" Float |x| Float(x.float().exp_m1());
     Log "log" Float |x| Float(x.float().ln());
+    Log2 "log2" Float |x| Float(x.float().log2());
+    Log10 "log10" Float |x| Float(x.float().log10());
+    Log1p "log1p" Float |x| Float(x.float().ln_1p());
     Sin "sin" Float |x| Float(x.float().sin());
     Cos "cos" Float |x| Float(x.float().cos());
+    Tan "tan" Float |x| Float(x.float().tan());
+    Asin "asin" Float |x| Float(x.float().asin());
+    Acos "acos" Float |x| Float(x.float().acos());
+    Atan "atan" Float |x| Float(x.float().atan());
+    Sinh "sinh" Float |x| Float(x.float().sinh());
+    Cosh "cosh" Float |x| Float(x.float().cosh());
     Tanh "tanh" Float |x| Float(x.float().tanh());
+    Asinh "asinh" Float |x| Float(libm::asinh(x.float()));
+    Acosh "acosh" Float |x| Float(if x.float() < 1.0 { f64::NAN } else { libm::acosh(x.float()) });
+    Atanh "atanh" Float |x| Float(libm::atanh(x.float()));
     Erf "erf" Float |x| Float(libm::erf(x.float()));
     Add "add" Any |x, y| either(x, y, |x, y| x + y, |x, y| x + y);
     Sub "sub" Numeric |x, y| either(x, y, |x, y| x - y, |x, y| x - y);
@@ -70,6 +90,12 @@ scalar_ops! {
     Div "div" Float |x, y| Float(x.float() / y.float());
     /// Has the divisor's sign. An integer remainder by zero is 0.
     Rem "remainder" Numeric |x, y| either(x, y, integer_remainder, float_remainder);
+    /// Has the dividend's sign. An integer remainder by zero is 0.
+    Fmod "fmod" Numeric |x, y| either(x, y, |x, y| x.checked_rem(y).unwrap_or(0), |x, y| x % y);
+    /// The quotient that goes with `Rem`. That of an integer by zero is 0.
+    FloorDiv "floor_div" Numeric |x, y| either(x, y, integer_quotient, float_quotient);
+    Atan2 "atan2" Float |y, x| Float(y.float().atan2(x.float()));
+    CopySign "copysign" Float |x, y| Float(x.float().copysign(y.float()));
     /// An integer to a negative power is the integer part of the true value.
     Pow "pow" Numeric |x, y| either(x, y, integer_power, f64::powf);
     /// NaN if either is.
@@ -79,6 +105,10 @@ scalar_ops! {
     And "and" Bits |x, y| Integer(x.integer() & y.integer());
     Or "or" Bits |x, y| Integer(x.integer() | y.integer());
     Xor "xor" Bits |x, y| Integer(x.integer() ^ y.integer());
+    /// A negative count is as one too large, which shifts every bit out.
+    ShiftLeft "shl" Integer |x, count| Integer(x.integer() << shift(count));
+    /// Copies the sign in. A negative count is as one too large.
+    ShiftRight "shr" Integer |x, count| Integer(x.integer() >> shift(count));
     Lt "lt" Comparison |x, y| (x < y).into();
     Le "le" Comparison |x, y| (x <= y).into();
     Eq "eq" Comparison |x, y| (x == y).into();
@@ -99,8 +129,10 @@ impl ScalarOp {
         use ScalarOp::*;
         match self {
             Div | Sqrt => 6,
-            Exp | Log | Sin | Cos | Tanh | Erf | Rem => 20,
+            CopySign | MulAdd => 1,
+            Rem | Fmod | FloorDiv => 20,
             Pow | Random => 100,
+            _ if self.rule() == TypeRule::Float => 20,
             _ => 1,
         }
     }
@@ -123,6 +155,22 @@ fn integer_remainder(dividend: i128, divisor: i128) -> i128 {
 fn float_remainder(dividend: f64, divisor: f64) -> f64 {
     let remainder = dividend % divisor;
     if remainder != 0.0 && (remainder < 0.0) != (divisor < 0.0) { remainder + divisor } else { remainder }
+}
+
+fn integer_quotient(dividend: i128, divisor: i128) -> i128 {
+    (dividend - integer_remainder(dividend, divisor)).checked_div(divisor).unwrap_or(0)
+}
+
+/// Flooring the rounded quotient would be wrong just below a whole number.
+fn float_quotient(dividend: f64, divisor: f64) -> f64 {
+    let remainder = dividend % divisor;
+    let steps_down = remainder != 0.0 && (remainder < 0.0) != (divisor < 0.0);
+    let whole = ((dividend - remainder) / divisor).round() - f64::from(steps_down);
+    if divisor == 0.0 { dividend / divisor } else { whole.copysign(dividend / divisor) }
+}
+
+fn shift(count: Number) -> u32 {
+    count.integer().cast_unsigned().min(64) as u32
 }
 
 /// A power that wraps.
@@ -165,6 +213,8 @@ pub fn threefry(counter: [u32; 2], key: [u32; 2]) -> [u32; 2] {
 pub enum ReduceOp {
     /// The sum.
     Sum,
+    /// The product.
+    Prod,
     /// The greatest, or NaN if there is one.
     Max,
     /// The least, or NaN if there is one.
@@ -194,6 +244,7 @@ impl ReduceOp {
     pub fn combiner(self) -> ScalarOp {
         match self {
             Self::Sum => ScalarOp::Add,
+            Self::Prod => ScalarOp::Mul,
             Self::Max | Self::ArgMax => ScalarOp::Max,
             Self::Min | Self::ArgMin => ScalarOp::Min,
         }
@@ -206,7 +257,7 @@ impl ReduceOp {
             (Self::Min, true) => Float(f64::INFINITY),
             (Self::Max, false) => Integer(dtype::integer_range(dtype).0),
             (Self::Min, false) => Integer(dtype::integer_range(dtype).1),
-            _ => Integer(0).cast(dtype),
+            (op, _) => Integer((op == Self::Prod).into()).cast(dtype),
         }
     }
 }

@@ -99,7 +99,7 @@ impl Fuser<'_> {
                 self.launch_whole(id, &node.inputs[1..]);
                 self.write_all(id, &whole(), node.inputs[0]);
             }
-            Op::Scan(_) | Op::Sort { .. } | Op::Gather(_) | Op::Host(_) => self.launch_whole(id, &node.inputs),
+            Op::Scan(..) | Op::Sort { .. } | Op::Gather(_) | Op::Host(_) => self.launch_whole(id, &node.inputs),
             Op::Matmul | Op::Convolution(_) | Op::Attention(_) => self.launch_whole(id, &node.inputs),
         }
     }

@@ -5,7 +5,7 @@ use frit_ir::DType;
 use half::f16;
 
 use crate::dense::simd::vectorized;
-use crate::program::{Lane, LaneOp};
+use crate::program::{Lane, LaneOp, Rounding};
 
 /// Sets each lane of `$out` from the same lane of each operand.
 macro_rules! each {
@@ -63,6 +63,12 @@ macro_rules! integer {
             LaneOp::ShiftLeft(by) => each!($out, $operands, |x: $bits| -> $bits { x.wrapping_shl(by.into()) }),
             LaneOp::ShiftRight(by) => each!($out, $operands, |x: $bits| -> $bits { x.wrapping_shr(by.into()) }),
             LaneOp::ShiftRightSigned(by) => each!($out, $operands, |x: $type| -> $type { x.wrapping_shr(by.into()) }),
+            LaneOp::ShiftLeftBy => {
+                each!($out, $operands, |x: $bits, by: $bits| -> $bits { x.unbounded_shl(by.min(64) as u32) })
+            }
+            LaneOp::ShiftRightBy => {
+                each!($out, $operands, |x: $bits, by: $bits| -> $bits { x.unbounded_shr(by.min(64) as u32) })
+            }
             _ => common!($op, $out, $operands, $type, $bits),
         }
     };
@@ -77,7 +83,10 @@ macro_rules! float {
             LaneOp::Div => each!($out, $operands, |x: $type, y: $type| -> $type { x / y }),
             LaneOp::MulAdd => each!($out, $operands, |x: $type, y: $type, z: $type| -> $type { x.mul_add(y, z) }),
             LaneOp::Sqrt => each!($out, $operands, |x: $type| -> $type { x.sqrt() }),
-            LaneOp::Floor => each!($out, $operands, |x: $type| -> $type { x.floor() }),
+            LaneOp::Round(Rounding::NearestEven) => each!($out, $operands, |x: $type| -> $type { x.round_ties_even() }),
+            LaneOp::Round(Rounding::Down) => each!($out, $operands, |x: $type| -> $type { x.floor() }),
+            LaneOp::Round(Rounding::Up) => each!($out, $operands, |x: $type| -> $type { x.ceil() }),
+            LaneOp::Round(Rounding::TowardZero) => each!($out, $operands, |x: $type| -> $type { x.trunc() }),
             _ => common!($op, $out, $operands, $type, $bits),
         }
     };

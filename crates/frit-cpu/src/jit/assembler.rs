@@ -91,8 +91,6 @@ pub trait Assembler {
 
     /// Starts a function.
     fn new() -> Self;
-    /// Whether [`Self::apply`] takes this operation.
-    fn supports(op: LaneOp, lane: Lane) -> bool;
 
     fn label(&mut self) -> Label;
     fn bind(&mut self, label: Label);

@@ -18,7 +18,7 @@ use frit_ir::diagnostics::Switch;
 use memmap2::{Mmap, MmapMut};
 
 use self::assembler::{Assembled, Assembler};
-use crate::program::{Operation, Program};
+use crate::program::Program;
 
 #[cfg(target_arch = "x86_64")]
 type Entry = unsafe extern "sysv64" fn(frame: *mut u64);
@@ -34,7 +34,7 @@ pub struct Code {
 }
 
 impl Code {
-    /// `None` if the host cannot run generated code, or its instruction set lacks one of the program's operations.
+    /// `None` if the host cannot run generated code.
     pub fn generate(program: &Program) -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
         if fearless_simd::Level::new().as_avx2().is_some() {
@@ -45,10 +45,6 @@ impl Code {
     }
 
     fn with<A: Assembler>(program: &Program) -> Option<Self> {
-        let mut instructions = program.blocks.iter().flat_map(|block| &block.instructions);
-        if instructions.any(|it| matches!(it.operation, Operation::Apply(op, lane) if !A::supports(op, lane))) {
-            return None;
-        }
         let mut assembler = A::new();
         let frame_words = generate::generate(&mut assembler, program);
         let Assembled { bytes, entry, listing } = assembler.finish(Switch::Assembly.is_on());

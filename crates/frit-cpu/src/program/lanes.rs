@@ -68,7 +68,7 @@ pub enum LaneOp {
     Div,
     MulAdd,
     Sqrt,
-    Floor,
+    Round(Rounding),
     /// The first if it is less, and otherwise the second, so that a NaN survives only as the second.
     Min,
     /// The first if it is greater, and otherwise the second.
@@ -79,6 +79,10 @@ pub enum LaneOp {
     ShiftLeft(u8),
     ShiftRight(u8),
     ShiftRightSigned(u8),
+    /// By the second operand, read as unsigned. A count of the width or more gives 0.
+    ShiftLeftBy,
+    /// As `ShiftLeftBy`, with zeros shifted in.
+    ShiftRightBy,
     Lt,
     Eq,
     /// Floats only.
@@ -87,7 +91,8 @@ pub enum LaneOp {
     Ne,
     /// Takes a mask and two values.
     Select,
-    /// As Rust's `as`, except that a float to `I32` is unspecified for NaN and above the range.
+    /// As Rust's `as`, except that a float to `I32` is unspecified for NaN and above the range. Never from a float to
+    /// `I64`.
     Convert(Lane),
     /// From the bits of an `f16` to `F32`.
     FromHalf,
@@ -95,6 +100,15 @@ pub enum LaneOp {
     ToHalf,
     /// Takes a mask, a value for the lanes outside it, and two operands for the routine to use inside it.
     Call(Routine),
+}
+
+/// Which whole number a float goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rounding {
+    NearestEven,
+    Down,
+    Up,
+    TowardZero,
 }
 
 impl LaneOp {
@@ -179,6 +193,7 @@ pub fn combine(
     let lane = lanes[0];
     let [lesser, greater] = match op {
         ReduceOp::Sum => return smallvec![emit.apply(LaneOp::Add, lane, &[left[0], right[0]])],
+        ReduceOp::Prod => return smallvec![emit.apply(LaneOp::Mul, lane, &[left[0], right[0]])],
         ReduceOp::Max => return smallvec![emit.extreme(LaneOp::Max, lane, left[0], right[0])],
         ReduceOp::Min => return smallvec![emit.extreme(LaneOp::Min, lane, left[0], right[0])],
         ReduceOp::ArgMax => [left[0], right[0]],

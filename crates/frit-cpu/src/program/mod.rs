@@ -18,7 +18,7 @@ use frit_ir::kernel::{Axis, AxisSet, Kernel};
 use frit_ir::{DType, ReduceOp};
 use smallvec::SmallVec;
 
-pub use self::lanes::{Emit, Lane, LaneOp, Order, Routine, combine, lane_bits};
+pub use self::lanes::{Emit, Lane, LaneOp, Order, Rounding, Routine, combine, lane_bits};
 
 /// The longest tile. Rows of up to this length stay in the first-level cache between the loops of a softmax.
 pub const LONGEST_TILE: usize = 4096;

@@ -82,7 +82,7 @@ impl Tensor {
             let (dtype, shape) = (self.dtype()?, self.value()?.shape());
             let mut sums = self.to_dtype(accumulated(dtype));
             for axis in axis.list(shape)? {
-                sums = node(Op::Scan(axis), [sums.value()?], accumulated(dtype), shape.clone())?;
+                sums = node(Op::Scan(ReduceOp::Sum, axis), [sums.value()?], accumulated(dtype), shape.clone())?;
             }
             Ok(sums.to_dtype(summed(dtype)))
         })

@@ -21,7 +21,7 @@ fn instruction(op: LaneOp, lane: Lane) -> Code {
         LaneOp::Max => [VEX_Vpmaxsd_ymm_ymm_ymmm256, NONE, VEX_Vmaxps_ymm_ymm_ymmm256, VEX_Vmaxpd_ymm_ymm_ymmm256],
         LaneOp::Div => [NONE, NONE, VEX_Vdivps_ymm_ymm_ymmm256, VEX_Vdivpd_ymm_ymm_ymmm256],
         LaneOp::Sqrt => [NONE, NONE, VEX_Vsqrtps_ymm_ymmm256, VEX_Vsqrtpd_ymm_ymmm256],
-        LaneOp::Floor => [NONE, NONE, VEX_Vroundps_ymm_ymmm256_imm8, VEX_Vroundpd_ymm_ymmm256_imm8],
+        LaneOp::Round(_) => [NONE, NONE, VEX_Vroundps_ymm_ymmm256_imm8, VEX_Vroundpd_ymm_ymmm256_imm8],
         LaneOp::Eq => [VEX_Vpcmpeqd_ymm_ymm_ymmm256, VEX_Vpcmpeqq_ymm_ymm_ymmm256,
                        VEX_Vcmpps_ymm_ymm_ymmm256_imm8, VEX_Vcmppd_ymm_ymm_ymmm256_imm8],
         LaneOp::Lt | LaneOp::Le | LaneOp::Ne => [VEX_Vpcmpgtd_ymm_ymm_ymmm256, VEX_Vpcmpgtq_ymm_ymm_ymmm256,
@@ -29,9 +29,11 @@ fn instruction(op: LaneOp, lane: Lane) -> Code {
         LaneOp::And => [VEX_Vpand_ymm_ymm_ymmm256; 4],
         LaneOp::Or => [VEX_Vpor_ymm_ymm_ymmm256; 4],
         LaneOp::Xor => [VEX_Vpxor_ymm_ymm_ymmm256; 4],
-        LaneOp::ShiftLeft(_) => [VEX_Vpslld_ymm_ymm_imm8, NONE, NONE, NONE],
-        LaneOp::ShiftRight(_) => [VEX_Vpsrld_ymm_ymm_imm8, NONE, NONE, NONE],
+        LaneOp::ShiftLeft(_) => [VEX_Vpslld_ymm_ymm_imm8, VEX_Vpsllq_ymm_ymm_imm8, NONE, NONE],
+        LaneOp::ShiftRight(_) => [VEX_Vpsrld_ymm_ymm_imm8, VEX_Vpsrlq_ymm_ymm_imm8, NONE, NONE],
         LaneOp::ShiftRightSigned(_) => [VEX_Vpsrad_ymm_ymm_imm8, NONE, NONE, NONE],
+        LaneOp::ShiftLeftBy => [VEX_Vpsllvd_ymm_ymm_ymmm256, VEX_Vpsllvq_ymm_ymm_ymmm256, NONE, NONE],
+        LaneOp::ShiftRightBy => [VEX_Vpsrlvd_ymm_ymm_ymmm256, VEX_Vpsrlvq_ymm_ymm_ymmm256, NONE, NONE],
         _ => [NONE; 4],
     };
     codes[lane as usize]
@@ -68,7 +70,8 @@ impl Avx2 {
             LaneOp::Select => put!(self, VEX_Vblendvps_ymm_ymm_ymmm256_ymm, result, y, ymm(operands[1]), x),
             LaneOp::MulAdd => self.multiply_add(lane, target, [operands[0], operands[1], operands[2]]),
             LaneOp::Sqrt => put!(self, code, result, x),
-            LaneOp::Floor => put!(self, code, result, x, 0b1001),
+            // The modes are declared in the order in which the instruction numbers them.
+            LaneOp::Round(rounding) => put!(self, code, result, x, 0b1000 | rounding as i32),
             LaneOp::ShiftLeft(by) | LaneOp::ShiftRight(by) | LaneOp::ShiftRightSigned(by) => {
                 put!(self, code, result, x, i32::from(by));
             }

@@ -146,10 +146,6 @@ impl Assembler for Avx2 {
         this
     }
 
-    fn supports(op: LaneOp, lane: Lane) -> bool {
-        !(op == LaneOp::Convert(Lane::I64) && lane.is_float())
-    }
-
     fn label(&mut self) -> Label {
         self.labels.push(0);
         Label(self.labels.len() - 1)

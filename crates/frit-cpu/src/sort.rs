@@ -1,4 +1,4 @@
-//! Scan and sort, which work on each line along one axis.
+//! Sorting each line along one axis.
 
 use frit_ir::{DType, ErrorKind, Result, error};
 
@@ -7,49 +7,6 @@ use crate::pool::Pool;
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 8 << 10;
-
-/// Calls `visit` with each task's share of the lines, as their offsets in each operand.
-fn share_lines<const N: usize>(
-    pool: &Pool,
-    operands: [&Operand; N],
-    axis: usize,
-    visit: impl Fn(&mut dyn Iterator<Item = [isize; N]>) -> Result<()> + Sync,
-) -> Result<()> {
-    let starts = operands[0].line_starts(axis);
-    share(pool, starts.iter().product(), TASK_ELEMENTS.div_ceil(operands[0].sizes[axis]), |lines| {
-        visit(&mut lines.map(|line| operands.map(|operand| operand.offset(&starts, line))))
-    })
-}
-
-/// Running sums of `f32`, `f64` or a 64-bit integer. Those of `f32` are kept in `f64`, so that they do not stall.
-///
-/// # Safety
-/// Both operands must be live, and `result` writable.
-pub unsafe fn scan(pool: &Pool, source: &Operand, result: &Operand, axis: usize) -> Result<()> {
-    macro_rules! scan {
-        ($element:ty, $total:ty, $add:expr) => {
-            share_lines(pool, [source, result], axis, |lines| {
-                for [from, to] in lines {
-                    let mut total = <$total>::default();
-                    for at in 0..source.sizes[axis] as isize {
-                        // SAFETY: the position is on this task's own line.
-                        unsafe {
-                            total =
-                                $add(total, <$total>::from(*source.at::<$element>(from + at * source.strides[axis])));
-                            *result.at(to + at * result.strides[axis]) = total as $element;
-                        }
-                    }
-                }
-                Ok(())
-            })
-        };
-    }
-    match source.dtype {
-        DType::F32 => scan!(f32, f64, std::ops::Add::add),
-        DType::F64 => scan!(f64, f64, std::ops::Add::add),
-        _ => scan!(i64, i64, i64::wrapping_add),
-    }
-}
 
 /// A key whose order as an unsigned integer is that of the element. NaN is greatest, and the two zeros are equal.
 #[inline]
@@ -83,12 +40,14 @@ pub unsafe fn sort(
     let (length, wanted) = (source.sizes[axis], values.sizes[axis]);
     // Candidates gather until there are this many, and then the worse ones are dropped.
     let room = length.min(2 * wanted + 64);
-    share_lines(pool, [source, values, positions], axis, |lines| {
+    let starts = source.line_starts(axis);
+    share(pool, starts.iter().product(), TASK_ELEMENTS.div_ceil(length), |lines| {
         let mut order: Vec<(u64, isize)> = Vec::new();
         order
             .try_reserve_exact(room)
             .map_err(|_| error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")))?;
-        for [from, to_value, to_position] in lines {
+        for line in lines {
+            let [from, to_value, to_position] = [source, values, positions].map(|it| it.offset(&starts, line));
             // SAFETY: every position is on this task's own line.
             with_bits!(source.dtype, Bits => unsafe {
                 let element = |at: isize| *source.at::<Bits>(from + at * source.strides[axis]);
