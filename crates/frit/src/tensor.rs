@@ -28,6 +28,7 @@ use crate::{Axis, Device, Dim, Element};
 #[must_use = "operations make a new tensor, and leave the old one as it was"]
 pub struct Tensor(pub(crate) Result<Value>);
 
+/// # Looking
 impl Tensor {
     pub(crate) fn value(&self) -> Result<&Value> {
         self.0.as_ref().map_err(Error::clone)
@@ -62,6 +63,11 @@ impl Tensor {
     /// The size of each axis.
     pub fn shape(&self) -> Result<Vec<usize>> {
         Ok(self.value()?.shape().iter().map(|size| size.get() as usize).collect())
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> Result<usize> {
+        Ok(element_count(self.value()?.shape()).get() as usize)
     }
 
     /// The size of each axis, or an error if there are not `N` of them.

@@ -108,7 +108,8 @@ operands! {
     f32, |number| f64::from(number).argument();
     f16, |number| f64::from(number).argument();
     bf16, |number| f64::from(number).argument();
-    Dim, |size| size.inner().map_or_else(|error| Tensor(Err(error)).argument(), |size| size.get().argument());
+    Dim, |size| size.inner().map_or_else(|error| Tensor(Err(error)).argument(), Operand::argument);
+    frit_ir::Dim, |size| size.get().argument();
 }
 
 macro_rules! integers {

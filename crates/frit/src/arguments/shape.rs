@@ -20,6 +20,13 @@ macro_rules! integers {
 
 for_integers!(integers);
 
+/// Users cannot name this one. It lets an operation pass its own sizes to another.
+impl IntoDim for Dim {
+    fn dim(self) -> Result<Dim> {
+        Ok(self)
+    }
+}
+
 impl IntoDim for crate::Dim {
     fn dim(self) -> Result<Dim> {
         self.inner()

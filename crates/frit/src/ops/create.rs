@@ -3,13 +3,13 @@
 use frit_ir::backend::HostVector;
 use frit_ir::dim::element_count;
 use frit_ir::graph::Op;
-use frit_ir::{DType, Layout};
+use frit_ir::{DType, ErrorKind, Layout, Number};
 use smallvec::smallvec;
 
 use crate::arguments::Argument;
 use crate::device::runtime;
 use crate::node::{Content, Stored, Type};
-use crate::record::{check_shape, node, node_of, record, require};
+use crate::record::{check_shape, fault, node, node_of, record, require};
 use crate::{Element, IntoDim, IntoShape, Operand, Tensor};
 
 /// A tensor from nested lists of literals, which become `f32`, `i64` or `bool`.
@@ -74,6 +74,7 @@ pub fn literal<T: Literal>(nested: T) -> Tensor {
     Tensor::from_vec(elements, shape)
 }
 
+/// # Making
 impl Tensor {
     /// A tensor of `elements` in row-major order. It keeps their type, and takes the `Vec` without a copy.
     #[track_caller]
@@ -116,10 +117,59 @@ impl Tensor {
         record("ones", || Ok(Self::full(shape, 1.0)))
     }
 
+    /// `value` everywhere, with this tensor's shape and dtype.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Operand) -> Self {
+        record("full_like", || Ok(Self::full(self.value()?.shape().as_slice(), self.cast_source(value.argument()))))
+    }
+
+    /// Zeros with this tensor's shape and dtype.
+    #[track_caller]
+    pub fn zeros_like(&self) -> Self {
+        record("zeros_like", || Ok(self.full_like(0)))
+    }
+
+    /// Ones with this tensor's shape and dtype.
+    #[track_caller]
+    pub fn ones_like(&self) -> Self {
+        record("ones_like", || Ok(self.full_like(1)))
+    }
+
     /// The `i64` vector from 0 up to `end`, which it leaves out.
     #[track_caller]
     pub fn arange(end: impl IntoDim) -> Self {
         record("arange", || node(Op::Iota, [], DType::I64, smallvec![end.dim()?]))
+    }
+
+    /// The numbers from `start` up to `end`, which it leaves out, `step` apart: `i64` if all three are integers, and
+    /// otherwise `f32`.
+    ///
+    /// ```
+    /// use frit::prelude::*;
+    ///
+    /// assert_eq!(Tensor::arange_step(5, 0, -2).to_vec::<i64>()?, [5, 3, 1]);
+    /// assert_eq!(Tensor::arange_step(0, 1, 0.25).to_vec::<f32>()?, [0.0, 0.25, 0.5, 0.75]);
+    /// # frit::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn arange_step(start: impl Operand, end: impl Operand, step: impl Operand) -> Self {
+        record("arange", || {
+            let arguments = [start.argument(), end.argument(), step.argument()];
+            let dtype = Argument::common_dtype(&arguments)?;
+            let [Argument::Number(start, _), Argument::Number(end, _), Argument::Number(step, _)] = arguments else {
+                return Err(fault(ErrorKind::DType, "takes numbers, not tensors"));
+            };
+            let [from, to, by] = [start, end, step].map(Number::float);
+            let is_reached = ((to - from) / by).is_finite() && (to - from) / by >= 0.0 && by.is_finite();
+            require!(is_reached, Shape, "cannot go from {from} to {to} in steps of {by}");
+            if dtype.is_float() {
+                let positions = Self::arange(((to - from) / by).ceil() as i64).to_dtype(DType::F64);
+                return Ok((positions * by + from).to_dtype(dtype));
+            }
+            require!(arguments.iter().all(|it| it.fits(DType::I64)), DType, "{from}, {to} or {by} is beyond i64");
+            let count = (end.integer() - start.integer()).unsigned_abs().div_ceil(step.integer().unsigned_abs());
+            Ok(Self::arange(count as u64) * &arguments[2] + &arguments[0])
+        })
     }
 
     /// The `f32` identity matrix.

@@ -1,5 +1,4 @@
-//! Reading and writing at positions. A negative index counts from the end, and one out of range is an error from the
-//! evaluation.
+//! Reading and writing at positions.
 
 use frit_ir::graph::Op;
 use frit_ir::{DType, Dim, Result, Shape, View};
@@ -7,8 +6,11 @@ use frit_ir::{DType, Dim, Result, Shape, View};
 use super::reduce::accumulated;
 use crate::arguments::Argument;
 use crate::record::{node, record, require, values};
-use crate::{Axis, Operand, Slice, Tensor};
+use crate::{Axis, IntoDim, Operand, Slice, Tensor};
 
+/// # Indexing
+///
+/// A negative index counts from the end. One that is out of range is an error from the evaluation.
 impl Tensor {
     /// A new tensor, in which the part that [`s!`](crate::s) selects is `value`, broadcast and cast to fit.
     ///
@@ -48,12 +50,22 @@ impl Tensor {
     }
 
     /// Reads along `axis` at each position in `index`: on axis 0 of a matrix, `self[index[i][j]][j]`.
+    ///
+    /// ```
+    /// use frit::prelude::*;
+    ///
+    /// let (scores, labels) = (tensor![[0.1, 0.9], [0.8, 0.2]], tensor![1, 0]);
+    /// assert_eq!(scores.gather(1, labels.unsqueeze(1)).to_vec::<f32>()?, [0.9, 0.8]);
+    /// # frit::Result::Ok(())
+    /// ```
     #[track_caller]
     pub fn gather(&self, axis: impl Axis, index: impl Operand) -> Self {
         record("gather", || {
-            let (axis, index) = self.checked_index(axis, &index.tensor())?;
-            let [table, index] = values([self, &index])?;
-            node(Op::Gather(axis), [table, index], table.dtype(), index.shape().clone())
+            let given = index.tensor();
+            let (shape, table) = (values([self, &given])?[1].shape(), self.at_least_vector()?);
+            let (axis, index) = table.checked_index(axis, &given.at_least_vector()?)?;
+            let [table, index] = values([&table, &index])?;
+            node(Op::Gather(axis), [table, index], table.dtype(), index.shape().clone())?.reshaped(shape.clone())
         })
     }
 
@@ -89,8 +101,19 @@ impl Tensor {
         })
     }
 
+    /// A new last axis of `classes` `i64` elements: 1 at the position that each of these integers names, and else 0.
+    #[track_caller]
+    pub fn one_hot(&self, classes: impl IntoDim) -> Self {
+        record("one_hot", || {
+            let (shape, classes) = (self.value()?.shape(), Self::arange(classes));
+            // Looking each one up checks its range.
+            let checked = classes.index_select(0, self).reshaped(shape.clone())?;
+            Ok(checked.unsqueeze(-1).eq(classes).to_dtype(DType::I64))
+        })
+    }
+
     /// Something to be written into this tensor, in its dtype.
-    fn cast_source(&self, source: Argument) -> Self {
+    pub(super) fn cast_source(&self, source: Argument) -> Self {
         match self.dtype() {
             Ok(dtype) => source.cast(dtype),
             Err(_) => source.into_tensor(),
@@ -127,9 +150,10 @@ impl Tensor {
     }
 
     fn scattered(&self, axis: impl Axis, index: &Self, source: &Self, accumulate: bool) -> Result<Self> {
-        let [base, positions, given] = values([self, index, source])?;
-        let (axis, index) = self.checked_index(axis, index)?;
-        let (wanted, given) = (positions.shape(), given.shape());
+        let [shape, _, given] = values([self, index, source])?.map(|value| value.shape());
+        let base = self.at_least_vector()?;
+        let (axis, index) = base.checked_index(axis, &index.at_least_vector()?)?;
+        let (base, wanted) = (base.value()?, index.value()?.shape());
         let covers = given.len() == wanted.len() && given.iter().zip(wanted).all(|(given, wanted)| given >= wanted);
         require!(given.is_empty() || covers, Shape, "the source {given:?} does not cover the index {wanted:?}");
         let source = if covers {
@@ -138,6 +162,6 @@ impl Tensor {
             source.broadcast_to(wanted)
         }?;
         let inputs = [base, index.value()?, source.value()?];
-        node(Op::Scatter { axis, accumulate }, inputs, base.dtype(), base.shape().clone())
+        node(Op::Scatter { axis, accumulate }, inputs, base.dtype(), base.shape().clone())?.reshaped(shape.clone())
     }
 }

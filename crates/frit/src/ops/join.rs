@@ -9,6 +9,7 @@ use crate::node::Value;
 use crate::record::{node, require};
 use crate::{Axis, Operand, Tensor};
 
+/// # Joining
 impl Tensor {
     /// Joins tensors along an axis that they have. Their other sizes must agree.
     ///

@@ -11,6 +11,7 @@ use crate::arguments::sealed::Operand as _;
 use crate::record::{node, record, require, values};
 use crate::{Operand, Tensor};
 
+/// # Products
 impl Tensor {
     /// The matrix product, by NumPy's rules: a vector is a row on the left and a column on the right, and leading axes
     /// are batches that broadcast.
@@ -57,6 +58,25 @@ impl Tensor {
             };
             product?.reshaped(joined(&[&batch, rows, columns]))
         })
+    }
+
+    /// The dot product of two vectors.
+    #[track_caller]
+    pub fn dot(&self, other: impl Operand) -> Self {
+        record("dot", || Ok(self.matmul(self.and_vector(other)?)))
+    }
+
+    /// The matrix of each element of this vector times each of another.
+    #[track_caller]
+    pub fn outer(&self, other: impl Operand) -> Self {
+        record("outer", || Ok(self.unsqueeze(-1) * self.and_vector(other)?))
+    }
+
+    fn and_vector(&self, other: impl Operand) -> Result<Self> {
+        let other = other.tensor();
+        let [left, right] = values([self, &other])?.map(|value| value.shape());
+        require!(left.len() == 1 && right.len() == 1, Shape, "takes two vectors, not {left:?} and {right:?}");
+        Ok(other)
     }
 }
 

@@ -2,12 +2,22 @@
 
 mod activation;
 pub(crate) mod create;
+mod diagonal;
+mod einsum;
 mod elementwise;
+mod filter;
+mod functions;
 mod index;
 mod join;
+mod logic;
 mod matmul;
 mod operators;
 mod order;
+mod pad;
 pub(crate) mod random;
 mod reduce;
+mod repeat;
+mod scan;
+mod split;
+mod statistics;
 mod view;

@@ -51,6 +51,8 @@ binary! {
     BitAnd bitand BitAndAssign bitand_assign And [i64, bool];
     BitOr bitor BitOrAssign bitor_assign Or [i64, bool];
     BitXor bitxor BitXorAssign bitxor_assign Xor [i64, bool];
+    Shl shl ShlAssign shl_assign ShiftLeft [i64];
+    Shr shr ShrAssign shr_assign ShiftRight [i64];
 }
 
 macro_rules! unary {

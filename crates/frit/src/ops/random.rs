@@ -5,14 +5,17 @@ use std::f64::consts::TAU;
 use std::hash::{BuildHasher, RandomState};
 
 use frit_ir::dim::element_count;
+use frit_ir::graph::Op;
+use frit_ir::host::{Function, Host};
 use frit_ir::scalar::threefry;
-use frit_ir::{DType, ScalarOp};
+use frit_ir::{DType, Dim, Error, Result, ScalarOp, Shape};
+use half::{bf16, f16};
 
-use super::elementwise::map;
+use super::elementwise::{map, widened};
 use crate::arguments::sealed::Operand;
 use crate::node::Input;
-use crate::record::{check_shape, record, require};
-use crate::{Dim, IntoShape, Tensor};
+use crate::record::{check_shape, node, record, require};
+use crate::{IntoDim, IntoShape, Tensor, keep};
 
 thread_local! {
     /// The seed, and the number of draws since it was set.
@@ -40,30 +43,164 @@ fn next_key() -> [u32; 2] {
     threefry(bytemuck::cast(draws), bytemuck::cast(seed))
 }
 
+/// 32 random bits for each element.
+fn bits(shape: &[Dim]) -> Result<Tensor> {
+    check_shape(shape)?;
+    let count = element_count(shape);
+    require!(count <= 1i64 << 32, Shape, "one draw has at most 2^32 elements, and {shape:?} has more");
+    let counters = Tensor::arange(count).to_dtype(DType::U32).reshaped(shape.into())?;
+    let [low, high] = next_key().map(|word| word.argument().exactly(DType::U32));
+    map(ScalarOp::Random, [counters.0.map(Input::Value), low, high], DType::U32)
+}
+
+/// The upper and the lower half of 64 random bits, each as `u64`.
+fn halves(shape: &[Dim]) -> Result<[Tensor; 2]> {
+    Ok([bits(shape)?, bits(shape)?].map(|half| half.to_dtype(DType::U64)))
+}
+
+fn wide_bits(shape: &[Dim]) -> Result<Tensor> {
+    halves(shape).map(|[upper, lower]| upper << 32 | lower)
+}
+
+/// From 0 up to 1, with as many bits as `dtype` holds exactly, so that none rounds up to 1.
+fn uniform(shape: &[Dim], dtype: DType) -> Result<Tensor> {
+    require!(dtype.is_float(), DType, "draws floats, not {dtype}");
+    let (whole, digits) = match dtype {
+        DType::F64 => (wide_bits(shape)?.to_dtype(DType::I64), f64::MANTISSA_DIGITS),
+        DType::F32 => (bits(shape)?.to_dtype(DType::I32), f32::MANTISSA_DIGITS),
+        DType::F16 => (bits(shape)?.to_dtype(DType::I32), f16::MANTISSA_DIGITS),
+        _ => (bits(shape)?.to_dtype(DType::I32), bf16::MANTISSA_DIGITS),
+    };
+    Ok((whole & ((1u64 << digits) - 1)).to_dtype(dtype) / (1u64 << digits))
+}
+
+/// By the Box-Muller transform.
+fn normal(shape: &[Dim], dtype: DType) -> Result<Tensor> {
+    let [first, second] = [uniform(shape, widened(dtype))?, uniform(shape, widened(dtype))?];
+    Ok((((1.0 - first).log() * -2.0).sqrt() * (second * TAU).cos()).to_dtype(dtype))
+}
+
+/// A `bool` scalar that is true, unless the evaluation fails with this message because some of `$holds` is false.
+macro_rules! verified {
+    ($name:literal, $holds:expr, $message:literal) => {{
+        let function: Function = |holds, verified| {
+            verified[0].bytes[0] = holds[0].bytes[0];
+            if holds[0].bytes[0] == 0 { Err(Error::msg($message)) } else { Ok(()) }
+        };
+        let host = Host { name: $name, function, batch_rank: 0, further_outputs: Vec::new() };
+        node(Op::Host(Box::new(host)), [$holds.all(..).value()?], DType::Bool, Shape::new())?
+    }};
+}
+
+/// # Random tensors
+///
+/// Each call draws afresh from this thread's generator, which [`seed`] resets. The values are not PyTorch's.
 impl Tensor {
     /// `f32` values drawn evenly from 0 up to but not including 1.
     #[track_caller]
     pub fn rand(shape: impl IntoShape) -> Self {
-        record("rand", || {
-            let shape = shape.sizes()?;
-            check_shape(&shape)?;
-            let count = element_count(&shape);
-            require!(count <= 1i64 << 32, Shape, "one draw has at most 2^32 elements, and {shape:?} has more");
-            let counters = Self::arange(Dim::new(Ok(count))).to_dtype(DType::U32).reshaped(shape)?;
-            let [low, high] = next_key().map(|word| word.argument().exactly(DType::U32));
-            let bits = map(ScalarOp::Random, [counters.0.map(Input::Value), low, high], DType::U32)?;
-            // As many bits as an `f32` holds exactly.
-            Ok((bits.to_dtype(DType::I32) & 0xff_ffff) * 2f64.powi(-24))
-        })
+        record("rand", || uniform(&shape.sizes()?, DType::F32))
+    }
+
+    /// As [`rand`](Self::rand), with this tensor's shape and dtype.
+    #[track_caller]
+    pub fn rand_like(&self) -> Self {
+        record("rand_like", || uniform(self.value()?.shape(), self.dtype()?))
     }
 
     /// `f32` values drawn from the standard normal distribution.
     #[track_caller]
     pub fn randn(shape: impl IntoShape) -> Self {
-        record("randn", || {
-            let first = Self::rand(shape);
-            let second = Self::rand(first.shape()?);
-            Ok(((1.0 - first).log() * -2.0).sqrt() * (second * TAU).cos())
+        record("randn", || normal(&shape.sizes()?, DType::F32))
+    }
+
+    /// As [`randn`](Self::randn), with this tensor's shape and dtype.
+    #[track_caller]
+    pub fn randn_like(&self) -> Self {
+        record("randn_like", || normal(self.value()?.shape(), self.dtype()?))
+    }
+
+    /// `i64` values drawn evenly from `low` up to but not including `high`.
+    #[track_caller]
+    pub fn randint(low: impl IntoDim, high: impl IntoDim, shape: impl IntoShape) -> Self {
+        record("randint", || {
+            let (low, high, shape) = (low.dim()?.get(), high.dim()?.get(), shape.sizes()?);
+            require!(low < high, Other, "there are no integers from {low} up to {high}");
+            let range = high.abs_diff(low);
+            let offsets = if range >> 32 == 0 {
+                // 64 bits as a fraction, times the range, which is faster than a remainder and as fair.
+                halves(&shape).map(|[upper, lower]| (upper * range + ((lower * range) >> 32)) >> 32)?
+            } else {
+                // A remainder favours the low values if the range is near 2^64, so a draw past its last multiple is
+                // replaced. After 32 tries, which half of all draws may fail, the bias is as small as that above.
+                let last_fair = u64::MAX - range.wrapping_neg() % range;
+                let tries = 32u32.div_ceil((range.wrapping_neg() % range).leading_zeros().max(1));
+                let again = |drawn: Self, _| Ok::<_, Error>(drawn.le(last_fair).select(drawn, wide_bits(&shape)?));
+                (1..tries).try_fold(wide_bits(&shape)?, again)? % range
+            };
+            Ok(offsets.to_dtype(DType::I64) + low)
         })
+    }
+
+    /// The `i64` numbers from 0 up to `count`, in a random order.
+    #[track_caller]
+    pub fn randperm(count: impl IntoDim) -> Self {
+        record("randperm", || Ok(wide_bits(&[count.dim()?])?.argsort(0)))
+    }
+
+    /// 1 with the probability that each element gives, and otherwise 0, in this tensor's dtype.
+    ///
+    /// A probability outside the range from 0 to 1 is an error from the evaluation.
+    #[track_caller]
+    pub fn bernoulli(&self) -> Self {
+        record("bernoulli", || {
+            let dtype = self.dtype()?;
+            let drawn = uniform(self.value()?.shape(), widened(dtype))?.lt(self);
+            let valid = verified!("bernoulli", self.ge(0) & self.le(1), "a probability is not between 0 and 1");
+            Ok((drawn & valid).to_dtype(dtype))
+        })
+    }
+
+    /// Draws `count` different `i64` positions along the last axis, each in proportion to the weight there.
+    ///
+    /// A weight that is negative or not finite, or too few above zero, is an error from the evaluation.
+    ///
+    /// ```
+    /// use frit::prelude::*;
+    ///
+    /// let logits = tensor![[0.0, 50.0, 0.0], [50.0, 0.0, 0.0]];
+    /// assert_eq!(logits.softmax(-1).multinomial(1).to_vec::<i64>()?, [1, 0]);
+    /// # frit::Result::Ok(())
+    /// ```
+    #[track_caller]
+    pub fn multinomial(&self, count: impl IntoDim) -> Self {
+        record("multinomial", || {
+            let weights = self.checked_weights(count.dim()?)?;
+            // Each position waits an exponential time at the rate of its weight, and the first to arrive are drawn.
+            let waits = (-(bits(self.value()?.shape())?.to_dtype(DType::F64) + 0.5) / (1u64 << 32)).log1p();
+            Ok((weights.log() - (-waits).log()).topk(count, -1).1)
+        })
+    }
+
+    /// As [`multinomial`](Self::multinomial), but a position may be drawn again.
+    #[track_caller]
+    pub fn multinomial_replacement(&self, count: impl IntoDim) -> Self {
+        record("multinomial", || {
+            let (weights, mut shape) = (self.checked_weights(Dim::ONE)?, self.value()?.shape().clone());
+            let bounds = (&weights / weights.max(keep(-1))).cumsum(-1);
+            *shape.last_mut().expect("the weights have an axis") = count.dim()?;
+            Ok(bounds.searchsorted_right(uniform(&shape, DType::F64)? * bounds.narrow(-1, -1, 1)))
+        })
+    }
+
+    /// These weights as `f64`, of which each row must have `needed` above zero.
+    fn checked_weights(&self, needed: Dim) -> Result<Self> {
+        let (dtype, length) = (self.dtype()?, self.length(-1)?);
+        require!(dtype.is_float(), DType, "the weights must be floats, not {dtype}");
+        require!(needed >= 0 && needed <= length, Shape, "cannot draw {needed} of {length} positions");
+        let valid = verified!("multinomial", self.ge(0) & self.isfinite(), "a weight is negative or not finite");
+        let enough = self.gt(0).sum(-1).ge(needed) & valid;
+        let enough = verified!("multinomial", enough, "a row has too few weights above zero");
+        Ok(enough.select(self, 0).to_dtype(DType::F64))
     }
 }

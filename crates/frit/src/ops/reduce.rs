@@ -1,4 +1,4 @@
-//! Reductions and running sums.
+//! Reductions.
 
 use frit_ir::dim::element_count;
 use frit_ir::graph::Op;
@@ -7,10 +7,10 @@ use frit_ir::{DType, Dim, PerAxis, ReduceOp, Result, Shape};
 use super::elementwise::widened;
 use crate::arguments::sealed::Axes as Listed;
 use crate::record::{node, record, require};
-use crate::{Axes, Axis, Tensor};
+use crate::{Axes, Tensor};
 
 /// The dtype of a sum of `dtype`.
-fn summed(dtype: DType) -> DType {
+pub(super) fn summed(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::I64 }
 }
 
@@ -19,6 +19,7 @@ pub(super) fn accumulated(dtype: DType) -> DType {
     widened(summed(dtype))
 }
 
+/// # Reductions
 impl Tensor {
     /// The sum over some axes: `..` for all, `-1`, `[0, 2]`, or any of them in [`keep`](crate::keep).
     ///
@@ -34,21 +35,31 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sum(&self, axes: impl Axes) -> Self {
-        record("sum", || {
-            let dtype = self.dtype()?;
-            Ok(self.to_dtype(accumulated(dtype)).reduce(ReduceOp::Sum, &axes)?.to_dtype(summed(dtype)))
-        })
+        record("sum", || self.accumulate(ReduceOp::Sum, &axes))
     }
 
-    /// The mean of floats over some axes.
+    /// The product over some axes, with the dtype of [`sum`](Self::sum).
     #[track_caller]
-    pub fn mean(&self, axes: impl Axes) -> Self {
-        record("mean", || {
-            let (dtype, shape) = (self.dtype()?, self.value()?.shape());
-            require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
-            let count: Dim = axes.list(shape)?.iter().map(|&axis| shape[axis]).product();
-            self.in_float(|x| x.sum(axes) / crate::Dim::new(Ok(count)))
-        })
+    pub fn prod(&self, axes: impl Axes) -> Self {
+        record("prod", || self.accumulate(ReduceOp::Prod, &axes))
+    }
+
+    /// Whether any element over some axes is not zero.
+    #[track_caller]
+    pub fn any(&self, axes: impl Axes) -> Self {
+        record("any", || self.to_dtype(DType::Bool).reduce(ReduceOp::Max, &axes))
+    }
+
+    /// Whether no element over some axes is zero.
+    #[track_caller]
+    pub fn all(&self, axes: impl Axes) -> Self {
+        record("all", || self.to_dtype(DType::Bool).reduce(ReduceOp::Min, &axes))
+    }
+
+    /// How many elements over some axes are not zero, as `i64`.
+    #[track_caller]
+    pub fn count_nonzero(&self, axes: impl Axes) -> Self {
+        record("count_nonzero", || Ok(self.to_dtype(DType::Bool).sum(axes)))
     }
 
     /// The greatest element over some axes, or NaN if there is one.
@@ -75,17 +86,9 @@ impl Tensor {
         record("argmin", || self.extreme(ReduceOp::ArgMin, &axes))
     }
 
-    /// The running sum along an axis, with the dtype of [`sum`](Self::sum).
-    #[track_caller]
-    pub fn cumsum(&self, axis: impl Axis) -> Self {
-        record("cumsum", || {
-            let (dtype, shape) = (self.dtype()?, self.value()?.shape());
-            let mut sums = self.to_dtype(accumulated(dtype));
-            for axis in axis.list(shape)? {
-                sums = node(Op::Scan(ReduceOp::Sum, axis), [sums.value()?], accumulated(dtype), shape.clone())?;
-            }
-            Ok(sums.to_dtype(summed(dtype)))
-        })
+    fn accumulate(&self, op: ReduceOp, axes: &dyn Listed) -> Result<Self> {
+        let dtype = self.dtype()?;
+        Ok(self.to_dtype(accumulated(dtype)).reduce(op, axes)?.to_dtype(summed(dtype)))
     }
 
     fn extreme(&self, op: ReduceOp, axes: &dyn Listed) -> Result<Self> {

@@ -4,7 +4,7 @@ use frit_ir::dim::element_count;
 use frit_ir::graph::Op;
 use frit_ir::{Dim, Result, Shape, View};
 
-use crate::record::{check_shape, named, node, record, require};
+use crate::record::{check_shape, node, record, require};
 use crate::{Axes, Axis, IntoDim, IntoShape, Slice, Tensor};
 
 /// Grows `shape` to the shape that it and `other` broadcast to.
@@ -19,8 +19,24 @@ pub(super) fn broadcast_with(shape: &mut Shape, other: &[Dim]) -> Result<()> {
     Ok(())
 }
 
+/// `wanted` with its -1 worked out, if it holds as many elements as `source`.
+fn fitted(source: &[Dim], wanted: Shape) -> Result<Shape> {
+    let (count, mut shape) = (element_count(source), wanted.clone());
+    if let Some(open) = shape.iter().position(|&size| size == -1) {
+        shape[open] = Dim::ONE;
+        require!(shape.iter().all(|&size| size > 0), Shape, "cannot work out the -1 in {wanted:?}");
+        check_shape(&shape)?;
+        shape[open] = count / element_count(&shape);
+    }
+    check_shape(&shape)?;
+    let fits = element_count(&shape) == count;
+    require!(fits, Shape, "cannot reshape {source:?}, which has {count} elements, to {wanted:?}");
+    Ok(shape)
+}
+
+/// # Views
 impl Tensor {
-    pub(super) fn viewed(&self, view: View, shape: Shape) -> Result<Self> {
+    pub(crate) fn viewed(&self, view: View, shape: Shape) -> Result<Self> {
         let source = self.value()?;
         node(Op::View(Box::new(view)), [source], source.dtype(), shape)
     }
@@ -38,6 +54,11 @@ impl Tensor {
         if *source.shape() == shape { Ok(self.clone()) } else { node(Op::Reshape, [source], source.dtype(), shape) }
     }
 
+    /// A scalar as a vector of one, which is how PyTorch lets it have an axis. Other tensors stay as they are.
+    pub(super) fn at_least_vector(&self) -> Result<Self> {
+        if self.rank()? == 0 { self.reshaped(Shape::from_slice(&[Dim::ONE])) } else { Ok(self.clone()) }
+    }
+
     pub(crate) fn broadcast_to(&self, shape: &[Dim]) -> Result<Self> {
         let source = self.value()?.shape();
         if source[..] == *shape {
@@ -51,19 +72,35 @@ impl Tensor {
     /// The same elements in row-major order, in another shape. One size may be -1, and takes what is left.
     #[track_caller]
     pub fn reshape(&self, shape: impl IntoShape) -> Self {
-        record("reshape", || {
-            let (source, wanted) = (self.value()?.shape(), shape.sizes()?);
-            let (count, mut shape) = (element_count(source), wanted.clone());
-            if let Some(open) = shape.iter().position(|&size| size == -1) {
-                shape[open] = Dim::ONE;
-                require!(shape.iter().all(|&size| size > 0), Shape, "cannot work out the -1 in {wanted:?}");
-                check_shape(&shape)?;
-                shape[open] = count / element_count(&shape);
-            }
-            check_shape(&shape)?;
-            let fits = element_count(&shape) == count;
-            require!(fits, Shape, "cannot reshape {source:?}, which has {count} elements, to {wanted:?}");
-            self.reshaped(shape)
+        record("reshape", || self.reshaped(fitted(self.value()?.shape(), shape.sizes()?)?))
+    }
+
+    /// All the elements as a vector.
+    #[track_caller]
+    pub fn flatten(&self) -> Self {
+        record("flatten", || Ok(self.flatten_axes(0, -1)))
+    }
+
+    /// Merges the axes from `first` to `last` into one. `flatten_axes(1, -1)` keeps a batch apart.
+    #[track_caller]
+    pub fn flatten_axes(&self, first: impl Axis, last: impl Axis) -> Self {
+        record("flatten", || {
+            let vector = self.at_least_vector()?;
+            let shape = vector.value()?.shape();
+            let (first, last) = (first.resolve(shape)?, last.resolve(shape)?);
+            require!(first <= last, Shape, "axis {first} comes after axis {last}");
+            self.reshaped([&shape[..first], &[element_count(&shape[first..=last])], &shape[last + 1..]].concat().into())
+        })
+    }
+
+    /// Turns one axis into several, of these sizes. One may be -1, and takes what is left.
+    #[track_caller]
+    pub fn unflatten(&self, axis: impl Axis, sizes: impl IntoShape) -> Self {
+        record("unflatten", || {
+            let shape = self.value()?.shape();
+            let axis = axis.resolve(shape)?;
+            let sizes = fitted(&shape[axis..=axis], sizes.sizes()?)?;
+            self.reshaped([&shape[..axis], &sizes, &shape[axis + 1..]].concat().into())
         })
     }
 
@@ -109,6 +146,18 @@ impl Tensor {
                 }
             };
             self.with_axes((0..shape.len()).map(swap).map(Some))
+        })
+    }
+
+    /// Moves one axis to the position `to`, and keeps the others in order.
+    #[track_caller]
+    pub fn movedim(&self, from: impl Axis, to: impl Axis) -> Self {
+        record("movedim", || {
+            let shape = self.value()?.shape();
+            let (from, to) = (from.resolve(shape)?, to.resolve(shape)?);
+            let mut order: Vec<usize> = (0..shape.len()).filter(|&axis| axis != from).collect();
+            order.insert(to, from);
+            self.with_axes(order.into_iter().map(Some))
         })
     }
 
@@ -178,20 +227,40 @@ impl Tensor {
         })
     }
 
-    /// Cuts an axis into `count` equal parts. If it does not divide, the last is shorter and there may be fewer.
+    /// Every window of `size` positions along `axis`, `step` apart. That axis counts the windows, and a new last axis
+    /// runs through each.
     ///
-    /// After a mistake there are `count` failed tensors, so that code which expects that many still reaches its error.
+    /// ```
+    /// use frit::prelude::*;
+    ///
+    /// let moving_sum = Tensor::arange(5).unfold(0, 3, 1).sum(-1);
+    /// assert_eq!(moving_sum.to_vec::<i64>()?, [3, 6, 9]);
+    /// # frit::Result::Ok(())
+    /// ```
     #[track_caller]
-    pub fn chunk(&self, count: usize, axis: impl Axis) -> Vec<Self> {
-        const MOST_EMPTY_PARTS: usize = 1 << 16;
-        let parts = named("chunk", || {
+    pub fn unfold(&self, axis: impl Axis, size: impl IntoDim, step: impl IntoDim) -> Self {
+        record("unfold", || {
             let shape = self.value()?.shape();
-            let size = shape[axis.resolve(shape)?].get() as usize;
-            require!(count > 0, Shape, "cannot cut an axis into 0 parts");
-            let length = size.div_ceil(count);
-            let count = if size == 0 { count.min(MOST_EMPTY_PARTS) } else { size.div_ceil(length) };
-            Ok((0..count).map(|part| self.narrow(axis, part * length, length.min(size - part * length))).collect())
-        });
-        parts.unwrap_or_else(|error| vec![Self(Err(error)); count.clamp(1, MOST_EMPTY_PARTS)])
+            let (axis, size, step) = (axis.resolve(shape)?, size.dim()?, step.dim()?);
+            require!(
+                size >= 0 && size <= shape[axis],
+                Shape,
+                "a window of {size} does not fit axis {axis} of {shape:?}"
+            );
+            require!(step > 0, Shape, "the step must be positive, not {step}");
+            self.windows(axis, [(shape[axis] - size) / step + 1, size], [step, Dim::ONE])
+        })
+    }
+
+    /// As [`Self::unfold`], unchecked, with the number and spacing first of the windows and then of their elements.
+    pub(crate) fn windows(&self, axis: usize, counts: [Dim; 2], steps: [Dim; 2]) -> Result<Self> {
+        let mut shape = self.value()?.shape().clone();
+        let mut view = View::identity(shape.len());
+        // A step that is never taken may be large enough to overflow.
+        let step = |which: usize| Some((axis, if counts[which] > 1 { steps[which] } else { Dim::ONE }));
+        (shape[axis], view.steps[axis]) = (counts[0], step(0));
+        shape.push(counts[1]);
+        view.steps.push(step(1));
+        self.viewed(view, shape)
     }
 }

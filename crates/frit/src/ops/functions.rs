@@ -1,0 +1,210 @@
+//! The mathematical functions of each element.
+
+use frit_ir::{DType, ScalarOp};
+
+use super::elementwise::{all_in_float, binary, promoted, unary, widened};
+use crate::arguments::Argument;
+use crate::arguments::sealed::Operand as _;
+use crate::record::{record, require};
+use crate::{Operand, Tensor};
+
+/// # Functions of each element
+///
+/// A function of real numbers makes booleans and integers `f32`.
+impl Tensor {
+    unary! {
+        /// The absolute value.
+        abs Abs;
+        /// The greatest whole number that is not greater.
+        floor Floor;
+        /// The least whole number that is not less.
+        ceil Ceil;
+        /// The whole part, which rounds toward zero.
+        trunc Trunc;
+        /// The nearest whole number. A half goes to the even one, unlike [`f32::round`].
+        round Round;
+        /// The square root.
+        sqrt Sqrt;
+        /// `e` to the power of each element.
+        exp Exp;
+        /// 2 to the power of each element.
+        exp2 Exp2;
+        /// `exp(x) - 1`, which keeps its precision near 0.
+        expm1 Expm1;
+        /// The natural logarithm.
+        log Log;
+        /// The logarithm to base 2.
+        log2 Log2;
+        /// The logarithm to base 10.
+        log10 Log10;
+        /// `log(1 + x)`, which keeps its precision near 0.
+        log1p Log1p;
+        /// The sine.
+        sin Sin;
+        /// The cosine.
+        cos Cos;
+        /// The tangent.
+        tan Tan;
+        /// The inverse sine.
+        asin Asin;
+        /// The inverse cosine.
+        acos Acos;
+        /// The inverse tangent.
+        atan Atan;
+        /// The hyperbolic sine.
+        sinh Sinh;
+        /// The hyperbolic cosine.
+        cosh Cosh;
+        /// The hyperbolic tangent.
+        tanh Tanh;
+        /// The inverse hyperbolic sine.
+        asinh Asinh;
+        /// The inverse hyperbolic cosine.
+        acosh Acosh;
+        /// The inverse hyperbolic tangent.
+        atanh Atanh;
+        /// The error function.
+        erf Erf;
+    }
+
+    binary! {
+        /// The greater of each pair, and NaN where either is.
+        maximum Max(0, 1);
+        /// The lesser of each pair, and NaN where either is.
+        minimum Min(0, 1);
+        /// The remainder with the sign of `self`, as Rust's `%` on numbers gives. `%` on tensors has the divisor's sign.
+        fmod Fmod(0, 1);
+        /// The quotient rounded down, which goes with `%`. An integer divided by zero is 0.
+        ///
+        /// ```
+        /// use frit::prelude::*;
+        ///
+        /// let x = tensor![-7, 7];
+        /// assert_eq!(x.floor_div(2).to_vec::<i64>()?, [-4, 3]);
+        /// assert_eq!((&x % 2).to_vec::<i64>()?, [1, 1]);
+        /// assert_eq!(x.fmod(2).to_vec::<i64>()?, [-1, 1]);
+        /// # frit::Result::Ok(())
+        /// ```
+        floor_div FloorDiv(0, 1);
+        /// The angle of the point whose height is `self`, from -π to π.
+        atan2 Atan2(0, 1);
+        /// The size of `self` with the sign of `other`.
+        copysign CopySign(0, 1);
+    }
+
+    /// The quotient rounded toward zero, which goes with [`fmod`](Self::fmod). An integer divided by zero is 0.
+    #[track_caller]
+    pub fn trunc_div(&self, other: impl Operand) -> Self {
+        record("trunc_div", || {
+            let other = other.argument();
+            let is_float = Argument::common_dtype(&[self.argument(), other.clone()])?.is_float();
+            Ok(if is_float { (self / other).trunc() } else { (self - self.fmod(&other)).floor_div(other) })
+        })
+    }
+
+    /// What [`trunc`](Self::trunc) leaves over.
+    #[track_caller]
+    pub fn frac(&self) -> Self {
+        record("frac", || Ok(self - self.trunc()))
+    }
+
+    /// 1 above zero, -1 below it, and otherwise 0, also for NaN.
+    #[track_caller]
+    pub fn sign(&self) -> Self {
+        record("sign", || {
+            let dtype = self.dtype()?;
+            let above = self.gt(0).to_dtype(dtype);
+            Ok(if dtype.is_signed() { self.lt(0).select(-1, above) } else { above })
+        })
+    }
+
+    /// Each element limited to the range from `least` to `greatest`. NaN stays NaN.
+    #[track_caller]
+    pub fn clamp(&self, least: impl Operand, greatest: impl Operand) -> Self {
+        record("clamp", || Ok(self.maximum(least).minimum(greatest)))
+    }
+
+    /// The point that is `weight` of the way from `self` to `end`. Weights of 0 and 1 give those exactly.
+    #[track_caller]
+    pub fn lerp(&self, end: impl Operand, weight: impl Operand) -> Self {
+        record("lerp", || {
+            all_in_float([self.argument(), end.argument(), weight.argument()], |[start, end, weight]| {
+                let is_near = weight.abs().lt(0.5);
+                is_near.select(&weight, &weight - 1) * (&end - &start) + is_near.select(start, end)
+            })
+        })
+    }
+
+    /// `sqrt(self² + other²)`, with no overflow on the way.
+    #[track_caller]
+    pub fn hypot(&self, other: impl Operand) -> Self {
+        record("hypot", || {
+            all_in_float([self.argument(), other.argument()], |[x, y]| {
+                let (long, short) = (x.abs().maximum(y.abs()), x.abs().minimum(y.abs()));
+                let length = ((short / long.eq(0).select(1, &long)).square() + 1).sqrt() * long;
+                (x.isinf() | y.isinf()).select(f64::INFINITY, length)
+            })
+        })
+    }
+
+    /// `log(exp(self) + exp(other))`, with no overflow on the way.
+    #[track_caller]
+    pub fn logaddexp(&self, other: impl Operand) -> Self {
+        record("logaddexp", || {
+            all_in_float([self.argument(), other.argument()], |[x, y]| {
+                x.maximum(&y) + (-x.eq(&y).select(0, &x - &y).abs()).exp().log1p()
+            })
+        })
+    }
+
+    /// Each element times itself.
+    #[track_caller]
+    pub fn square(&self) -> Self {
+        record("square", || Ok(self * self))
+    }
+
+    /// One over each element.
+    #[track_caller]
+    pub fn recip(&self) -> Self {
+        record("recip", || Ok(1.0 / self))
+    }
+
+    /// One over the square root.
+    #[track_caller]
+    pub fn rsqrt(&self) -> Self {
+        record("rsqrt", || self.in_float(|x| x.sqrt().recip()))
+    }
+
+    /// Each element to the power of `exponent`.
+    ///
+    /// The numbers ±0.5, ±1, ±1.5, ±2, 3 and 4 are several times faster than other exponents.
+    #[track_caller]
+    pub fn pow(&self, exponent: impl Operand) -> Self {
+        record("pow", || {
+            let arguments = [self.argument(), exponent.argument()];
+            let dtype = Argument::common_dtype(&arguments)?;
+            let (Argument::Number(exponent, _), false) = (&arguments[1], dtype == DType::Bool) else {
+                return promoted(ScalarOp::Pow, arguments);
+            };
+            let exponent = exponent.float();
+            require!(dtype.is_float() || exponent >= 0.0, DType, "integers cannot be raised to a negative power");
+            let x = self.to_dtype(widened(dtype));
+            // A power of minus infinity is that of infinity, where a square root would be NaN.
+            let base = || x.eq(f64::NEG_INFINITY).select(f64::INFINITY, &x);
+            let power = match exponent {
+                1.0 => x,
+                2.0 => x.square(),
+                3.0 => x.square() * x,
+                4.0 => x.square().square(),
+                -1.0 => x.recip(),
+                -2.0 => x.square().recip(),
+                0.5 => x.sqrt(),
+                -0.5 => x.rsqrt(),
+                1.5 => base().sqrt() * base(),
+                -1.5 => (base().sqrt() * base()).recip(),
+                _ => return promoted(ScalarOp::Pow, arguments),
+            };
+            Ok(power.to_dtype(dtype))
+        })
+    }
+}
