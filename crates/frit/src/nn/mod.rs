@@ -1,11 +1,13 @@
 //! Building blocks of neural networks.
 
 mod attention;
+mod convolution;
 mod interpolation;
 mod pooling;
-pub(crate) mod sizes;
+mod sizes;
 
 pub use self::attention::Attention;
+pub use self::convolution::Convolution;
 pub use self::interpolation::Interpolation;
 pub use self::pooling::Pooling;
 pub use self::sizes::Sizes;
