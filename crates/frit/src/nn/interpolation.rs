@@ -11,6 +11,8 @@ const MOST_TAPS: usize = 1 << 28;
 
 /// Resizes the last axes of a tensor, as PyTorch's `interpolate` does.
 ///
+/// It takes floats. Linear and cubic also take `u8` images, which they round once, at the end.
+///
 /// ```
 /// use frit::{nn, prelude::*};
 ///
@@ -108,7 +110,8 @@ impl Interpolation {
         let has_options = self.align_corners || self.antialias;
         let (is_smooth, is_exact) = (matches!(self.mode, Mode::Linear | Mode::Cubic), self.only_selects());
         require!(is_smooth || !has_options, Other, "`align_corners` and `antialias` are for linear and cubic");
-        require!(is_exact || dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
+        let is_allowed = is_exact || dtype.is_float() || (is_smooth && dtype == DType::U8);
+        require!(is_allowed, DType, "takes floats, not {dtype}: use `to_dtype` first");
 
         // The last axis is gathered an element at a time, so it goes where the tensor is smallest.
         let mut order: Vec<usize> = (0..targets.len()).collect();
@@ -117,7 +120,11 @@ impl Interpolation {
             let along = |x: Tensor, &at: &usize| self.along(&x, first + at, targets[at].0 as usize, targets[at].1);
             Tensor::from(order.iter().try_fold(x.clone(), along))
         };
-        if is_exact { Ok(resize(input)) } else { input.in_float(resize) }
+        match dtype {
+            _ if is_exact => Ok(resize(input)),
+            DType::U8 => Ok(input.in_float(resize)?.round().to_dtype(dtype)),
+            _ => input.in_float(resize),
+        }
     }
 
     fn only_selects(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Einstein summation, as a chain of matrix products.
 
 use frit_ir::dim::element_count;
-use frit_ir::{DType, Dim, ErrorKind, Result, Shape};
+use frit_ir::{Dim, ErrorKind, Result, Shape};
 
 use super::reduce::accumulated;
 use crate::arguments::Argument;
@@ -52,7 +52,6 @@ fn einsum(equation: &str, operands: &[&Value]) -> Result<Tensor> {
     let sizes = Sizes::of(&inputs, operands)?;
     let arguments: Vec<_> = operands.iter().map(|&value| Argument::Tensor(Tensor(Ok(value.clone())))).collect();
     let dtype = Argument::common_dtype(&arguments)?;
-    require!(dtype != DType::Bool, DType, "does not take bool: use `to_dtype` first");
     let term = |(argument, labels): (Argument, _)| Term { tensor: argument.cast(dtype), labels }.tidied(&sizes);
     let mut terms: Vec<Term> = arguments.into_iter().zip(inputs).map(term).collect::<Result<_>>()?;
 

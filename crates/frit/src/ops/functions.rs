@@ -67,11 +67,12 @@ impl Tensor {
         erf Erf;
     }
 
+    // Between the two zeros `Max` and `Min` choose their second operand, and PyTorch chooses `self`.
     binary! {
         /// The greater of each pair, and NaN where either is.
-        maximum Max(0, 1);
+        maximum Max(1, 0);
         /// The lesser of each pair, and NaN where either is.
-        minimum Min(0, 1);
+        minimum Min(1, 0);
         /// The remainder with the sign of `self`, as Rust's `%` on numbers gives. `%` on tensors has the divisor's sign.
         fmod Fmod(0, 1);
         /// The quotient rounded down, which goes with `%`. An integer divided by zero is 0.
@@ -160,7 +161,7 @@ impl Tensor {
     /// Each element times itself.
     #[track_caller]
     pub fn square(&self) -> Self {
-        record("square", || Ok(self * self))
+        record("square", || Ok(if self.dtype()? == DType::Bool { self.to_dtype(DType::I64) } else { self * self }))
     }
 
     /// One over each element.

@@ -4,6 +4,7 @@ use frit_ir::graph::Op;
 use frit_ir::{DType, Dim, Result, Shape, View};
 
 use super::reduce::accumulated;
+use super::verify::verified;
 use crate::arguments::Argument;
 use crate::record::{node, record, require, values};
 use crate::{Axis, IntoDim, Operand, Slice, Tensor};
@@ -102,13 +103,16 @@ impl Tensor {
     }
 
     /// A new last axis of `classes` `i64` elements: 1 at the position that each of these integers names, and else 0.
+    ///
+    /// A negative class does not count from the end. It is an error from the evaluation, as one too large is.
     #[track_caller]
     pub fn one_hot(&self, classes: impl IntoDim) -> Self {
         record("one_hot", || {
-            let (shape, classes) = (self.value()?.shape(), Self::arange(classes));
-            // Looking each one up checks its range.
-            let checked = classes.index_select(0, self).reshaped(shape.clone())?;
-            Ok(checked.unsqueeze(-1).eq(classes).to_dtype(DType::I64))
+            let (labels, classes) = (self.as_positions()?, classes.dim()?);
+            let is_class = labels.ge(0) & labels.lt(classes);
+            let valid =
+                verified!("one_hot", is_class, Index, "a label is negative, or not below the number of classes");
+            Ok((labels.unsqueeze(-1).eq(Self::arange(classes)) & valid).to_dtype(DType::I64))
         })
     }
 

@@ -20,4 +20,5 @@ mod repeat;
 mod scan;
 mod split;
 mod statistics;
+mod verify;
 mod view;

@@ -5,16 +5,15 @@ use std::f64::consts::TAU;
 use std::hash::{BuildHasher, RandomState};
 
 use frit_ir::dim::element_count;
-use frit_ir::graph::Op;
-use frit_ir::host::{Function, Host};
 use frit_ir::scalar::threefry;
-use frit_ir::{DType, Dim, Error, Result, ScalarOp, Shape};
+use frit_ir::{DType, Dim, Error, Result, ScalarOp};
 use half::{bf16, f16};
 
 use super::elementwise::{map, widened};
+use super::verify::verified;
 use crate::arguments::sealed::Operand;
 use crate::node::Input;
-use crate::record::{check_shape, node, record, require};
+use crate::record::{check_shape, record, require};
 use crate::{IntoDim, IntoShape, Tensor, keep};
 
 thread_local! {
@@ -78,18 +77,6 @@ fn uniform(shape: &[Dim], dtype: DType) -> Result<Tensor> {
 fn normal(shape: &[Dim], dtype: DType) -> Result<Tensor> {
     let [first, second] = [uniform(shape, widened(dtype))?, uniform(shape, widened(dtype))?];
     Ok((((1.0 - first).log() * -2.0).sqrt() * (second * TAU).cos()).to_dtype(dtype))
-}
-
-/// A `bool` scalar that is true, unless the evaluation fails with this message because some of `$holds` is false.
-macro_rules! verified {
-    ($name:literal, $holds:expr, $message:literal) => {{
-        let function: Function = |holds, verified| {
-            verified[0].bytes[0] = holds[0].bytes[0];
-            if holds[0].bytes[0] == 0 { Err(Error::msg($message)) } else { Ok(()) }
-        };
-        let host = Host { name: $name, function, batch_rank: 0, further_outputs: Vec::new() };
-        node(Op::Host(Box::new(host)), [$holds.all(..).value()?], DType::Bool, Shape::new())?
-    }};
 }
 
 /// # Random tensors
@@ -156,7 +143,7 @@ impl Tensor {
         record("bernoulli", || {
             let dtype = self.dtype()?;
             let drawn = uniform(self.value()?.shape(), widened(dtype))?.lt(self);
-            let valid = verified!("bernoulli", self.ge(0) & self.le(1), "a probability is not between 0 and 1");
+            let valid = verified!("bernoulli", self.ge(0) & self.le(1), Other, "a probability is not between 0 and 1");
             Ok((drawn & valid).to_dtype(dtype))
         })
     }
@@ -198,9 +185,9 @@ impl Tensor {
         let (dtype, length) = (self.dtype()?, self.length(-1)?);
         require!(dtype.is_float(), DType, "the weights must be floats, not {dtype}");
         require!(needed >= 0 && needed <= length, Shape, "cannot draw {needed} of {length} positions");
-        let valid = verified!("multinomial", self.ge(0) & self.isfinite(), "a weight is negative or not finite");
+        let valid = verified!("multinomial", self.ge(0) & self.isfinite(), Other, "a weight is negative or not finite");
         let enough = self.gt(0).sum(-1).ge(needed) & valid;
-        let enough = verified!("multinomial", enough, "a row has too few weights above zero");
+        let enough = verified!("multinomial", enough, Other, "a row has too few weights above zero");
         Ok(enough.select(self, 0).to_dtype(DType::F64))
     }
 }

@@ -135,17 +135,11 @@ impl Tensor {
     pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Self {
         record("transpose", || {
             let shape = self.value()?.shape();
-            let (first, second) = (first.resolve(shape)?, second.resolve(shape)?);
-            let swap = |axis| {
-                if axis == first {
-                    second
-                } else if axis == second {
-                    first
-                } else {
-                    axis
-                }
-            };
-            self.with_axes((0..shape.len()).map(swap).map(Some))
+            let mut order: Vec<usize> = (0..shape.len()).collect();
+            if let (&[first], &[second]) = (&first.list(shape)?[..], &second.list(shape)?[..]) {
+                order.swap(first, second);
+            }
+            self.with_axes(order.into_iter().map(Some))
         })
     }
 
@@ -154,9 +148,11 @@ impl Tensor {
     pub fn movedim(&self, from: impl Axis, to: impl Axis) -> Self {
         record("movedim", || {
             let shape = self.value()?.shape();
-            let (from, to) = (from.resolve(shape)?, to.resolve(shape)?);
-            let mut order: Vec<usize> = (0..shape.len()).filter(|&axis| axis != from).collect();
-            order.insert(to, from);
+            let mut order: Vec<usize> = (0..shape.len()).collect();
+            if let (&[from], &[to]) = (&from.list(shape)?[..], &to.list(shape)?[..]) {
+                order.remove(from);
+                order.insert(to, from);
+            }
             self.with_axes(order.into_iter().map(Some))
         })
     }

@@ -56,7 +56,8 @@ impl LaneKernel {
                 let nudge = self.with_number(Add, Lane::I32, odd, 0x7fff);
                 let nudged = self.apply(Add, Lane::I32, &[value, nudge]);
                 let is_nan = self.apply(Ne, Lane::F32, &[value, value]);
-                let rounded = self.apply(Or, Lane::I32, &[nudged, is_nan]);
+                let quiet = self.with_number(Or, Lane::I32, value, 0x40_0000);
+                let rounded = self.apply(Select, Lane::I32, &[is_nan, quiet, nudged]);
                 self.with_number(And, Lane::I32, rounded, -0x1_0000)
             }
             _ => value,

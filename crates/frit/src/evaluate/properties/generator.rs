@@ -1,72 +1,10 @@
-//! Random programs on the public API, with a bound on how far each result may be from the reference.
+//! Random programs on the public API.
 
 use frit_ir::dtype::ALL;
 
+use super::sample::Sample;
 use crate::prelude::*;
 use crate::{Slice, nn};
-
-/// The relative error allowed for each step that may round differently from the reference.
-const ROUNDING: f64 = 1e-6;
-
-#[derive(Clone)]
-pub struct Sample {
-    pub tensor: Tensor,
-    /// No finite element is larger.
-    bound: f64,
-    /// 0 if it must equal the reference, which is what the steps that jump, such as comparisons, need.
-    pub error: f64,
-    /// Whether every finite element is a whole number, so that sums and products are exact in any order.
-    whole: bool,
-    finite: bool,
-}
-
-impl Sample {
-    pub fn within(tensor: Tensor, error: f64) -> Self {
-        Self { tensor, bound: f64::INFINITY, error, whole: false, finite: true }
-    }
-
-    fn with(&self, tensor: Tensor) -> Self {
-        Self { tensor, ..*self }
-    }
-
-    /// What may hold elements of either.
-    fn or(&self, other: &Self, tensor: Tensor) -> Self {
-        let (bound, error) = (self.bound.max(other.bound), self.error.max(other.error));
-        Self { tensor, bound, error, whole: self.whole && other.whole, finite: self.finite && other.finite }
-    }
-
-    /// After arithmetic that gives at most `bound`, and multiplies the errors so far by at most `gain`.
-    fn rounded(self, bound: f64, gain: f64) -> Self {
-        let rounding = match self.tensor.dtype() {
-            _ if self.whole && self.error == 0.0 => 0.0,
-            Ok(DType::F16 | DType::BF16) => 1.0 / 64.0,
-            _ => ROUNDING,
-        };
-        Self { bound, error: self.error * gain + rounding * bound, ..self }
-    }
-
-    fn fractional(&self, tensor: Tensor) -> Self {
-        Self { tensor, whole: false, ..*self }
-    }
-
-    /// An exact result that says nothing of its size, which is cut to a known one before anything inexact sees it.
-    fn exact(tensor: Tensor) -> Self {
-        Self { tensor, bound: f64::INFINITY, error: 0.0, whole: false, finite: false }
-    }
-
-    /// Infinity times something that may round to either side of zero could be anything.
-    fn multiplies_predictably(&self, other: &Self) -> bool {
-        (self.finite || other.error == 0.0) && (other.finite || self.error == 0.0)
-    }
-
-    fn shape(&self) -> Vec<usize> {
-        self.tensor.shape().unwrap()
-    }
-
-    fn is_float(&self) -> bool {
-        self.tensor.dtype().unwrap().is_float()
-    }
-}
 
 struct Random(u64);
 
@@ -189,6 +127,7 @@ impl Generator {
             3..=5 => self.arithmetic(&x, axis),
             6 | 7 => self.reduction(&x, axis),
             8 | 9 if x.error == 0.0 => self.exact_step(&x, axis),
+            10 if self.choices.below(3) == 0 => self.convolution(&x),
             10 => self.product(&x),
             _ => self.movement(&x, axis),
         }
@@ -196,7 +135,9 @@ impl Generator {
 
     fn view(&mut self, x: &Sample, axis: usize) -> Option<Sample> {
         let (tensor, mut shape) = (&x.tensor, x.shape());
-        Some(x.with(match self.choices.below(8) {
+        Some(x.with(match self.choices.below(10) {
+            8 => tensor.unfold(axis, self.choices.pick(&[2, 3, 5]), self.choices.pick(&[1, 2, 3])),
+            9 => self.choices.pick(&[tensor.diagonal_offset(1), tensor.tile([2]), tensor.repeat_interleave(3, axis)]),
             0 | 1 => tensor.transpose(axis, self.choices.below(shape.len())),
             2 => tensor.slice(self.slices(&shape)),
             3 => {
@@ -264,7 +205,14 @@ impl Generator {
             1 => x.with(reduce!(x.tensor, min)),
             2 if x.error == 0.0 => Sample::exact(reduce!(x.tensor, argmax)),
             3 if x.error == 0.0 => Sample::exact(reduce!(x.tensor, argmin)),
-            4 if !x.is_float() => Sample::exact(self.choices.pick(&[reduce!(x.tensor, sum), x.tensor.cumsum(axis)])),
+            4 if !x.is_float() => {
+                let (sum, product) = (reduce!(x.tensor, sum), reduce!(x.tensor, prod));
+                Sample::exact(self.choices.pick(&[sum, product, x.tensor.cumsum(axis), x.tensor.cumprod(axis)]))
+            }
+            5 if x.error == 0.0 => {
+                let (any, all) = (reduce!(x.tensor, any), reduce!(x.tensor, all));
+                Sample::exact(self.choices.pick(&[any, all, x.tensor.cummax(axis).0, x.tensor.cummin(axis).1]))
+            }
             choice => {
                 let x = self.tamed(x);
                 let sums = if choice == 4 { x.tensor.cumsum(axis) } else { reduce!(x.tensor, sum) };
@@ -280,7 +228,7 @@ impl Generator {
         let (a_cast, b_cast) = (a.to_dtype(dtype), b.to_dtype(dtype));
         // A product of wide floats may be fused with a later sum.
         let can_multiply = !matches!(dtype, DType::F32 | DType::F64);
-        Some(Sample::exact(match self.choices.below(10) {
+        Some(Sample::exact(match self.choices.below(13) {
             0 => self.choices.pick(&[a.lt(b), a.le(b), a.eq(b), a.ne(b), a.gt(1), a.ge(-1)]),
             1 => a.lt(b).select(a, -2 - b),
             2 => a_cast,
@@ -290,6 +238,9 @@ impl Generator {
             6 => self.choices.pick(&[-&a_cast, (-&a_cast).abs(), a.floor(), a_cast.minimum(-&b_cast), a_cast + b_cast]),
             7 => self.choices.pick(&[a.sort(axis).0, a.argsort(axis), a.sort_descending(axis).1, a.topk(2, axis).1]),
             8 if !dtype.is_float() => a_cast.pow(b_cast),
+            9 => self.choices.pick(&[a_cast.floor_div(&b_cast), a_cast.fmod(&b_cast), &a_cast % &b_cast]),
+            10 => self.choices.pick(&[&a_cast << &b_cast, &a_cast >> &b_cast, &a_cast << 29 >> 27]),
+            11 => self.choices.pick(&[a.round(), a.ceil(), a.trunc(), a.sign(), a.tril_offset(-1)]),
             _ => a.gt(0).select(Tensor::arange(*x.shape().last()?), a.argmax(keep(axis))),
         }))
     }
@@ -311,6 +262,21 @@ impl Generator {
         Some(x.fractional(output).rounded(3.0 + x.bound * gain, gain))
     }
 
+    /// Takes a matrix as one signal, and more axes as a batch of signals or of images.
+    fn convolution(&mut self, x: &Sample) -> Option<Sample> {
+        let (x, shape) = (self.tamed(x), x.shape());
+        let (channels, axes) = (*shape.get(usize::from(shape.len() > 2))?, shape.len().max(3) - 2);
+        let groups = self.choices.pick(&[1, 1, channels]);
+        let taps: Vec<usize> = (0..axes).map(|_| self.choices.pick(&[1, 2, 3])).collect();
+        let y = self.input(&[&[channels, channels / groups.max(1)], &taps[..]].concat());
+        let [stride, dilation, padding] = [1, 1, 0].map(|least| least + self.choices.below(2));
+        let plain = nn::Convolution::new().groups(groups).stride(stride).dilation(dilation).padding(padding);
+        let output = self.choices.pick(&[plain.clone(), plain.transposed()]).apply(&x.tensor, &y.tensor);
+        let gain = (channels * taps.iter().product::<usize>()) as f64 * y.bound;
+        // Whether an infinite weight meets the padding is not specified.
+        (y.finite && x.multiplies_predictably(&y)).then(|| x.or(&y, output).rounded(x.bound * gain, gain))
+    }
+
     fn movement(&mut self, x: &Sample, axis: usize) -> Option<Sample> {
         let (a, mut shape) = (&x.tensor, x.shape());
         let size = *shape.get(axis)?;
@@ -319,7 +285,8 @@ impl Generator {
         let like_x = |this: &mut Self, shape: &[usize]| {
             Some(this.input(shape)).filter(|y| y.tensor.dtype().ok() == a.dtype().ok())
         };
-        Some(match self.choices.below(7) {
+        Some(match self.choices.below(8) {
+            7 => x.with(self.choices.pick(&[a.pad([2, -1]), a.pad_reflect([1, 2]), a.roll(3, axis), a.max_pool1d(2)])),
             0 => x.with(Tensor::cat([a.flip(axis), a.clone(), a.narrow(axis, 0, size / 2)], axis)),
             1 => like_x(self, &shape).map(|y| x.or(&y, Tensor::cat([a, &y.tensor], axis)))?,
             2 => {

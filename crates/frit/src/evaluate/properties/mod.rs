@@ -3,6 +3,7 @@
 //! `FRIT_SEEDS=start..end` runs other seeds than the usual ones.
 
 mod generator;
+mod sample;
 
 use std::ops::Range;
 
@@ -10,7 +11,8 @@ use frit_cpu::{Cpu, Executor};
 use frit_ir::reference::{self, Array};
 use frit_ir::{DType, Layout, Number};
 
-use self::generator::{Generator, Sample};
+use self::generator::Generator;
+use self::sample::Sample;
 use super::{Capture, evaluate_on};
 use crate::Tensor;
 use crate::device::Runtime;
@@ -107,6 +109,10 @@ fn large_cases() -> Vec<Tensor> {
         data(&[70_001]).mean(0) + data(&[3, 23_337]).max(..),
         data(&[140_000]).slice(s![..;2]).argmin(0),
         wide.topk(12, 1).1,
+        data(&[7, 3, 1030]).cummax(0).1
+            + data(&[7, 3, 1030]).cumsum(1)
+            + data(&[1030, 3, 7]).cumprod(2).transpose(0, 2),
+        data(&[1009]).index_select(0, Tensor::arange(40_000) * 7 % 1009),
         (data(&[300, 1, 9]) - data(&[17, 9])).abs().max(-1).argmin(1),
         (data(&[20_000, 3]) * data(&[3])).tanh(),
         (square.slice(s![..70]).matmul(data(&[130, 259]).to_dtype(DType::BF16).t()) / 16 + data(&[130])).gelu(),
@@ -132,9 +138,12 @@ fn large_shapes_match_the_reference_with_the_same_bits_for_any_number_of_threads
 fn the_executors_give_the_same_bits_for_each_element() {
     let bits = |executor| {
         let x = Tensor::from_vec((0..=u32::MAX).step_by(400_009).map(f32::from_bits).collect(), [10_738]);
-        let results = [x.exp(), x.log(), x.sin(), x.cos(), x.tanh(), x.gelu(), x.pow(1.7), &x % 0.3, &x * &x + &x];
+        let results = [x.clone(), x.to_dtype(DType::F64)].map(|x| {
+            let functions = [x.exp(), x.log(), x.sin(), x.cos(), x.tanh(), x.gelu(), x.tan(), x.asinh(), x.acos()];
+            Tensor::stack(functions.into_iter().chain([x.pow(1.7), &x % 0.3, &x * &x + &x]), 0)
+        });
         let numbers = evaluated(&Runtime::new(Cpu::new(executor, 1)), &Tensor::stack(results, 0));
-        numbers.into_iter().map(|number| (!number.is_nan()).then(|| number.to_bits(DType::F32))).collect::<Vec<_>>()
+        numbers.into_iter().map(|number| (!number.is_nan()).then(|| number.to_bits(DType::F64))).collect::<Vec<_>>()
     };
     assert!(bits(Executor::Jit) == bits(Executor::Interpreter));
 }
