@@ -1,13 +1,14 @@
 //! Calls a Rust function on each item of a batch.
 
 use std::slice;
+use std::sync::{Mutex, PoisonError};
 
 use frit_ir::graph::Origin;
 use frit_ir::host::{Host, Item};
 use frit_ir::{Result, error};
 use smallvec::SmallVec;
 
-use crate::operand::{Operand, share};
+use crate::operand::Operand;
 use crate::pool::Pool;
 
 /// Elements that are worth a task.
@@ -16,35 +17,49 @@ const TASK_ELEMENTS: usize = 1 << 10;
 /// # Safety
 /// The operands must be live. The results must be writable, and overlap nothing. Each item must be row-major.
 pub unsafe fn call(pool: &Pool, host: &Host, operands: &[Operand], results: &[Operand], origin: Origin) -> Result<()> {
+    // A batch of empty items takes no memory, so it may be too long to walk.
+    if results.iter().all(|result| result.sizes.contains(&0)) {
+        return Ok(());
+    }
     let batch = &results[0].sizes[..host.batch_rank];
     let elements = |operand: &Operand| operand.sizes[batch.len()..].iter().product::<usize>();
     let place = |operand: &Operand, number| {
         let width = operand.dtype.size_in_bytes();
         (operand.address.wrapping_offset(operand.offset(batch, number) * width as isize), elements(operand) * width)
     };
-    let per_task = TASK_ELEMENTS.div_ceil(operands.iter().chain(results).map(elements).sum::<usize>().max(1));
-    share(pool, batch.iter().product(), per_task, |mut numbers| {
-        numbers.try_for_each(|number| {
-            let (mut read, mut written) = (SmallVec::<[_; 3]>::new(), SmallVec::<[_; 3]>::new());
-            for operand @ Operand { dtype, sizes, .. } in operands {
-                let (start, length) = place(operand, number);
-                // SAFETY: the item lies inside a live operand that nothing writes.
-                let bytes = unsafe { slice::from_raw_parts(start, length) };
-                read.push(Item { dtype: *dtype, shape: &sizes[batch.len()..], bytes });
-            }
-            for result @ Operand { dtype, sizes, .. } in results {
-                let (start, length) = place(result, number);
-                // SAFETY: the item is this call's own, and is initialised here.
-                let bytes = unsafe {
-                    start.write_bytes(0, length);
-                    slice::from_raw_parts_mut(start, length)
-                };
-                written.push(Item { dtype: *dtype, shape: &sizes[batch.len()..], bytes });
-            }
-            (host.function)(&read, &mut written).map_err(|cause| {
-                let item = if batch.is_empty() { String::new() } else { format!(" (item {number} of the batch)") };
-                error::at(origin, cause.kind(), format_args!("{}: {cause}{item}", host.name))
-            })
-        })
-    })
+    let call_on = |number| {
+        let (mut read, mut written) = (SmallVec::<[_; 3]>::new(), SmallVec::<[_; 3]>::new());
+        for operand @ Operand { dtype, sizes, .. } in operands {
+            let (start, length) = place(operand, number);
+            // SAFETY: the item lies inside a live operand that nothing writes.
+            let bytes = unsafe { slice::from_raw_parts(start, length) };
+            read.push(Item { dtype: *dtype, shape: &sizes[batch.len()..], bytes });
+        }
+        for result @ Operand { dtype, sizes, .. } in results {
+            let (start, length) = place(result, number);
+            // SAFETY: the item is this call's own, and is initialised here.
+            let bytes = unsafe {
+                start.write_bytes(0, length);
+                slice::from_raw_parts_mut(start, length)
+            };
+            written.push(Item { dtype: *dtype, shape: &sizes[batch.len()..], bytes });
+        }
+        (host.function)(&read, &mut written).map_err(|cause| (number, cause))
+    };
+
+    let count: usize = batch.iter().product();
+    let per_task = TASK_ELEMENTS.div_ceil(operands.iter().chain(results).map(elements).sum());
+    let first_failure = Mutex::new(None);
+    pool.run(count.div_ceil(per_task), &|task| {
+        if let Err(failure) = (task * per_task..count).take(per_task).try_for_each(call_on) {
+            // Whichever thread gets here first, the error is the same.
+            let mut first = first_failure.lock().unwrap_or_else(PoisonError::into_inner);
+            *first = first.take().into_iter().chain([failure]).min_by_key(|(number, _)| *number);
+        }
+    });
+    let Some((number, cause)) = first_failure.into_inner().unwrap_or_else(PoisonError::into_inner) else {
+        return Ok(());
+    };
+    let item = if batch.is_empty() { String::new() } else { format!(" (item {number} of the batch)") };
+    Err(error::at(origin, cause.kind(), format_args!("{}: {cause}{item}", host.name)))
 }

@@ -19,6 +19,8 @@ pub struct Item<'a, Bytes> {
 pub type Function = fn(&[Item<&[u8]>], &mut [Item<&mut [u8]>]) -> Result<()>;
 
 /// A function that is called once for each item of a batch, in any order and on any thread.
+///
+/// It need not be called if no result has an element. If several items fail, the error is that of the first.
 #[derive(Clone)]
 pub struct Host {
     /// What errors and plans call it.
