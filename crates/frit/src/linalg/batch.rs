@@ -1,0 +1,77 @@
+//! Records a kernel as a node that runs on each matrix of a batch.
+
+use std::array;
+
+use frit_ir::graph::Op;
+use frit_ir::host::{Function, Host};
+use frit_ir::{DType, Dim, Result, Shape};
+
+use crate::Tensor;
+use crate::node::{Content, Input, Type, Value};
+use crate::record::{check_shape, named, node_of, require};
+
+/// A tensor of floats whose last two axes are a matrix.
+pub(super) struct Matrices {
+    /// The operation that was given it.
+    name: &'static str,
+    pub tensor: Tensor,
+    pub batch: Shape,
+    pub rows: Dim,
+    pub columns: Dim,
+}
+
+impl Matrices {
+    pub fn new(name: &'static str, tensor: Tensor) -> Result<Self> {
+        let (shape, dtype) = (tensor.value()?.shape(), tensor.dtype()?);
+        require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
+        require!(shape.len() >= 2, Shape, "takes matrices, but the shape {shape:?} has fewer than two axes");
+        let (batch, sizes) = shape.split_at(shape.len() - 2);
+        Ok(Self { name, batch: batch.into(), rows: sizes[0], columns: sizes[1], tensor })
+    }
+
+    pub fn square(name: &'static str, tensor: Tensor) -> Result<Self> {
+        let matrices = Self::new(name, tensor)?;
+        let shape = matrices.tensor.value()?.shape();
+        require!(matrices.rows == matrices.columns, Shape, "takes square matrices, but the shape is {shape:?}");
+        Ok(matrices)
+    }
+
+    /// The length of the diagonal.
+    pub fn diagonal(&self) -> Dim {
+        if self.rows < self.columns { self.rows } else { self.columns }
+    }
+
+    /// The results of `kernel` on each matrix, in this tensor's dtype. `shapes` leaves out their batch axes.
+    pub fn apply<const N: usize>(&self, kernel: Function, shapes: [&[Dim]; N]) -> Result<[Tensor; N]> {
+        let dtype = self.tensor.dtype()?;
+        Ok(self.apply_with(kernel, None, shapes)?.map(|result| result.to_dtype(dtype)))
+    }
+
+    /// As [`Self::apply`], but the results stay `f64`, and there may be another operand with the same batch axes.
+    pub fn apply_with<const N: usize>(
+        &self,
+        function: Function,
+        other: Option<&Tensor>,
+        shapes: [&[Dim]; N],
+    ) -> Result<[Tensor; N]> {
+        let shapes = shapes.map(|shape| Shape::from([&self.batch, shape].concat()));
+        shapes.iter().try_for_each(|shape| check_shape(shape))?;
+        let further_outputs = shapes[1..].iter().map(|shape| (DType::F64, shape.clone())).collect();
+        let host = Host { name: self.name, function, batch_rank: self.batch.len(), further_outputs };
+
+        let operands = [&self.tensor].into_iter().chain(other);
+        let inputs = operands.map(|operand| operand.to_dtype(DType::F64).0.map(Input::Value)).collect::<Result<_>>()?;
+        let outputs = shapes.into_iter().map(|shape| Type { dtype: DType::F64, shape }).collect();
+        let first = node_of(Some(Op::Host(Box::new(host))), Content::Pending(inputs), outputs)?.0?;
+        Ok(array::from_fn(|port| Tensor(Ok(Value { node: first.node.clone(), port: port as u8 }))))
+    }
+}
+
+/// Records the operation `name`, which has several results. After a mistake each of them is failed.
+#[track_caller]
+pub(super) fn record_all<const N: usize>(
+    name: &'static str,
+    body: impl FnOnce() -> Result<[Tensor; N]>,
+) -> [Tensor; N] {
+    named(name, body).unwrap_or_else(|error| array::from_fn(|_| Tensor(Err(error.clone()))))
+}

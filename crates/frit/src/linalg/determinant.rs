@@ -1,0 +1,45 @@
+//! Determinants and their logarithms.
+
+use super::batch::{Matrices, record_all};
+use super::kernels;
+use crate::record::named;
+use crate::{Operand, Tensor};
+
+/// The determinant. That of a matrix of whole numbers is a whole number, and is exact if they are few and small.
+///
+/// ```
+/// use frit::{linalg, prelude::*};
+///
+/// assert_eq!(linalg::det(tensor![[1.0, 2.0], [3.0, 4.0]]).item::<f32>()?, -2.0);
+/// assert_eq!(linalg::det(Tensor::linspace(1, 9, 9).reshape([3, 3])).item::<f32>()?, 0.0);
+/// # frit::Result::Ok(())
+/// ```
+#[track_caller]
+pub fn det(a: impl Operand) -> Tensor {
+    let [value, _, _] = determinant("det", a);
+    value
+}
+
+/// The sign of the determinant and the logarithm of its magnitude, which is finite where [`det`] would overflow.
+///
+/// A singular matrix gives 0 and minus infinity.
+#[track_caller]
+pub fn slogdet(a: impl Operand) -> (Tensor, Tensor) {
+    let [_, sign, logarithm] = determinant("slogdet", a);
+    (sign, logarithm)
+}
+
+/// The logarithm of the determinant: minus infinity for a singular matrix, and NaN for a negative determinant.
+#[track_caller]
+pub fn logdet(a: impl Operand) -> Tensor {
+    named("logdet", || {
+        let [_, sign, logarithm] = determinant("logdet", a);
+        sign.log() + logarithm
+    })
+}
+
+/// The determinant, its sign and the logarithm of its magnitude.
+#[track_caller]
+fn determinant(name: &'static str, a: impl Operand) -> [Tensor; 3] {
+    record_all(name, || Matrices::square(name, a.tensor())?.apply(kernels::determinant, [&[], &[], &[]]))
+}
