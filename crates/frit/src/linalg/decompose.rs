@@ -82,7 +82,7 @@ pub fn svd(a: impl Operand) -> (Tensor, Tensor, Tensor) {
     (u, s, vh)
 }
 
-/// As [`svd`], with only the columns of `U` and the rows of `Vh` that have a singular value, so that `A = U diag(S) Vh`.
+/// As [`svd`], with only the columns of `U` and rows of `Vh` that have a singular value, so that `A = U diag(S) Vh`.
 ///
 /// ```
 /// use frit::{linalg, prelude::*};

@@ -70,7 +70,9 @@ pub fn solve_triangular(a: impl Operand, b: impl Operand, triangle: Triangle) ->
     })
 }
 
-/// The inverse. Evaluation fails if the matrix is singular. [`solve`] is faster and more accurate than multiplying by it.
+/// The inverse. Evaluation fails if the matrix is singular.
+///
+/// [`solve`] is faster and more accurate than multiplying by it.
 #[track_caller]
 pub fn inverse(a: impl Operand) -> Tensor {
     record("inverse", || {

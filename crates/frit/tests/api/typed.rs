@@ -2,7 +2,7 @@
 
 use frit::ErrorKind;
 use frit::prelude::*;
-use frit::typed::{Const, Dyn, Shape, Typed};
+use frit::typed::{Const, Dyn, Shape, Size, Typed};
 
 use crate::{assert_is, assert_within, data, floats};
 
@@ -101,6 +101,17 @@ fn reshape_keeps_named_sizes_and_works_out_a_new_one() {
     assert_has(Matrix::<2, 3>::ones().reshape::<(Const<6>,)>(), Tensor::ones([6]));
     assert_fails(x.reshape::<(Dyn<Batch>, Const<6>)>(), "reshape: cannot reshape [2, 5, 6]");
     assert_fails(x.reshape::<(Dyn<()>, Dyn<()>)>(), "reshape: cannot work out the -1");
+}
+
+#[test]
+fn functions_may_be_generic_over_shapes() {
+    fn doubled<S: Shape>(x: &Typed<S>) -> Typed<S> {
+        x + x
+    }
+    fn gram<M: Size, const N: usize>(x: &Typed<(M, Const<N>)>) -> Matrix<N, N> {
+        x.t().matmul(x)
+    }
+    assert_has(doubled(&gram(&Rows::<1>::from_vec(vec![1.0f32, 2.0]))), tensor![[10]]);
 }
 
 #[test]

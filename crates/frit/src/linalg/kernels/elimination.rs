@@ -21,7 +21,7 @@ pub fn cholesky(operands: Operands, results: Results) -> Result<()> {
     let stack = MemStack::new(&mut memory);
     let outcome = cholesky_in_place(lower.as_mut(), Default::default(), Par::Seq, stack, Default::default());
     if let Err(LltError::NonPositivePivot { index }) = outcome {
-        let fault = format_args!("is not positive definite: its leading minor of order {} is not", index + 1);
+        let fault = format_args!("is not positive definite: its leading minor of order {} is not positive", index + 1);
         return Err(complaint(&operands[0], fault));
     }
     write(&mut results[0], &|row, column| if column <= row { lower[(row, column)] } else { 0.0 });
