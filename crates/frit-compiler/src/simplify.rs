@@ -54,6 +54,7 @@ impl Rewriter {
         let Some(&first) = node.inputs.first() else { return self.intern(node) };
         let source = &self.nodes[first];
         match (&node.op, &source.op) {
+            (Op::Identity, _) => return first,
             (Op::Map(ScalarOp::Cast), _) if source.dtype == node.dtype => return first,
             (Op::Reshape, _) if source.shape == node.shape => return first,
             (Op::View(view), _) if view.is_identity(&source.shape, &node.shape) => return first,

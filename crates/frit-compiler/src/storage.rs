@@ -26,7 +26,7 @@ impl Storage {
         let orders = wanted_axis_orders(graph);
         for (id, node) in graph.nodes.iter().enumerate() {
             match &node.op {
-                Op::Scalar(_) | Op::Constant(_) | Op::Iota | Op::Map(_) | Op::Reduce(..) => {}
+                Op::Scalar(_) | Op::Constant(_) | Op::Iota | Op::Identity | Op::Map(_) | Op::Reduce(..) => {}
                 Op::View(_) | Op::Reshape => storage.alias(graph, id),
                 Op::Input(input) => {
                     let donated_bytes = input.donated.then(|| byte_count(node.dtype, &input.layout));

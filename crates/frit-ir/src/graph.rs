@@ -25,6 +25,8 @@ pub enum Op {
     Constant(u64),
     /// The `i64` vector 0, 1, 2 and so on.
     Iota,
+    /// The first input, unchanged. Any others are there only for its derivative.
+    Identity,
     /// An operation on each element of the inputs, which are broadcast to the node's shape.
     Map(ScalarOp),
     /// Reduces one axis of the input to size 1.

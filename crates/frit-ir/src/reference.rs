@@ -82,6 +82,7 @@ fn compute(node: &Node, shape: &[usize], inputs: &[&Array]) -> Result<Vec<Array>
     let each = |element: &dyn Fn(&[usize]) -> Number| Array::from_fn(shape, |position| element(&position));
     Ok(vec![match &node.op {
         Op::Constant(bits) => each(&|_| Number::from_bits(*bits, node.dtype)),
+        Op::Identity => inputs[0].clone(),
         Op::Iota => each(&|position| Number::Integer(position[0] as i128)),
         Op::Map(op) => each(&|position| op.formula(&inputs.iter().map(|input| input.at(position)).collect::<Vec<_>>())),
         Op::Reduce(op, axis) => each(&|position| reduce(*op, node.dtype, &inputs[0].line(position, *axis))),

@@ -51,8 +51,7 @@ pub use half::{bf16, f16};
 pub use crate::arguments::{Axes, Axis, IntoDim, IntoShape, Keep, Operand, Slice, SliceRange, keep};
 pub use crate::device::{Device, set_default_device, set_threads};
 pub use crate::dim::Dim;
-#[allow(unused_imports)]
-pub use crate::display::*;
+pub use crate::display::{PrintOptions, set_print_options};
 pub use crate::element::Element;
 pub use crate::evaluate::eval;
 pub use crate::files::*;

@@ -75,6 +75,7 @@ impl Fuser<'_> {
         let part = |view: &View, source: NodeId| whole().viewed(view, &self.graph.nodes[source].shape);
         match &node.op {
             Op::Input(_) | Op::Output(_) => {}
+            Op::Identity => unreachable!("`simplify` removes it"),
             Op::View(_) | Op::Reshape if self.storage.is_stored(id) => {}
             Op::View(_) | Op::Reshape => self.visit_view(id, demand),
             Op::Map(_) | Op::Reduce(..) => self.visit_computation(id, demand),

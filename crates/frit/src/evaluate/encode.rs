@@ -38,6 +38,10 @@ impl Capture {
                 Some(op) => op.hash(&mut key),
                 None => {}
             }
+            // A plan holds the line that its errors name, so what can fail shares no plan with another line.
+            if matches!(op, Some(Op::Gather(_) | Op::Scatter { .. } | Op::Host(_))) {
+                (std::ptr::from_ref(entry.node.origin).addr() as u64).hash(&mut key);
+            }
             for Type { dtype, shape } in &entry.node.outputs {
                 let argument = if op.is_none() { arguments.next() } else { None };
                 if let Some(Argument { layout, .. }) = argument {
