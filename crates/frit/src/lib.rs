@@ -28,6 +28,7 @@
 mod arguments;
 #[cfg(feature = "ndarray")]
 mod arrays;
+mod autograd;
 mod device;
 mod dim;
 mod display;
@@ -42,6 +43,7 @@ mod node;
 mod ops;
 mod record;
 mod tensor;
+mod transforms;
 pub mod typed;
 mod var;
 
@@ -49,6 +51,7 @@ pub use frit_ir::{DType, Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 
 pub use crate::arguments::{Axes, Axis, IntoDim, IntoShape, Keep, Operand, Slice, SliceRange, keep};
+pub use crate::autograd::{Grads, no_grad};
 pub use crate::device::{Device, set_default_device, set_threads};
 pub use crate::dim::Dim;
 pub use crate::display::{PrintOptions, set_print_options};
@@ -58,6 +61,7 @@ pub use crate::files::*;
 pub use crate::insight::{Report, Stats, explain, stats};
 pub use crate::ops::random::seed;
 pub use crate::tensor::{Tensor, attempt};
+pub use crate::transforms::{Outputs, Pullback, custom_vjp, grad, gradcheck, jvp, value_and_grad, vjp, vmap};
 pub use crate::var::Var;
 
 /// The names that most programs need.

@@ -9,6 +9,9 @@ use frit_ir::graph::{Op, Origin};
 use frit_ir::{DType, Layout, Result, Shape};
 use smallvec::SmallVec;
 
+use crate::Tensor;
+use crate::autograd::{History, Role};
+
 /// A pending graph of this many nodes evaluates itself, so that a loop whose result is never read stays in bounds.
 const MOST_PENDING: u32 = 1 << 15;
 
@@ -39,6 +42,7 @@ pub(crate) trait Source: Send + Sync {
     fn read(&self, target: &mut [u8]) -> Result<()>;
 }
 
+#[derive(Clone)]
 pub(crate) enum Input {
     Value(Value),
     /// The bits of a number, which is too common an operand to be given a node of its own.
@@ -50,7 +54,7 @@ pub(crate) type Inputs = SmallVec<[Input; 3]>;
 pub(crate) enum Content {
     Pending(Inputs),
     Unread(Box<dyn Source>),
-    /// One for each output. The inputs have been let go.
+    /// One for each output. The inputs have been let go, or moved to the node's history.
     Stored(Box<[Stored]>),
 }
 
@@ -59,6 +63,7 @@ pub(crate) struct Node {
     pub op: Option<Op>,
     pub outputs: SmallVec<[Type; 1]>,
     pub origin: Origin,
+    pub history: Option<Box<History>>,
     content: Mutex<Content>,
     /// Whether to store it if an evaluation computes it and leaves it alive.
     pub wanted: AtomicBool,
@@ -94,7 +99,24 @@ impl Value {
     }
 }
 
+impl Input {
+    pub fn value(&self) -> Option<&Value> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+
+    pub fn tensor(&self) -> Tensor {
+        match *self {
+            Self::Value(ref value) => Tensor(Ok(value.clone())),
+            Self::Scalar(bits, dtype) => crate::record::node(Op::Constant(bits), [], dtype, Shape::new()).into(),
+        }
+    }
+}
+
 impl Content {
+    fn inputs(&self) -> &[Input] {
+        if let Self::Pending(inputs) = self { inputs } else { &[] }
+    }
+
     /// The depth and backlog of a node with this content.
     fn claim_backlog(&self) -> (u32, u32) {
         match self {
@@ -114,9 +136,16 @@ impl Content {
 
 impl Node {
     #[inline]
-    pub fn new(op: Option<Op>, content: Content, outputs: SmallVec<[Type; 1]>, origin: Origin) -> Arc<Self> {
+    pub fn new(
+        op: Option<Op>,
+        content: Content,
+        outputs: SmallVec<[Type; 1]>,
+        origin: Origin,
+        role: Role,
+    ) -> Arc<Self> {
         let (depth, backlog) = content.claim_backlog();
-        Arc::new(Self {
+        let node = Arc::new(Self {
+            history: History::of(content.inputs(), &outputs, role),
             op,
             outputs,
             origin,
@@ -126,30 +155,57 @@ impl Node {
             mark: AtomicU64::new(0),
             depth: AtomicU32::new(depth),
             backlog: AtomicU32::new(backlog),
-        })
+        });
+        if let Some(history) = &node.history {
+            let inputs = node.inputs().unwrap_or_default();
+            history.follow(&node, &inputs);
+        }
+        node
     }
 
     pub fn content(&self) -> MutexGuard<'_, Content> {
         self.content.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn is_overdue(&self) -> bool {
-        self.depth.load(Relaxed).max(self.backlog.load(Relaxed)) > MOST_PENDING
+    pub fn is_pending(&self) -> bool {
+        matches!(*self.content(), Content::Pending(_))
     }
 
-    /// Replaces the recipe by its result.
+    /// What it is or was computed from, unless that has been let go.
+    pub fn inputs(&self) -> Option<Inputs> {
+        match &*self.content() {
+            Content::Pending(inputs) => Some(inputs.clone()),
+            _ => self.history.as_ref()?.recipe(),
+        }
+    }
+
+    /// Has it stored by the first evaluation that computes it and leaves it alive.
+    pub fn want(&self) {
+        self.wanted.store(true, Relaxed);
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.depth.load(Relaxed).max(self.backlog.load(Relaxed)) > MOST_PENDING
+            && !self.history.as_ref().is_some_and(|history| history.is_batched)
+    }
+
+    /// Replaces its inputs by its result.
     pub fn store(&self, outputs: Box<[Stored]>) {
         let stored = Content::Stored(outputs);
         self.backlog.store(stored.claim_backlog().1, Relaxed);
         self.depth.store(0, Relaxed);
-        let recipe = mem::replace(&mut *self.content(), stored);
-        drop(recipe);
+        let mut content = self.content();
+        let _dropped_after_unlocking = match (mem::replace(&mut *content, stored), &self.history) {
+            (Content::Pending(inputs), Some(history)) => history.keep(inputs).map(Content::Pending),
+            (earlier, _) => Some(earlier),
+        };
+        drop(content);
     }
 
     fn take_inputs(&mut self) -> Inputs {
         match self.content.get_mut().unwrap_or_else(PoisonError::into_inner) {
             Content::Pending(inputs) => mem::take(inputs),
-            _ => Inputs::new(),
+            _ => self.history.as_mut().and_then(|history| history.take_recipe()).unwrap_or_default(),
         }
     }
 }

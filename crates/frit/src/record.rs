@@ -10,6 +10,7 @@ use frit_ir::{DType, Dim, Error, ErrorKind, Result, Shape, error};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Tensor;
+use crate::autograd::Role;
 use crate::evaluate::evaluate;
 use crate::node::{Content, Input, Node, Type, Value};
 
@@ -27,14 +28,19 @@ thread_local! {
 #[track_caller]
 #[inline]
 pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
+    in_name_of(CALL.get().or(Some((name, Location::caller()))), body)
+}
+
+/// Runs `body` as this operation, whatever it is part of. With `None`, its operations speak for themselves.
+#[inline]
+pub(crate) fn in_name_of<T>(call: Option<(&'static str, Origin)>, body: impl FnOnce() -> T) -> T {
     struct Restore(Option<(&'static str, Origin)>);
     impl Drop for Restore {
         fn drop(&mut self) {
             CALL.set(self.0);
         }
     }
-    let outer = Restore(CALL.get());
-    CALL.set(outer.0.or(Some((name, Location::caller()))));
+    let _outer = Restore(CALL.replace(call));
     body()
 }
 
@@ -93,8 +99,18 @@ pub(crate) fn check_shape(shape: &[Dim]) -> Result<()> {
 /// A node with any content and outputs.
 #[inline]
 pub(crate) fn node_of(op: Option<Op>, content: Content, outputs: SmallVec<[Type; 1]>) -> Result<Tensor> {
+    node_in_role(op, content, outputs, Role::Computed)
+}
+
+#[inline]
+pub(crate) fn node_in_role(
+    op: Option<Op>,
+    content: Content,
+    outputs: SmallVec<[Type; 1]>,
+    role: Role,
+) -> Result<Tensor> {
     check_shape(&outputs[0].shape)?;
-    let value = Value { node: Node::new(op, content, outputs, call().1), port: 0 };
+    let value = Value { node: Node::new(op, content, outputs, call().1, role), port: 0 };
     // What is too large to store may still be fine to reduce.
     if value.node.is_overdue()
         && let Err(error) = evaluate(&[&value])

@@ -1,16 +1,19 @@
 //! The one thing that changes.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{fmt, mem};
 
-use crate::record::{named, record};
+use crate::autograd::{History, Role};
+use crate::evaluate::{evaluate, settle_with_its_inputs};
+use crate::node::Value;
+use crate::record::{earliest_error, named, record, require};
 use crate::{Operand, Result, Tensor};
 
-/// A shared slot that holds a tensor, for state such as a key-value cache. A clone is the same slot.
+/// A shared slot that holds a tensor: a trainable parameter, or state such as a key-value cache. A clone is the same
+/// slot.
 ///
-/// A pending tensor in a `Var` is stored by the first evaluation that needs it. If nothing else holds the tensor that
-/// it replaced, that one's memory is updated in place.
+/// A pending tensor in a `Var` is stored by the first evaluation that needs it or shares work with it. If nothing else
+/// holds the tensor that it replaced, that one's memory is updated in place.
 ///
 /// ```
 /// use frit::prelude::*;
@@ -21,33 +24,161 @@ use crate::{Operand, Result, Tensor};
 /// # frit::Result::Ok(())
 /// ```
 #[derive(Clone)]
-pub struct Var(Arc<Mutex<Tensor>>);
+pub struct Var(Arc<Mutex<Slot>>);
+
+/// How a parameter's value names its `Var`, which holds it.
+#[derive(Clone)]
+pub(crate) struct WeakVar(Weak<Mutex<Slot>>);
+
+struct Slot {
+    tensor: Tensor,
+    is_trainable: bool,
+    /// How many times it has been set.
+    version: u64,
+}
+
+impl Slot {
+    /// `tensor` as this slot would hold it: without its history, and perhaps as the start of a new one.
+    fn adopted(&self, tensor: &Tensor, var: WeakVar, version: u64) -> Result<Tensor> {
+        let value = tensor.value()?;
+        require!(!value.is_batched(), Other, "inside `vmap`, a tensor stands for a whole batch and cannot be kept");
+        require!(
+            value.dtype().is_float() || !self.is_trainable,
+            DType,
+            "only floats are trainable, not {}",
+            value.dtype()
+        );
+        let adopted =
+            if self.is_trainable { tensor.in_role(Role::Parameter { var, version }, &[])? } else { tensor.detach() };
+        adopted.value()?.node.want();
+        Ok(adopted)
+    }
+}
 
 impl Var {
-    /// A new slot.
+    /// A slot for state that is not trained.
     #[track_caller]
     pub fn new(tensor: impl Operand) -> Self {
-        Self(Arc::new(Mutex::new(record("Var::new", || wanted(tensor.tensor())))))
+        named("Var::new", || Self::holding(tensor.tensor(), false))
+    }
+
+    /// A trainable slot, for which [`backward`](Tensor::backward) gives a gradient. It holds floats.
+    #[track_caller]
+    pub fn param(tensor: impl Operand) -> Self {
+        named("Var::param", || Self::holding(tensor.tensor(), true))
+    }
+
+    fn holding(tensor: Tensor, is_trainable: bool) -> Self {
+        Self(Arc::new_cyclic(|weak| {
+            let slot = Slot { tensor, is_trainable, version: 0 };
+            Mutex::new(Slot { tensor: slot.adopted(&slot.tensor, WeakVar(weak.clone()), 0).into(), ..slot })
+        }))
     }
 
     /// The tensor that it holds now. A later `set` does not change the result.
     pub fn get(&self) -> Tensor {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.slot().tensor.clone()
     }
 
-    /// Replaces the tensor, computing nothing. Shape and dtype may change. A failed tensor is refused with its error.
+    /// Replaces the tensor, computing nothing. No gradient passes back into where the new one came from.
+    ///
+    /// Shape and dtype may change. A failed tensor is refused with its error.
     #[track_caller]
     pub fn set(&self, tensor: impl Operand) -> Result<()> {
-        let tensor = named("set", || wanted(tensor.tensor()))?;
-        let _dropped_after_unlocking =
-            mem::replace(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), tensor);
-        Ok(())
+        named("set", || {
+            let (_, new) = self.replace(&tensor.tensor())?;
+            settle_with_its_inputs(&new);
+            Ok(())
+        })
+    }
+
+    /// Whether [`backward`](Tensor::backward) gives a gradient for it.
+    pub fn is_trainable(&self) -> bool {
+        self.slot().is_trainable
+    }
+
+    /// Freezes it or makes it trainable, for the operations that are recorded from now on.
+    ///
+    /// One that does not hold floats stays frozen.
+    #[track_caller]
+    pub fn set_trainable(&self, is_trainable: bool) {
+        let mut slot = self.slot();
+        if slot.is_trainable != is_trainable && slot.tensor.dtype().is_ok_and(|dtype| dtype.is_float()) {
+            slot.is_trainable = is_trainable;
+            slot.tensor = record("set_trainable", || slot.adopted(&slot.tensor, self.downgrade(), slot.version));
+        }
+    }
+
+    /// Sets each `Var` and computes the new values, after `groundwork`, in one plan. After an error none has changed.
+    ///
+    /// Each new value must depend on the old one, which is overwritten in place unless something else holds it.
+    pub(crate) fn commit(updates: Vec<(Self, Tensor)>, groundwork: &[Tensor]) -> Result<()> {
+        earliest_error(groundwork.iter().chain(updates.iter().map(|update| &update.1)))?;
+        let mut roots: Vec<Value> = groundwork.iter().map(|tensor| tensor.0.clone()).collect::<Result<_>>()?;
+        // Weak, since a value that is held cannot be overwritten. The new one keeps it alive for as long as that is pending.
+        let mut earlier = Vec::with_capacity(updates.len());
+        let outcome = updates.into_iter().try_for_each(|(var, tensor)| {
+            let (old, new) = var.replace(&tensor)?;
+            earlier.extend(old.0.map(|old| (var, Arc::downgrade(&old.node), old.port)));
+            roots.push(new);
+            Ok(())
+        });
+        outcome.and_then(|()| evaluate(&roots.iter().collect::<Vec<_>>())).or_else(|error| {
+            for (var, node, port) in earlier.into_iter().rev() {
+                node.upgrade().map(|node| var.replace(&Tensor(Ok(Value { node, port })))).transpose()?;
+            }
+            Err(error)
+        })
+    }
+
+    /// Gives the old tensor, and the new one as it is held.
+    fn replace(&self, tensor: &Tensor) -> Result<(Tensor, Value)> {
+        let mut slot = self.slot();
+        let new = slot.adopted(tensor, self.downgrade(), slot.version + 1)?;
+        slot.version += 1;
+        let old = mem::replace(&mut slot.tensor, new.clone());
+        drop(slot);
+        old.0.iter().for_each(|old| History::outdate(&old.node));
+        Ok((old, new.0?))
+    }
+
+    /// The same for every clone, and for no other `Var` that is alive.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.slot().version
+    }
+
+    fn downgrade(&self) -> WeakVar {
+        WeakVar(Arc::downgrade(&self.0))
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Slot> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-fn wanted(tensor: Tensor) -> Result<Tensor> {
-    tensor.value()?.node.wanted.store(true, Relaxed);
-    Ok(tensor)
+impl WeakVar {
+    pub fn upgrade(&self) -> Option<Var> {
+        self.0.upgrade().map(Var)
+    }
+}
+
+/// Whether they are the same slot, whatever they hold.
+impl PartialEq for Var {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Var {}
+
+impl std::hash::Hash for Var {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.address().hash(state);
+    }
 }
 
 impl fmt::Debug for Var {

@@ -1,7 +1,7 @@
 //! A flat copy of the pending graph behind some roots, with what to store and what may be overwritten.
 //!
-//! Both follow from reference counts. A node *survives* if something outside the graph holds it, or a pending node that
-//! survives reads it. A stored node that does not survive is donated to the plan. Every path to it from outside then
+//! Both follow from reference counts. A node *survives* if something outside the graph holds it, or a node that
+//! survives and stays pending or keeps its recipe reads it. A stored node that does not survive is donated to the plan. Every path to it from outside then
 //! goes through an output, so the outputs are claimed, and another thread that meets a claimed node waits for it.
 
 use std::mem;
@@ -13,6 +13,7 @@ use frit_ir::backend::Buffer;
 use frit_ir::graph::Op;
 use frit_ir::{DType, Layout};
 
+use super::unsettled;
 use crate::node::{Content, Input, Node, Stored, Value};
 
 /// Room for a typical expression, so that a small capture allocates each list once.
@@ -74,6 +75,8 @@ pub(crate) struct Capture {
     /// Those of the edges, and then one for each constant, in that order.
     pub(super) scalars: Vec<u64>,
     unread: Vec<Arc<Node>>,
+    /// Whether it computes values in `Var`s that its roots do not need.
+    pub(super) has_bystanders: bool,
     claimed: bool,
 }
 
@@ -106,7 +109,7 @@ impl Capture {
             if entry.is_output {
                 entry.node.running.store(true, Relaxed);
             } else if entry.is_held && !matches!(entry.op(), Some(Op::Constant(_) | Op::Iota)) {
-                entry.node.wanted.store(true, Relaxed);
+                entry.node.want();
             }
         }
         capture.claimed = true;
@@ -123,7 +126,7 @@ impl Capture {
         loop {
             lock.captures = lock.captures.wrapping_add(1);
             let mut capture = Self::default();
-            if capture.discover(roots, lock.captures) {
+            if capture.discover(roots, outputs, lock.captures) {
                 capture.sort();
                 capture.choose_outputs(outputs);
                 capture.gather_arguments();
@@ -137,7 +140,7 @@ impl Capture {
     }
 
     /// Finds every node. False if another thread has claimed one.
-    fn discover(&mut self, roots: &[&Value], serial: u32) -> bool {
+    fn discover(&mut self, roots: &[&Value], outputs: Outputs, serial: u32) -> bool {
         self.entries.reserve(USUAL_NODES);
         self.edges.reserve(2 * USUAL_NODES);
         self.scalars.reserve(USUAL_NODES);
@@ -145,7 +148,21 @@ impl Capture {
             let position = self.position_of(&root.node, serial);
             self.entries[position].is_output = true;
         }
-        let mut next = 0;
+        if !self.explore(0, serial) {
+            return false;
+        }
+        let needed = self.entries.len();
+        if outputs == Outputs::AlsoWanted {
+            for node in unsettled::beside(|node| self.known_position(node, serial).is_some()) {
+                let position = self.position_of(&node, serial);
+                (self.entries[position].is_output, self.has_bystanders) = (true, true);
+            }
+        }
+        self.explore(needed, serial)
+    }
+
+    /// Adds all that is behind the entries from `next` on.
+    fn explore(&mut self, mut next: usize, serial: u32) -> bool {
         while let Some(node) = self.entries.get(next).map(|entry| entry.node.clone()) {
             if node.running.load(Relaxed) {
                 return false;
@@ -175,14 +192,19 @@ impl Capture {
         self.edges.push(edge);
     }
 
-    fn position_of(&mut self, node: &Arc<Node>, serial: u32) -> usize {
-        let (mark, serial) = (node.mark.load(Relaxed), u64::from(serial));
+    fn known_position(&self, node: &Arc<Node>, serial: u32) -> Option<usize> {
+        let mark = node.mark.load(Relaxed);
         let position = mark as u32 as usize;
         // The second test covers a serial number that has come round again.
-        if mark >> 32 == serial && self.entries.get(position).is_some_and(|entry| Arc::ptr_eq(&entry.node, node)) {
+        let is_here = |entry: &Entry| Arc::ptr_eq(&entry.node, node);
+        (mark >> 32 == u64::from(serial) && self.entries.get(position).is_some_and(is_here)).then_some(position)
+    }
+
+    fn position_of(&mut self, node: &Arc<Node>, serial: u32) -> usize {
+        if let Some(position) = self.known_position(node, serial) {
             return position;
         }
-        node.mark.store(serial << 32 | self.entries.len() as u64, Relaxed);
+        node.mark.store(u64::from(serial) << 32 | self.entries.len() as u64, Relaxed);
         let [is_pending, is_held, survives, is_output] = [false; 4];
         self.entries.push(Entry {
             node: node.clone(),
@@ -199,9 +221,9 @@ impl Capture {
     /// Depth first from the roots, which keeps each value close to its uses.
     fn sort(&mut self) {
         let mut seen = vec![false; self.entries.len()];
-        let roots = self.entries.iter().take_while(|entry| entry.is_output).count();
+        let roots = (0..self.entries.len()).filter(|&position| self.entries[position].is_output);
         let mut stack = Vec::with_capacity(self.entries.len());
-        stack.extend((0..roots).rev().map(|root| (root, false)));
+        stack.extend(roots.rev().map(|root| (root, false)));
         self.order.reserve(seen.len());
         while let Some((position, inputs_done)) = stack.pop() {
             if inputs_done {
@@ -227,7 +249,8 @@ impl Capture {
             let is_wanted = is_dear || entry.node.wanted.load(Relaxed);
             entry.is_output |= entry.survives && is_wanted && outputs == Outputs::AlsoWanted;
             entry.is_output &= entry.is_pending;
-            if entry.survives && !entry.is_output {
+            let keeps_recipe = || entry.node.history.as_ref().is_some_and(|history| history.wants_recipe());
+            if entry.survives && (!entry.is_output || keeps_recipe()) {
                 let inputs = self.edges[entry.edges()].iter().filter_map(Edge::entry);
                 inputs.for_each(|input| self.entries[input].survives = true);
             }

@@ -5,6 +5,7 @@ mod encode;
 mod plans;
 #[cfg(test)]
 mod properties;
+mod unsettled;
 
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use frit_ir::{ErrorKind, Layout, Result};
 pub(crate) use self::capture::Capture;
 use self::capture::Outputs;
 pub(crate) use self::plans::PlanCache;
+pub(crate) use self::unsettled::settle_with_its_inputs;
 use crate::device::{Runtime, runtime};
 use crate::node::{Content, Node, Stored, Value};
 use crate::record::{earliest_error, named};
@@ -60,20 +62,27 @@ pub(crate) fn evaluate(roots: &[&Value]) -> Result<()> {
 }
 
 fn evaluate_on(runtime: &Runtime, roots: &[&Value]) -> Result<()> {
-    match run(runtime, roots, Outputs::AlsoWanted) {
+    let capture = claim(runtime, roots, Outputs::AlsoWanted)?;
+    let has_bystanders = capture.has_bystanders;
+    match run(runtime, capture) {
         // Storing a value for later must not be what makes an evaluation fail.
-        Err(error) if error.kind() == ErrorKind::OutOfMemory => run(runtime, roots, Outputs::RootsOnly),
+        Err(error) if has_bystanders || error.kind() == ErrorKind::OutOfMemory => {
+            run(runtime, claim(runtime, roots, Outputs::RootsOnly)?)
+        }
         outcome => outcome,
     }
 }
 
-fn run(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<()> {
-    let capture = loop {
+fn claim(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<Capture> {
+    loop {
         match Capture::claim(roots, outputs) {
-            Ok(capture) => break capture,
+            Ok(capture) => return Ok(capture),
             Err(unread) => read_sources(runtime, &unread)?,
         }
-    };
+    }
+}
+
+fn run(runtime: &Runtime, capture: Capture) -> Result<()> {
     if capture.outputs().next().is_none() {
         return Ok(());
     }

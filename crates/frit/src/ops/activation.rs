@@ -2,21 +2,26 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
+use frit_ir::{ReduceOp, ScalarOp};
+
+use super::elementwise::{promoted, unary};
+use crate::arguments::sealed::Operand as _;
 use crate::record::{record, require};
 use crate::{Axis, Operand, Tensor, keep};
 
 /// # Activations
 impl Tensor {
-    /// `max(x, 0)`.
-    #[track_caller]
-    pub fn relu(&self) -> Self {
-        record("relu", || Ok(self.maximum(0)))
+    unary! {
+        /// `max(x, 0)`.
+        relu Relu;
+        /// `1 / (1 + exp(-x))`.
+        sigmoid Sigmoid;
     }
 
     /// `x` limited to the range from 0 to 6.
     #[track_caller]
     pub fn relu6(&self) -> Self {
-        record("relu6", || Ok(self.clamp(0, 6)))
+        record("relu6", || Ok(self.flat_outside(0, 6)))
     }
 
     /// `x` above zero, and `0.01 * x` below.
@@ -70,7 +75,7 @@ impl Tensor {
     /// `x` limited to the range from -1 to 1.
     #[track_caller]
     pub fn hardtanh(&self) -> Self {
-        record("hardtanh", || Ok(self.clamp(-1, 1)))
+        record("hardtanh", || Ok(self.flat_outside(-1, 1)))
     }
 
     /// `relu6(x + 3) / 6`.
@@ -85,16 +90,10 @@ impl Tensor {
         record("hardswish", || self.in_float(|x| x * x.hardsigmoid()))
     }
 
-    /// `1 / (1 + exp(-x))`.
-    #[track_caller]
-    pub fn sigmoid(&self) -> Self {
-        record("sigmoid", || self.in_float(|x| 1.0 / ((-x).exp() + 1.0)))
-    }
-
     /// The logarithm of [`sigmoid`](Self::sigmoid), which stays finite where that rounds to 0.
     #[track_caller]
     pub fn log_sigmoid(&self) -> Self {
-        record("log_sigmoid", || self.in_float(|x| x.minimum(0) - (-x.abs()).exp().log1p()))
+        record("log_sigmoid", || self.in_float(|x| x.lt(0).select(x, 0) - x.lt(0).select(x, -x).exp().log1p()))
     }
 
     /// The first half of an axis, times the [`sigmoid`](Self::sigmoid) of the second half.
@@ -112,7 +111,7 @@ impl Tensor {
     /// `x * sigmoid(x)`.
     #[track_caller]
     pub fn silu(&self) -> Self {
-        record("silu", || self.in_float(|x| x / ((-x).exp() + 1.0)))
+        record("silu", || self.in_float(|x| x * x.sigmoid()))
     }
 
     /// `x` times the normal distribution's probability of being below `x`.
@@ -158,8 +157,13 @@ impl Tensor {
         })
     }
 
-    /// Unlike `max`, this takes an empty axis.
+    /// As `clamp`, but with no gradient at the bounds.
+    fn flat_outside(&self, least: i64, greatest: i64) -> Self {
+        self.le(least).select(least, self.ge(greatest).select(greatest, self))
+    }
+
+    /// Unlike `max`, this takes an empty axis. The shift changes no result, so it has no gradient.
     fn below_greatest(&self, axis: impl Axis) -> Self {
-        self - Self::from(self.reduce(frit_ir::ReduceOp::Max, &keep(axis)))
+        self - Self::from(self.detach().reduce(ReduceOp::Max, &keep(axis)))
     }
 }

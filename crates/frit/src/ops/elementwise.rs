@@ -105,6 +105,6 @@ pub(super) fn all_in_float<const N: usize>(
 }
 
 /// The dtype in which a chain of operations on `dtype` is computed.
-pub(super) fn widened(dtype: DType) -> DType {
+pub(crate) fn widened(dtype: DType) -> DType {
     if is_half(dtype) { DType::F32 } else { dtype }
 }

@@ -122,7 +122,15 @@ impl Tensor {
     /// Each element limited to the range from `least` to `greatest`. NaN stays NaN.
     #[track_caller]
     pub fn clamp(&self, least: impl Operand, greatest: impl Operand) -> Self {
-        record("clamp", || Ok(self.maximum(least).minimum(greatest)))
+        record("clamp", || {
+            let [least, greatest] = [least.argument(), greatest.argument()];
+            if !self.requires_grad() {
+                return Ok(self.maximum(least).minimum(greatest));
+            }
+            // At a bound the whole gradient stays with `self`, where `maximum` would halve it.
+            let raised = self.ge(&least).select(self, self.maximum(least));
+            Ok(raised.le(&greatest).select(&raised, raised.minimum(greatest)))
+        })
     }
 
     /// The point that is `weight` of the way from `self` to `end`. Weights of 0 and 1 give those exactly.
@@ -143,7 +151,10 @@ impl Tensor {
             all_in_float([self.argument(), other.argument()], |[x, y]| {
                 let (long, short) = (x.abs().maximum(y.abs()), x.abs().minimum(y.abs()));
                 let length = ((short / long.eq(0).select(1, &long)).square() + 1).sqrt() * long;
-                (x.isinf() | y.isinf()).select(f64::INFINITY, length)
+                let length = (x.isinf() | y.isinf()).select(f64::INFINITY, length);
+                let gradient = |[x, y]: &[Self; 2], z: &Self, g: &Self| Ok([g * x / z, g * y / z]);
+                let [x, y] = [x, y].map(|leg| Self::from(length.value().and_then(|it| leg.broadcast_to(it.shape()))));
+                length.with_gradient([&x, &y], gradient).into()
             })
         })
     }
@@ -153,7 +164,8 @@ impl Tensor {
     pub fn logaddexp(&self, other: impl Operand) -> Self {
         record("logaddexp", || {
             all_in_float([self.argument(), other.argument()], |[x, y]| {
-                x.maximum(&y) + (-x.eq(&y).select(0, &x - &y).abs()).exp().log1p()
+                let (greater, lesser) = (x.lt(&y).select(&y, &x), x.lt(&y).select(&x, &y));
+                (x.eq(&y) & x.isinf()).select(0, lesser - &greater).exp().log1p() + greater
             })
         })
     }
@@ -201,7 +213,8 @@ impl Tensor {
                 -2.0 => x.square().recip(),
                 0.5 => x.sqrt(),
                 -0.5 => x.rsqrt(),
-                1.5 => base().sqrt() * base(),
+                // The product rule would give NaN at 0.
+                1.5 => (base().sqrt() * base()).with_gradient([&x], |[x], _, g| Ok([g * x.sqrt() * 1.5]))?,
                 -1.5 => (base().sqrt() * base()).recip(),
                 _ => return promoted(ScalarOp::Pow, arguments),
             };

@@ -124,6 +124,11 @@ impl Tensor {
         }
     }
 
+    /// A tensor of `shape` in which each element is its own position along `axis`.
+    pub(crate) fn positions_along(axis: usize, shape: &[Dim]) -> Result<Self> {
+        Self::arange(shape[axis]).spread_along(axis, shape)
+    }
+
     /// These positions as `i64`, flattened onto `axis` of `shape` and repeated along its other axes.
     fn spread_along(&self, axis: usize, shape: &[Dim]) -> Result<Self> {
         let count = frit_ir::dim::element_count(self.value()?.shape());

@@ -4,7 +4,7 @@ mod activation;
 pub(crate) mod create;
 mod diagonal;
 mod einsum;
-mod elementwise;
+pub(crate) mod elementwise;
 mod filter;
 mod functions;
 mod index;

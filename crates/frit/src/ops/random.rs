@@ -14,6 +14,7 @@ use super::verify::verified;
 use crate::arguments::sealed::Operand;
 use crate::node::Input;
 use crate::record::{check_shape, record, require};
+use crate::transforms::with_item_number;
 use crate::{IntoDim, IntoShape, Tensor, keep};
 
 thread_local! {
@@ -48,7 +49,10 @@ fn bits(shape: &[Dim]) -> Result<Tensor> {
     let count = element_count(shape);
     require!(count <= 1i64 << 32, Shape, "one draw has at most 2^32 elements, and {shape:?} has more");
     let counters = Tensor::arange(count).to_dtype(DType::U32).reshaped(shape.into())?;
-    let [low, high] = next_key().map(|word| word.argument().exactly(DType::U32));
+    let [low, high] = next_key().map(Operand::argument);
+    // Under `vmap` each item draws for itself.
+    let high = with_item_number(|number| number.map_or(high.clone(), |number| (number ^ high).argument()));
+    let [low, high] = [low, high].map(|word| word.exactly(DType::U32));
     map(ScalarOp::Random, [counters.0.map(Input::Value), low, high], DType::U32)
 }
 
@@ -165,7 +169,7 @@ impl Tensor {
             let weights = self.checked_weights(count.dim()?)?;
             // Each position waits an exponential time at the rate of its weight, and the first to arrive are drawn.
             let waits = (-(bits(self.value()?.shape())?.to_dtype(DType::F64) + 0.5) / (1u64 << 32)).log1p();
-            Ok((weights.log() - (-waits).log()).topk(count, -1).1)
+            Ok((weights.detach().log() - (-waits).log()).topk(count, -1).1)
         })
     }
 

@@ -7,7 +7,7 @@ use frit_ir::{DType, Dim, PerAxis, ReduceOp, Result, Shape};
 use super::elementwise::widened;
 use crate::arguments::sealed::Axes as Listed;
 use crate::record::{node, record, require};
-use crate::{Axes, Tensor};
+use crate::{Axes, Tensor, keep};
 
 /// The dtype of a sum of `dtype`.
 pub(super) fn summed(dtype: DType) -> DType {
@@ -95,7 +95,14 @@ impl Tensor {
         let shape = self.value()?.shape();
         let empty = axes.list(shape)?.into_iter().find(|&axis| shape[axis] == 0);
         require!(empty.is_none(), Shape, "axis {} of {shape:?} has no elements to choose from", empty.unwrap_or(0));
-        self.reduce(op, axes)
+        let listed = axes.list(shape)?;
+        if listed.len() < 2 || op.gives_position() || !self.requires_grad() {
+            return self.reduce(op, axes);
+        }
+        // A chain of reductions would share a gradient unevenly between ties.
+        let (kept, shared_over) = (self.reduce(op, &keep(&listed[..]))?, listed.clone());
+        let kept = kept.with_gradient([self], move |[x], z, g| Ok([x.shared_between_ties(z, g, &shared_over)]))?;
+        Ok(if axes.keeps() { kept } else { kept.squeeze(&listed[..]) })
     }
 
     pub(super) fn reduce(&self, op: ReduceOp, axes: &dyn Listed) -> Result<Self> {

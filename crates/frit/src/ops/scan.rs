@@ -1,7 +1,7 @@
 //! Running reductions.
 
 use frit_ir::graph::Op;
-use frit_ir::{ReduceOp, Result, View};
+use frit_ir::{ReduceOp, Result};
 
 use super::order::both;
 use super::reduce::{accumulated, summed};
@@ -52,9 +52,7 @@ impl Tensor {
         let wide = if dtype.size_in_bytes() < 8 { accumulated(dtype) } else { dtype };
         let values = self.to_dtype(wide).scan(op, axis)?.to_dtype(dtype);
         let Some(&along) = axis.list(shape)?.first() else { return Ok([values, Self::full((), 0)]) };
-        let view = View::of_axes(1, (0..shape.len()).map(|at| (at == along).then_some(0)));
-        let positions = Self::arange(shape[along]).viewed(view, shape.clone())?;
-        let records = (self.eq(&values) | self.isnan()).select(positions, 0);
+        let records = (self.eq(&values) | self.isnan()).select(Self::positions_along(along, shape)?, 0);
         Ok([values, records.scan(ReduceOp::Max, axis)?])
     }
 

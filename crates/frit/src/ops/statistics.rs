@@ -51,7 +51,7 @@ impl Tensor {
     /// The square root of [`var_correction`](Self::var_correction).
     #[track_caller]
     pub fn std_correction(&self, axes: impl Axes, correction: u32) -> Self {
-        record("std", || self.over(&axes, |x, listed, _| x.var_correction(keep(listed), correction).sqrt()))
+        record("std", || self.over(&axes, |x, listed, _| x.var_correction(keep(listed), correction).root(2.0)))
     }
 
     /// The Euclidean length over some axes.
@@ -67,10 +67,10 @@ impl Tensor {
         record("norm", || {
             self.over(&axes, |x, listed, _| match p.into() {
                 0.0 => x.ones_like().masked_fill(x.eq(0), 0).sum(keep(listed)),
-                2.0 => x.square().sum(keep(listed)).sqrt(),
+                2.0 => x.square().sum(keep(listed)).root(2.0),
                 f64::INFINITY => x.abs().max(keep(listed)),
                 f64::NEG_INFINITY => x.abs().min(keep(listed)),
-                p => x.abs().pow(p).sum(keep(listed)).pow(p.recip()),
+                p => x.abs().pow(p).sum(keep(listed)).root(p),
             })
         })
     }
@@ -80,11 +80,19 @@ impl Tensor {
     pub fn logsumexp(&self, axes: impl Axes) -> Self {
         record("logsumexp", || {
             self.in_float(Self::clone)?.over(&axes, |x, listed, _| {
-                let greatest = Self::from(x.reduce(ReduceOp::Max, &keep(listed)));
+                let greatest = Self::from(x.detach().reduce(ReduceOp::Max, &keep(listed)));
                 let shift = greatest.isinf().select(0, greatest);
                 (x - &shift).exp().sum(keep(listed)).log() + shift
             })
         })
+    }
+
+    /// A root whose gradient at 0 is 0 and not infinite, as that of a norm is in PyTorch.
+    fn root(&self, degree: f64) -> Self {
+        if !self.requires_grad() {
+            return self.pow(degree.recip());
+        }
+        self.eq(0).select(self.detach().pow(degree.recip()), self.eq(0).select(1, self).pow(degree.recip()))
     }
 
     /// `body` is given the widened tensor, the axes and how many elements they span, and keeps those axes.

@@ -40,7 +40,11 @@ impl LaneKernel {
             Op::Neg | Op::Abs if lane.is_float() => {
                 return self.with_sign_bit(if op == Op::Neg { Xor } else { And }, lane, x, op == Op::Abs);
             }
-            Op::Abs if !dtype.is_signed() => return x,
+            Op::Abs | Op::Relu if !dtype.is_signed() => return x,
+            Op::Relu => {
+                let zero = self.constant(lane, 0);
+                return self.apply(Max, lane, &[zero, x]);
+            }
             Op::Floor | Op::Ceil | Op::Trunc | Op::Round if !lane.is_float() => return x,
             Op::Neg | Op::Abs => {
                 let zero = self.constant(lane, 0);

@@ -29,6 +29,7 @@ pub(super) fn expand(emit: &mut dyn Emit, op: ScalarOp, lane: Lane, operands: [I
         Cosh => exponential::cosh(x),
         Tanh => exponential::tanh(x),
         Erf => exponential::erf(x),
+        Sigmoid => x.literal(1.0) / (exponential::exp(-x) + 1.0),
         Pow if lane == Lane::F32 => exponential::pow(x, y),
         Log => logarithm::log(x),
         Log2 => logarithm::log2(x),
