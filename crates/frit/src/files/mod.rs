@@ -1,27 +1,77 @@
-//! Named tensors from files.
+//! Loading and saving tensors. Each format has a module, and this one chooses between them.
 
+mod array;
+mod failure;
+mod input;
+mod numpy;
+mod output;
+mod pytorch;
 mod safetensors;
+mod shards;
+mod tensors;
+mod zip;
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::Path;
 
-use frit_ir::{Error, ErrorKind, Result, error};
+use frit_ir::Result;
 
-use crate::Tensor;
-use crate::record::{fault, named, record};
+use self::failure::{cannot_load, cannot_save, invalid};
+use self::input::OpenFile;
+pub use self::tensors::Tensors;
+use crate::evaluate::evaluate;
+use crate::node::Value;
+use crate::record::{earliest_error, named};
+use crate::{Operand, Tensor};
 
-/// The tensors in a file, by name. Each is read the first time that its value is needed.
-#[derive(Clone, Debug)]
-pub struct Tensors {
-    path: PathBuf,
-    by_name: BTreeMap<String, Tensor>,
+/// What a reader gives.
+type ByName = BTreeMap<String, Tensor>;
+
+/// A tensor to be written, and its name.
+type Entry<'a> = (&'a str, &'a Value);
+
+type Encoder = fn(&mut dyn Write, &[Entry]) -> io::Result<()>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Safetensors,
+    Npy,
+    Npz,
+    PyTorch,
+    Index,
 }
 
-/// Opens a `.safetensors` file, or the `.json` index of a sharded one.
+impl Format {
+    fn of(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        match name.rsplit_once('.')? {
+            (_, "safetensors") => Some(Self::Safetensors),
+            (_, "npy") => Some(Self::Npy),
+            (_, "npz") => Some(Self::Npz),
+            (_, "pt" | "pth" | "bin" | "ckpt") => Some(Self::PyTorch),
+            (stem, "tar") if stem.ends_with(".pth") => Some(Self::PyTorch),
+            (_, "json") => Some(Self::Index),
+            _ => None,
+        }
+    }
+}
+
+/// Opens a file of tensors, in the format that its extension names.
 ///
-/// Only the headers are read now. A file that is changed in place before a tensor is read makes that tensor fail.
+/// | Extension | Holds |
+/// | --- | --- |
+/// | `.safetensors` | Named tensors |
+/// | `.npz` | Named NumPy arrays |
+/// | `.npy` | One NumPy array, which is named after the file |
+/// | `.pt`, `.pth`, `.pth.tar`, `.bin`, `.ckpt` | What `torch.save` wrote. No code in it is ever run. |
+/// | `.json` | The index of a model that is sharded over such files |
+///
+/// In a PyTorch file, nested dictionaries and lists give dotted names such as `model.fc.weight`. Values that are not
+/// tensors, such as an epoch number, are passed over.
+///
+/// Only the headers are read now. A file that is changed in place before a tensor is read makes that tensor fail. A
+/// tensor whose dtype frit lacks is a failed tensor, and the others can still be used.
 ///
 /// ```no_run
 /// let tensors = frit::load("model.safetensors")?;
@@ -31,60 +81,116 @@ pub struct Tensors {
 #[track_caller]
 pub fn load(path: impl AsRef<Path>) -> Result<Tensors> {
     let path = path.as_ref();
-    let by_name = named("load", || {
-        match path.extension().map(|it| it.to_ascii_lowercase()).as_ref().and_then(|it| it.to_str()) {
-            Some("safetensors") => safetensors::open(path),
-            Some("json") => safetensors::open_sharded(path),
-            _ => Err(damaged(path, "frit reads `.safetensors` files and their `.json` indexes")),
-        }
-    })?;
-    Ok(Tensors { path: path.into(), by_name })
+    named("load", || Ok(Tensors::new(path, open(path)?)))
 }
 
-impl Tensors {
-    /// The tensor of this name. If there is none, a failed tensor whose error lists the nearest names.
+fn open(path: &Path) -> Result<ByName> {
+    let read = match Format::of(path) {
+        Some(Format::Safetensors) => safetensors::read,
+        Some(Format::Npy) => numpy::read_npy,
+        Some(Format::Npz) => numpy::read_npz,
+        Some(Format::PyTorch) => pytorch::read,
+        Some(Format::Index) => return shards::open(path),
+        None => {
+            let known = "`.safetensors`, `.npy`, `.npz`, `.pt`, `.pth`, `.bin` and `.ckpt` files, and `.json` indexes";
+            return Err(cannot_load(path, invalid(format!("frit reads {known}"))));
+        }
+    };
+    OpenFile::open(path).and_then(|file| read(&file)).map_err(|error| cannot_load(path, error))
+}
+
+/// Saves named tensors as `.safetensors` or `.npz`, or just one as `.npy`. NumPy's formats cannot hold `bf16`.
+///
+/// The tensors are computed first, in one plan. The new file takes the old one's place only when it is whole, so a
+/// failure changes nothing, and tensors that were loaded from the old file stay right.
+///
+/// ```
+/// use frit::prelude::*;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # std::env::set_current_dir(&folder)?;
+/// let x = tensor![[1.0, 2.0], [3.0, 4.0]];
+/// frit::save("pair.npz", [("x", &x), ("sums", &x.sum(0))])?;
+///
+/// let pair = frit::load("pair.npz")?;
+/// assert_eq!(pair.get("sums").to_vec::<f32>()?, [4.0, 6.0]);
+/// frit::save("pair.safetensors", &pair)?;
+/// # frit::Result::Ok(())
+/// ```
+#[track_caller]
+pub fn save(path: impl AsRef<Path>, tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Operand)>) -> Result<()> {
+    // The iterator may run the user's own operations, which must not speak in this one's name.
+    let operands: Vec<_> = tensors.into_iter().collect();
+    named("save", || {
+        let (names, operands): (Vec<_>, Vec<_>) = operands.into_iter().unzip();
+        let tensors: Vec<Tensor> = operands.into_iter().map(|operand| operand.tensor()).collect();
+        write(path.as_ref(), &names.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &tensors)
+    })
+}
+
+fn write(path: &Path, names: &[&str], tensors: &[Tensor]) -> Result<()> {
+    earliest_error(tensors)?;
+    let values = tensors.iter().map(Tensor::value).collect::<Result<Vec<_>>>()?;
+    let entries: Vec<Entry> = names.iter().copied().zip(values.iter().copied()).collect();
+    let encode = encoder(path, &entries).map_err(|error| cannot_save(path, error))?;
+    evaluate(&values)?;
+    output::replace(path, |output| encode(output, &entries)).map_err(|error| cannot_save(path, error))
+}
+
+/// What writes `entries` to `path`. Whatever can be refused before any work is done is refused here.
+fn encoder(path: &Path, entries: &[Entry]) -> io::Result<Encoder> {
+    let mut seen = BTreeSet::new();
+    if let Some((name, _)) = entries.iter().find(|(name, _)| !seen.insert(name)) {
+        return Err(invalid(format!("two tensors are named `{name}`")));
+    }
+    match Format::of(path) {
+        // Some versions of `transformers` refuse a file that does not name a format.
+        Some(Format::Safetensors) => Ok(|output, entries| safetensors::write(output, entries, &[("format", "pt")])),
+        Some(Format::Npy) if entries.len() != 1 => {
+            Err(invalid(format!("`.npy` holds one tensor, not {}: use `.npz` or `.safetensors`", entries.len())))
+        }
+        Some(Format::Npy) => {
+            numpy::check_dtypes(entries)?;
+            Ok(|output, entries| numpy::write_npy(output, entries[0].1))
+        }
+        Some(Format::Npz) => {
+            numpy::check_dtypes(entries)?;
+            Ok(numpy::write_npz)
+        }
+        _ => Err(invalid("frit writes `.safetensors`, `.npy` and `.npz` files")),
+    }
+}
+
+/// The name of a tensor that has none of its own.
+fn name_after(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into()
+}
+
+impl Tensor {
+    /// Opens a file that holds exactly one tensor, in any format that [`load`] reads.
+    ///
+    /// ```
+    /// use frit::prelude::*;
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # std::env::set_current_dir(&folder)?;
+    /// Tensor::arange(3).save("x.npy")?;
+    /// assert_eq!(Tensor::load("x.npy")?.to_vec::<i64>()?, [0, 1, 2]);
+    /// # frit::Result::Ok(())
+    /// ```
     #[track_caller]
-    pub fn get(&self, name: &str) -> Tensor {
-        record("get", || {
-            self.by_name.get(name).cloned().ok_or_else(|| {
-                let mut names: Vec<&str> = self.names().collect();
-                names.sort_by_cached_key(|other| edit_distance(name, other));
-                let nearest: Vec<String> = names.iter().take(3).map(|name| format!("`{name}`")).collect();
-                let hint =
-                    if names.is_empty() { "it is empty".into() } else { format!("nearest: {}", nearest.join(", ")) };
-                fault(ErrorKind::Format, format_args!("{} has no tensor `{name}` ({hint})", self.path.display()))
-            })
-        })
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let tensors: Vec<_> = load(path)?.into_iter().collect();
+        let [(_, tensor)] = tensors.try_into().map_err(|tensors: Vec<_>| {
+            cannot_load(path, invalid(format!("it holds {} tensors, not one: use `frit::load`", tensors.len())))
+        })?;
+        tensor.check().map(|()| tensor)
     }
 
-    /// Whether there is a tensor of this name.
-    pub fn contains(&self, name: &str) -> bool {
-        self.by_name.contains_key(name)
+    /// Saves this tensor alone, as [`save`] does. Where the format has names, it is named after the file.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        save(&path, [(name_after(path.as_ref()), self)])
     }
-
-    /// Every name, in sorted order.
-    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.by_name.keys().map(String::as_str)
-    }
-}
-
-/// The fewest bytes to insert, remove or replace.
-fn edit_distance(from: &str, to: &str) -> usize {
-    let mut row: Vec<usize> = (0..=to.len()).collect();
-    for (done, old) in from.bytes().enumerate() {
-        let mut diagonal = std::mem::replace(&mut row[0], done + 1);
-        for (at, new) in to.bytes().enumerate() {
-            let best = (diagonal + usize::from(old != new)).min(row[at] + 1).min(row[at + 1] + 1);
-            diagonal = std::mem::replace(&mut row[at + 1], best);
-        }
-    }
-    row[to.len()]
-}
-
-fn damaged(path: &Path, cause: impl Display) -> Error {
-    error::new(ErrorKind::Format, format!("cannot load {}: {cause}", path.display()))
-}
-
-fn unreadable(path: &Path, cause: io::Error) -> Error {
-    error::new(ErrorKind::Io, format!("cannot read {}: {cause}", path.display()))
 }

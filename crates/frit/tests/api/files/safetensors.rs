@@ -1,11 +1,11 @@
-//! Loading safetensors.
+//! Loading safetensors, and the index of a sharded model.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
 use frit::prelude::*;
 use tempfile::tempdir;
 
+use super::write;
 use crate::assert_is;
 
 const PAIR: &str = r#"{"up.weight":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}"#;
@@ -16,11 +16,6 @@ fn contents(header: &str, data: &[u8]) -> Vec<u8> {
 
 fn pair(first: f32, second: f32) -> Vec<u8> {
     contents(PAIR, &[first.to_le_bytes(), second.to_le_bytes()].concat())
-}
-
-fn write(folder: &Path, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
-    fs::write(folder.join(name), bytes).unwrap();
-    folder.join(name)
 }
 
 #[test]
@@ -66,7 +61,7 @@ fn a_damaged_file_is_named_with_the_cause() {
         assert!(message.contains("bad.safetensors") && message.contains(cause), "{message}");
     }
     assert_eq!(frit::load(folder.path().join("absent.safetensors")).unwrap_err().kind(), frit::ErrorKind::Io);
-    assert!(frit::load("model.bin").unwrap_err().to_string().contains("frit reads `.safetensors`"));
+    assert!(frit::load("model.txt").unwrap_err().to_string().contains("frit reads `.safetensors`"));
 }
 
 #[test]
@@ -99,6 +94,7 @@ fn an_index_joins_its_shards() -> frit::Result<()> {
     for (second, cause) in [
         ("1.safetensors", "`down.weight` is not in 1.safetensors"),
         ("3.safetensors", "cannot read"),
+        ("model.safetensors.index.json", "is an index itself"),
         ("../2.safetensors", "not a file in the index's folder"),
     ] {
         assert!(load(second).unwrap_err().to_string().contains(cause), "{second}");
