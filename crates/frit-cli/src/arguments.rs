@@ -32,6 +32,8 @@ pub enum Command {
     Chat(Answering),
     /// Measure how fast a language model reads and writes
     Bench(Bench),
+    /// List the tensors in a file
+    Inspect(Inspect),
 }
 
 #[derive(Args)]
@@ -110,6 +112,15 @@ pub struct Bench {
     #[arg(long, value_name = "N", default_value = "64")]
     pub new_tokens: NonZeroUsize,
     /// Print one JSON object: prefill_tokens_per_s and decode_tokens_per_s
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// A safetensors, NumPy or PyTorch file, or the index of a sharded model
+    pub file: PathBuf,
+    /// Print one JSON object: tensors, elements and bytes
     #[arg(long)]
     pub json: bool,
 }

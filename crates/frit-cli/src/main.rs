@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod chat;
 mod generate;
+mod inspect;
 mod output;
 
 use std::process::ExitCode;
@@ -48,5 +49,6 @@ fn run(Arguments { command, device, threads }: Arguments) -> Result<(), Failure>
         Command::Generate(arguments) => generate::run(arguments),
         Command::Chat(arguments) => chat::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
     }
 }

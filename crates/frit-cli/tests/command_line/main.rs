@@ -2,6 +2,7 @@
 
 mod commands;
 mod downloads;
+mod inspect;
 mod mock_hub;
 mod program;
 #[path = "../../../frit-models/tests/support/mod.rs"]

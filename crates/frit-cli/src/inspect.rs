@@ -1,0 +1,71 @@
+//! `frit inspect`.
+
+use frit::{DType, Tensor};
+use serde_json::{Value, json};
+
+use crate::arguments::Inspect;
+use crate::{Failure, output};
+
+/// One very long name must not push every other row aside.
+const WIDEST_COLUMN: usize = 80;
+
+struct Description {
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+impl Description {
+    fn of(tensor: &Tensor) -> frit::Result<Self> {
+        Ok(Self { dtype: tensor.dtype()?, shape: tensor.shape()? })
+    }
+
+    fn elements(&self) -> u64 {
+        self.shape.iter().map(|&size| size as u64).product()
+    }
+
+    fn bytes(&self) -> u64 {
+        self.elements() * self.dtype.size_in_bytes() as u64
+    }
+}
+
+/// A tensor's name, and what it is or why frit cannot hold it.
+type Row<'a> = (&'a str, frit::Result<Description>);
+
+pub fn run(Inspect { file, json }: Inspect) -> Result<(), Failure> {
+    let tensors = frit::load(file)?;
+    let rows: Vec<Row> = tensors.iter().map(|(name, tensor)| (name, Description::of(tensor))).collect();
+    output::print(if json { to_json(&rows) } else { to_table(&rows) })
+}
+
+fn total(rows: &[Row], measure: fn(&Description) -> u64) -> u64 {
+    rows.iter().flat_map(|(_, description)| description).map(measure).fold(0, u64::saturating_add)
+}
+
+fn to_table(rows: &[Row]) -> String {
+    let names: Vec<String> = rows.iter().map(|(name, _)| name.escape_debug().collect()).collect();
+    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN);
+    let line = |(name, (_, description)): (&String, &Row)| match description {
+        Ok(Description { dtype, shape }) => format!("{name:width$}  {dtype:4}  {shape:?}\n"),
+        Err(error) => format!("{name:width$}  {error}\n"),
+    };
+    let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let totals = [
+        counted(rows.len() as u64, "tensor"),
+        counted(total(rows, Description::elements), "element"),
+        counted(total(rows, Description::bytes), "byte"),
+    ];
+    names.iter().zip(rows).map(line).chain([totals.join(", ") + "\n"]).collect()
+}
+
+fn to_json(rows: &[Row]) -> String {
+    let entry = |(name, description): &Row| match description {
+        Ok(it) => json!({"name": name, "dtype": it.dtype.to_string(), "shape": it.shape, "bytes": it.bytes()}),
+        Err(error) => json!({"name": name, "error": error.to_string()}),
+    };
+    let tensors: Value = rows.iter().map(entry).collect();
+    let (elements, bytes) = (total(rows, Description::elements), total(rows, Description::bytes));
+    let text = json!({"tensors": tensors, "elements": elements, "bytes": bytes}).to_string();
+    // JSON lets the control characters from 0x7f on stand as they are, and terminals obey some of them.
+    let escaped = |it: char| if it.is_control() { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
+    text.chars().map(escaped).chain(["\n".into()]).collect()
+}
