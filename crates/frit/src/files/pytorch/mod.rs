@@ -2,6 +2,7 @@
 
 mod globals;
 mod names;
+mod opcodes;
 mod pickle;
 mod rebuild;
 

@@ -8,6 +8,7 @@ use std::io::{self, BufRead};
 use std::ops::Index;
 
 use super::globals::Global;
+use super::opcodes::*;
 use crate::files::failure::invalid;
 use crate::files::input::{read_array, read_bytes, read_integer, skip};
 
@@ -43,7 +44,7 @@ impl Pickle {
         let mut machine = Machine { input, objects: vec![], stack: vec![], marks: vec![], memo: HashMap::new() };
         for _ in 0..MOST_STEPS {
             match read_array(&mut machine.input)? {
-                [b'.'] => return Ok(Self { root: machine.pop()?, objects: machine.objects }),
+                [STOP] => return Ok(Self { root: machine.pop()?, objects: machine.objects }),
                 [opcode] => machine.step(opcode)?,
             }
         }
@@ -90,62 +91,65 @@ fn damaged() -> io::Error {
 }
 
 impl Machine<'_> {
-    /// Carries out one opcode. The comments give their names in Python's `pickletools`.
     fn step(&mut self, opcode: u8) -> io::Result<()> {
         match opcode {
-            0x80 => skip(&mut self.input, 1), // PROTO
-            0x95 => skip(&mut self.input, 8), // FRAME
-            // MARK
-            b'(' => {
-                self.marks.push(self.stack.len());
-                Ok(())
-            }
-            b'0' | b'b' => self.pop().map(drop), // POP, and BUILD, which only sets attributes
-            b'1' | 0x90 => self.pop_marked().map(drop), // POP_MARK, ADDITEMS
-            b'q' => self.number(1).and_then(|slot| self.remember(slot)), // BINPUT
-            b'r' => self.number(4).and_then(|slot| self.remember(slot)), // LONG_BINPUT
-            0x94 => self.remember(self.memo.len() as u64), // MEMOIZE
-            b'h' => self.recall(1),              // BINGET
-            b'j' => self.recall(4),              // LONG_BINGET
-            b'a' => self.pop_last(1).and_then(|items| self.extend(items)), // APPEND
-            b's' => self.pop_last(2).and_then(|items| self.extend(items)), // SETITEM
-            b'e' | b'u' => self.pop_marked().and_then(|items| self.extend(items)), // APPENDS, SETITEMS
+            PROTO => skip(&mut self.input, 1)?,
+            FRAME => skip(&mut self.input, 8)?,
+            MARK => self.marks.push(self.stack.len()),
+            // The attributes that `BUILD` sets and the items of a set are of no use.
+            POP | BUILD => self.pop().map(drop)?,
+            POP_MARK | ADDITEMS => self.pop_marked().map(drop)?,
+            BINPUT => self.number(1).and_then(|slot| self.remember(slot))?,
+            LONG_BINPUT => self.number(4).and_then(|slot| self.remember(slot))?,
+            MEMOIZE => self.remember(self.memo.len() as u64)?,
+            BINGET => self.recall(1)?,
+            LONG_BINGET => self.recall(4)?,
+            APPEND => self.pop_last(1).and_then(|items| self.extend(items))?,
+            SETITEM => self.pop_last(2).and_then(|items| self.extend(items))?,
+            APPENDS | SETITEMS => self.pop_marked().and_then(|items| self.extend(items))?,
             _ => {
                 let object = self.make(opcode)?;
                 self.stack.push(Id(self.objects.len() as u32));
                 self.objects.push(object);
-                Ok(())
             }
         }
+        Ok(())
     }
 
     /// Carries out an opcode that makes an object.
     fn make(&mut self, opcode: u8) -> io::Result<Object> {
         Ok(match opcode {
-            b'N' | 0x8f => Object::Other,                                          // NONE, EMPTY_SET
-            0x88 | 0x89 => Object::Integer((opcode == 0x88).into()),               // NEWTRUE, NEWFALSE
-            b'K' => Object::Integer(self.number(1)? as i64),                       // BININT1
-            b'M' => Object::Integer(self.number(2)? as i64),                       // BININT2
-            b'J' => Object::Integer((self.number(4)? as i32).into()),              // BININT
-            b'I' => Object::Integer(self.line()?.parse().map_err(|_| damaged())?), // INT
-            0x8a => integer(&self.counted(1)?),                                    // LONG1
-            0x8b => integer(&self.counted(4)?),                                    // LONG4
-            b'G' => self.number(8).map(|_| Object::Other)?,                        // BINFLOAT
-            0x8c | b'U' => self.text(1)?,                                          // SHORT_BINUNICODE, SHORT_BINSTRING
-            b'X' | b'T' => self.text(4)?,                                          // BINUNICODE, BINSTRING
-            0x8d => self.text(8)?,                                                 // BINUNICODE8
-            b'C' => self.counted(1).map(|_| Object::Other)?,                       // SHORT_BINBYTES
-            b'B' => self.counted(4).map(|_| Object::Other)?,                       // BINBYTES
-            0x8e | 0x96 => self.counted(8).map(|_| Object::Other)?,                // BINBYTES8, BYTEARRAY8
-            0x91 => self.pop_marked().map(|_| Object::Other)?,                     // FROZENSET
-            b')' | b']' => Object::Sequence(Vec::new()),                           // EMPTY_TUPLE, EMPTY_LIST
-            0x85..=0x87 => Object::Sequence(self.pop_last(usize::from(opcode - 0x84))?), // TUPLE1 to TUPLE3
-            b't' => Object::Sequence(self.pop_marked()?),                          // TUPLE
-            b'}' => Object::Dictionary(Vec::new()),                                // EMPTY_DICT
-            b'Q' => Object::Persistent(self.pop()?),                               // BINPERSID
-            b'c' => Object::Global(Global::find(&self.line()?, &self.line()?)?),   // GLOBAL
-            0x93 => self.global_from_stack()?,                                     // STACK_GLOBAL
-            b'R' | 0x81 => self.call()?,                                           // REDUCE, NEWOBJ
+            NEWFALSE => Object::Integer(0),
+            NEWTRUE => Object::Integer(1),
+            BININT1 => Object::Integer(self.number(1)? as i64),
+            BININT2 => Object::Integer(self.number(2)? as i64),
+            BININT => Object::Integer((self.number(4)? as i32).into()),
+            INT => Object::Integer(self.line()?.parse().map_err(|_| damaged())?),
+            LONG1 => integer(&self.counted(1)?),
+            LONG4 => integer(&self.counted(4)?),
+
+            SHORT_BINUNICODE | SHORT_BINSTRING => self.text(1)?,
+            BINUNICODE | BINSTRING => self.text(4)?,
+            BINUNICODE8 => self.text(8)?,
+
+            EMPTY_TUPLE | EMPTY_LIST => Object::Sequence(Vec::new()),
+            TUPLE1 => Object::Sequence(self.pop_last(1)?),
+            TUPLE2 => Object::Sequence(self.pop_last(2)?),
+            TUPLE3 => Object::Sequence(self.pop_last(3)?),
+            TUPLE => Object::Sequence(self.pop_marked()?),
+            EMPTY_DICT => Object::Dictionary(Vec::new()),
+
+            GLOBAL => Object::Global(Global::find(&self.line()?, &self.line()?)?),
+            STACK_GLOBAL => self.global_from_stack()?,
+            REDUCE | NEWOBJ => self.call()?,
+            BINPERSID => Object::Persistent(self.pop()?),
+
+            NONE | EMPTY_SET => Object::Other,
+            BINFLOAT => self.number(8).map(|_| Object::Other)?,
+            SHORT_BINBYTES => self.counted(1).map(|_| Object::Other)?,
+            BINBYTES => self.counted(4).map(|_| Object::Other)?,
+            BINBYTES8 | BYTEARRAY8 => self.counted(8).map(|_| Object::Other)?,
+            FROZENSET => self.pop_marked().map(|_| Object::Other)?,
             _ => return Err(invalid(format!("its pickle has the opcode {opcode:#04x}, which frit does not read"))),
         })
     }
