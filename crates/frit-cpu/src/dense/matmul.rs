@@ -121,11 +121,6 @@ unsafe fn divide_depth(pool: &Pool, product: &Product, finished: Finished) {
         unsafe { divide_output(pool, 1, &slice, &|_, _, _| ()) };
     });
     // SAFETY: the caller's output and each row of `partial` hold `outputs` elements, and every task has ended.
-    unsafe {
-        product.out.copy_from_nonoverlapping(data, outputs);
-        for part in 1..parts {
-            (0..outputs).for_each(|index| *product.out.add(index) += *partial.at(part, index).data);
-        }
-    }
+    unsafe { partial.add_rows(parts, outputs, product.out) };
     (0..batches).for_each(|batch| finished(batch, 0..rows, 0..columns));
 }

@@ -62,6 +62,20 @@ impl Target {
             unsafe { self.at(run, 0).data.write_bytes(0, length) };
         }
     }
+
+    /// Sets `total` to the sum of the first `rows` rows, of which there is at least one, added in order.
+    ///
+    /// # Safety
+    /// The block must be readable, and `total` writable for `columns` elements outside it.
+    pub unsafe fn add_rows(self, rows: usize, columns: usize, total: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            total.copy_from_nonoverlapping(self.data, columns);
+            for row in 1..rows {
+                (0..columns).for_each(|column| *total.add(column) += *self.at(row, column).data);
+            }
+        }
+    }
 }
 
 /// The sizes of a product: `[rows, depth]` by `[depth, columns]`.

@@ -15,7 +15,7 @@ pub const TASK_COST: usize = 100_000;
 const LONG_TASK_COST: usize = 80 * TASK_COST;
 
 /// Enough tasks for the others to make up for a thread that starts late or runs slowly.
-const TASKS_PER_THREAD: usize = 4;
+pub const TASKS_PER_THREAD: usize = 4;
 
 /// Up to this many rows or columns, streaming the other operand beats packing it.
 const FEW: usize = 8;

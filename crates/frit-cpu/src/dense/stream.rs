@@ -11,10 +11,10 @@ use super::transpose::transpose_quarters;
 
 /// The most rows that meet a vector of weights at once. With [`WIDTH`], that is 12 sums, 3 factors and 1 vector of
 /// weights: all 16 registers of AVX2.
-const GROUP: usize = 3;
+pub const GROUP: usize = 3;
 
 /// The vectors of weights in one step.
-const WIDTH: usize = 4;
+pub const WIDTH: usize = 4;
 
 /// The weights that all groups of rows use before moving on, and so how far ahead to prefetch: a small part of L1.
 const BLOCK_BYTES: usize = 4096;
@@ -276,7 +276,7 @@ impl<E: Element> Operands<E> {
 
 /// Adds each row's factor times `weights` to that row's sum in `column`.
 #[inline(always)]
-fn add_column<S: Simd, const ROWS: usize, const COLUMNS: usize>(
+pub fn add_column<S: Simd, const ROWS: usize, const COLUMNS: usize>(
     simd: S,
     sums: &mut [[f32x8<S>; COLUMNS]; ROWS],
     column: usize,

@@ -91,9 +91,10 @@ fn what_follows_runs_in_the_same_kernel() {
         let block = (options.apply(&images, &weight) + &residual).relu();
         assert_eq!(explain([&block]).unwrap().kernel_count(), 1);
     }
-    let [images, weight] = [images, data(&[8, 8, 3, 3])].map(|tensor| tensor.to_dtype(DType::BF16));
-    frit::eval([&images, &weight]).unwrap();
-    assert_eq!(explain([padded.apply(&images, &weight).relu()]).unwrap().kernel_count(), 1);
+    let halves @ [images, weight, bias] = &[images, data(&[8, 8, 3, 3]), bias].map(|it| it.to_dtype(DType::BF16));
+    frit::eval(halves).unwrap();
+    let block = padded.bias(bias).apply(images, weight).relu();
+    assert_eq!(explain([&block]).unwrap().kernel_count(), 1);
 }
 
 #[test]

@@ -1,57 +1,172 @@
 //! Convolution, as [`Op::Convolution`](frit_ir::graph::Op::Convolution) defines it.
+//!
+//! `plan` cuts the output into blocks, and `block` splits each into phases that have no spread. A kernel then takes a
+//! few hundred taps at a time: `stage` copies the input under them, and `tiled` or `direct` multiplies. Each of those
+//! has one kernel for an output that is larger than the weight's taps, and one for the reverse, as in a weight gradient.
+
+mod block;
+mod copy;
+mod direct;
+mod grid;
+mod plan;
+mod stage;
+mod tiled;
 
 use std::ops::Range;
 
 use frit_ir::graph::Slide;
-use frit_ir::{DType, PerAxis};
 
+use self::block::Block;
+use self::copy::{Span, single_stride};
+use self::grid::{AXES, Cell, Grid};
+use self::plan::{Method, Plan};
+use super::matmul::{Product, matmul};
+use super::matrix::{Matrix, Target};
+use super::scratch::{LINE, Scratch};
 use crate::operand::Operand;
 use crate::pool::Pool;
 
-/// Takes the images, groups, channels and pixels of a block of the output. Pixels are counted in row-major order.
+/// An output that makes fewer tasks than this has its taps divided too.
+const ENOUGH_TASKS: usize = 32;
+
+/// The least depth in a part of a divided convolution, which makes adding up the parts cheap beside computing them.
+const PART_DEPTH: usize = 1024;
+
+/// The most floats in the outputs of all the parts: 1 MB.
+const PART_OUTPUTS: usize = 256 * 1024;
+
+/// Smaller images waste too much of their last panel as separate products, so they are staged side by side.
+const PRODUCT_PIXELS: usize = 128;
+
+/// Takes the images, groups, filters and pixels of a block of the output. Pixels are counted in row-major order.
 type Finished<'a> = &'a (dyn Fn([Range<usize>; 4]) + Sync);
 
 /// Computes `out`, and calls `finished` with each block of it as it becomes final, on the thread that made it. The
-/// blocks cover the output once, and `finished` may overwrite its own.
+/// blocks cover the output once, and `finished` may overwrite its own. There are at most three `slides`.
 ///
 /// # Safety
-/// `input` and `weight` must be readable. `out` must be row-major and writable, and overlap neither.
+/// `input` and `weight` must each lie in one readable buffer. `out` must be row-major and writable, and overlap neither.
 pub unsafe fn convolution(pool: &Pool, slides: &[Slide], [input, weight, out]: [&Operand; 3], finished: Finished) {
-    let read = |operand: &Operand, offset: isize| {
-        // SAFETY: every offset below is that of a position inside the operand.
+    let whole = &Block::new(slides, [input, weight, out]);
+    let outputs: usize = out.sizes.iter().product();
+    if outputs == 0 {
+        return;
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(pixels) = pixel_matrix(whole) {
+            return multiply_pixels(pool, whole, pixels, finished);
+        }
+        let affordable = (whole.depth() / PART_DEPTH).min(PART_OUTPUTS / outputs);
+        if affordable > 1
+            && let parts @ 2.. = affordable.min(ENOUGH_TASKS / Plan::new(whole, 1).tasks())
+        {
+            // A power of two is the likeliest number to divide among the threads.
+            divide_depth(pool, whole, 1 << parts.ilog2(), finished)
+        } else {
+            divide_output(pool, whole, finished)
+        }
+    }
+}
+
+/// The first image as `[channels, pixels]`, if each window is its own pixel and nothing else.
+fn pixel_matrix(whole: &Block) -> Option<Matrix> {
+    let [channels, _, pixels @ ..] = &whole.axes;
+    let is_pointwise = pixels
+        .iter()
+        .all(|axis| (axis.taps, axis.start, axis.stride, axis.spread) == (1, 0, 1, 1) && axis.windows == axis.length);
+    let spans = pixels.map(|axis| Span { count: axis.windows, from: axis.input_stride, to: 0 });
+    let is_large =
+        whole.axes[1].windows == 1 || spans.iter().map(|span| span.count).product::<usize>() >= PRODUCT_PIXELS;
+    let column_stride = single_stride(&spans).filter(|_| is_pointwise && is_large)?;
+    Some(Matrix { data: whole.input.data, dtype: whole.input.dtype, row_stride: channels.input_stride, column_stride })
+}
+
+/// A matrix product for each group of each image.
+unsafe fn multiply_pixels(pool: &Pool, whole: &Block, right: Matrix, finished: Finished) {
+    let (groups, images) = (whole.groups, whole.axes[1]);
+    let product = Product {
+        rows: whole.filters.count,
+        columns: whole.window_count() / images.windows,
+        depth: whole.depth(),
+        left: whole.weight_matrix().expect("a filter has one axis"),
+        right,
+        out: whole.out,
+        batches: images.windows * groups.count,
+        batch_offsets: &|batch| {
+            let (image, group) = ((batch / groups.count) as isize, (batch % groups.count) as isize);
+            [group * groups.weight_stride, image * images.input_stride + group * groups.input_stride]
+        },
+    };
+    // SAFETY: the matrices are the caller's operands.
+    unsafe {
+        matmul(pool, &product, &|batch, filters, pixels| {
+            let (image, group) = (batch / groups.count, batch % groups.count);
+            finished([image..image + 1, group..group + 1, filters, pixels]);
+        });
+    }
+}
+
+/// Computes blocks of the output side by side.
+unsafe fn divide_output(pool: &Pool, whole: &Block, finished: Finished) {
+    let plan = Plan::new(whole, pool.threads());
+    pool.run(plan.tasks(), &|task| {
+        let (groups, filters, windows) = plan.task(task);
+        // SAFETY: the block is part of the caller's convolution, and no other task has any of its output.
+        unsafe { compute(&plan, &whole.with_filters(groups.clone(), filters.clone()).with_windows(&windows)) };
+        for pixels in pixel_runs(whole, &windows) {
+            finished([windows[1].clone(), groups.clone(), filters.clone(), pixels]);
+        }
+    });
+}
+
+/// Convolves with about `parts` slices of the taps side by side, and adds up the results in order.
+unsafe fn divide_depth(pool: &Pool, whole: &Block, parts: usize, finished: Finished) {
+    let (groups, filters, images) = (whole.groups.count, whole.filters.count, whole.axes[1].windows);
+    let outputs = groups * filters * whole.window_count();
+    let parts = Grid::new(whole.taps(), whole.depth().div_ceil(parts), 1);
+    let row_stride = outputs.next_multiple_of(LINE);
+    let (_scratch, [data]) = Scratch::new([parts.count() * row_stride]);
+    let partial = &Target { data, row_stride };
+
+    let plan = Plan::new(whole, pool.threads().div_ceil(parts.count()));
+    pool.run(parts.count() * plan.tasks(), &|task| {
+        let (part, (groups, filters, windows)) = (task / plan.tasks(), plan.task(task % plan.tasks()));
+        let slice = Block { out: partial.at(part, 0).data, ..whole.with_taps(&parts.cell(part)) };
+        // SAFETY: the block is part of the caller's convolution, and has its own place in `partial`.
+        unsafe { compute(&plan, &slice.with_filters(groups, filters).with_windows(&windows)) };
+    });
+    // SAFETY: the caller's output and each row of `partial` hold `outputs` elements, and every task has ended.
+    unsafe { partial.add_rows(parts.count(), outputs, whole.out) };
+    finished([0..images, 0..groups, 0..filters, 0..whole.window_count() / images]);
+}
+
+unsafe fn compute(plan: &Plan, block: &Block) {
+    for phase in block.phases() {
+        let depth = &plan.depth(&phase);
+        // SAFETY: the phase is part of the caller's block.
         unsafe {
-            match operand.dtype {
-                DType::F16 => operand.at::<half::f16>(offset).read().to_f32(),
-                DType::BF16 => operand.at::<half::bf16>(offset).read().to_f32(),
-                _ => operand.at::<f32>(offset).read(),
+            match plan.method {
+                _ if phase.depth() == 0 => phase.deliver(&0.0, [0; 2], [0; AXES]),
+                Method::AcrossWindows => tiled::multiply_across_windows(&phase, depth),
+                Method::AcrossFilters => tiled::multiply_across_filters(&phase, depth),
+                Method::SlideFilters => direct::slide_filters(&phase, depth),
+                Method::DotPatches => direct::dot_patches(&phase, depth),
             }
         }
-    };
-    let position = |sizes: &[usize], mut number: usize| {
-        let mut position: PerAxis<usize> = sizes.into();
-        position.iter_mut().rev().for_each(|at| (*at, number) = (number % *at, number / *at));
-        position
-    };
-    let (pixels, depth) = (out.sizes[3..].iter().product::<usize>(), weight.sizes[2..].iter().product::<usize>());
-    pool.run(out.sizes[..3].iter().product(), &|plane| {
-        for number in plane * pixels..(plane + 1) * pixels {
-            let at = position(&out.sizes, number);
-            let term = |tap: usize| {
-                let within = position(&weight.sizes[2..], tap);
-                let mut from = [at[0], at[1], within[0]].iter().zip(&input.strides).map(|(&a, s)| a as isize * s).sum();
-                for (axis, slide) in slides.iter().enumerate() {
-                    let Some(source) = slide.source(at[3 + axis], within[1 + axis], input.sizes[3 + axis]) else {
-                        return 0.0;
-                    };
-                    from += source as isize * input.strides[3 + axis];
-                }
-                let filter = (at[1] * out.sizes[2] + at[2]) * depth;
-                read(input, from) * read(weight, weight.offset(&weight.sizes, filter + tap))
-            };
-            // SAFETY: the plane is this task's own.
-            unsafe { out.at::<f32>(number as isize).write((0..depth).map(term).sum()) };
+    }
+}
+
+/// The pixels of a cell, as ranges in row-major order. Only one with several phases has more than one.
+fn pixel_runs(whole: &Block, cell: &Cell) -> Vec<Range<usize>> {
+    let [.., height, width] = whole.windows();
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for row in cell[2].clone().flat_map(|layer| cell[3].clone().map(move |row| layer * height + row)) {
+        let run = row * width + cell[4].start..row * width + cell[4].end;
+        match runs.last_mut() {
+            Some(last) if last.end == run.start => last.end = run.end,
+            _ => runs.push(run),
         }
-        let at = position(&out.sizes[..3], plane);
-        finished([at[0]..at[0] + 1, at[1]..at[1] + 1, at[2]..at[2] + 1, 0..pixels]);
-    });
+    }
+    runs
 }

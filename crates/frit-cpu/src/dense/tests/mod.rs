@@ -1,6 +1,7 @@
 //! The kernels against plain f64 loops, over awkward sizes and layouts.
 
 mod attention;
+mod convolution;
 mod matmul;
 
 use frit_ir::DType;

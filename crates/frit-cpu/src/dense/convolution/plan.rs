@@ -1,0 +1,162 @@
+//! How a convolution is computed: by which kernel, and in which blocks.
+//!
+//! The method and the cuts of the taps affect rounding, so they depend on shapes alone. The cuts of the output do not,
+//! so they are free to follow the number of threads.
+
+use std::array::from_fn;
+use std::ops::Range;
+
+use super::block::Block;
+use super::grid::{AXES, Cell, Cuts, Grid};
+use crate::dense::plan::{TASK_COST, TASKS_PER_THREAD};
+use crate::dense::simd::LANES;
+use crate::dense::tile::{PANEL, TILE_ROWS};
+
+/// Up to this many filters, reading the staged input again for every few of them beats unfolding it once.
+const FEW_FILTERS: usize = 24;
+
+/// The same for dot products. More would fill over half of a panel.
+const FEW_FOR_DOTS: usize = PANEL / 2;
+
+/// The multiply-adds in a block of several groups, which make up for building its tables.
+const GROUPS_COST: usize = 256 * 1024;
+
+/// Staging the input and writing the output cost about this many multiply-adds for each output.
+const OUTPUT_COST: usize = 32;
+
+/// Blocks are not halved below this many windows or filters for the sake of more threads.
+const NARROWEST: usize = 2 * PANEL;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Method {
+    AcrossWindows,
+    AcrossFilters,
+    SlideFilters,
+    DotPatches,
+}
+
+/// The most that a kernel takes at a time.
+#[derive(Clone, Copy)]
+struct Limits {
+    groups: usize,
+    filters: usize,
+    windows: usize,
+    taps: usize,
+}
+
+/// The sizes of the largest phase, which is what a kernel sees.
+struct Sizes {
+    filters: usize,
+    windows: [usize; AXES],
+    taps: [usize; AXES],
+}
+
+impl Sizes {
+    /// Vectors run along the windows or along the taps, whichever has the longer rows.
+    fn method(&self) -> Method {
+        let [pixels, kernel] = [self.windows, self.taps].map(|sizes| product(&sizes[2..]));
+        let width = self.windows[AXES - 1];
+        if kernel > pixels {
+            if self.filters <= FEW_FOR_DOTS { Method::DotPatches } else { Method::AcrossFilters }
+        } else if self.filters * width.next_multiple_of(LANES) <= FEW_FILTERS * width {
+            // Unlike panels, this pays for the empty lanes at the end of each row.
+            Method::SlideFilters
+        } else {
+            Method::AcrossWindows
+        }
+    }
+
+    fn limits(&self, method: Method) -> Limits {
+        let few = |windows: usize, taps: usize| {
+            let [own_windows, own_taps] =
+                [(self.windows, windows), (self.taps, taps)].map(|it| product(&it.0).min(it.1));
+            let cost = self.filters * own_windows.max(LANES) * own_taps.max(LANES);
+            Limits { groups: (GROUPS_COST / cost).max(1), filters: self.filters, windows, taps }
+        };
+        match method {
+            // The panels fill L2, which makes copying a weight rare. The taps are 32 channels of 3 by 3.
+            Method::AcrossWindows => Limits { groups: 1, filters: 512, windows: 448, taps: 288 },
+            // The panels and the sums take half of L2 each.
+            Method::AcrossFilters => Limits { groups: 1, filters: 256, windows: 288, taps: 256 },
+            // The staged channels, and the sums, stay near 64 KB. Only small images share a block.
+            Method::SlideFilters => {
+                let planes = self.taps[0].max(self.filters).min(32);
+                few((16 * 1024 / planes).min(product(&self.windows[2..]).max(256)), 144)
+            }
+            // The weights and the input stay in L1 from one pass to the next.
+            Method::DotPatches => few(64, 2048),
+        }
+    }
+}
+
+fn product(sizes: &[usize]) -> usize {
+    sizes.iter().product()
+}
+
+pub struct Plan {
+    pub method: Method,
+    most_taps: usize,
+    groups: Cuts,
+    filters: Cuts,
+    windows: Grid,
+}
+
+impl Plan {
+    /// `whole` must have outputs.
+    pub fn new(whole: &Block, threads: usize) -> Self {
+        let (groups, filters, periods) =
+            (whole.groups.count, whole.filters.count, whole.axes.map(|axis| axis.periods()));
+        let [windows, taps] = [(whole.windows(), 0), (whole.taps(), 1)]
+            .map(|(sizes, which)| from_fn(|axis| sizes[axis].div_ceil(periods[axis][which])));
+        let sizes = Sizes { filters, windows, taps };
+        let method = sizes.method();
+        let mut limits = sizes.limits(method);
+        let (window_grain, filter_grain) =
+            if method == Method::AcrossFilters { (1, PANEL) } else { (PANEL, TILE_ROWS) };
+
+        let cost = (groups * filters * whole.window_count()).saturating_mul(product(&taps) + OUTPUT_COST);
+        let threads = threads.min(cost / TASK_COST).max(1);
+        loop {
+            let cells = Grid::new(windows, limits.windows, window_grain);
+            let plan = Self {
+                method,
+                most_taps: limits.taps,
+                groups: Cuts::new(groups, limits.groups, 1),
+                filters: Cuts::new(filters, limits.filters, filter_grain),
+                windows: cells.scaled(whole.windows(), periods.map(|[windows, _]| windows)),
+            };
+            if plan.tasks().is_multiple_of(threads) || plan.tasks() >= TASKS_PER_THREAD * threads {
+                return plan;
+            }
+            // Each cut of the filters stages the input again, and each cut of the windows reads the weight again. For dot
+            // products that could also move a term to another lane, and so change the order of a sum.
+            let (groups, filters) = (limits.groups.min(groups), limits.filters.min(filters));
+            let windows = limits.windows.min(product(&windows));
+            if groups > 1 {
+                limits.groups = groups.div_ceil(2);
+            } else if filters > windows.max(NARROWEST) {
+                limits.filters = filters.div_ceil(2);
+            } else if windows > NARROWEST && method != Method::DotPatches {
+                limits.windows = windows.div_ceil(2);
+            } else {
+                return plan;
+            }
+        }
+    }
+
+    pub fn tasks(&self) -> usize {
+        self.groups.count() * self.filters.count() * self.windows.count()
+    }
+
+    /// The groups, filters and windows of a task.
+    pub fn task(&self, number: usize) -> (Range<usize>, Range<usize>, Cell) {
+        let (number, filters) = (number / self.filters.count(), number % self.filters.count());
+        let (groups, windows) = (number / self.windows.count(), number % self.windows.count());
+        (self.groups.part(groups), self.filters.part(filters), self.windows.cell(windows))
+    }
+
+    /// The taps of a phase, in the cells that a kernel takes one after another.
+    pub fn depth(&self, phase: &Block) -> Grid {
+        Grid::new(phase.taps(), self.most_taps, 1)
+    }
+}

@@ -1,0 +1,189 @@
+use std::sync::Mutex;
+
+use frit_ir::graph::Slide;
+
+use super::*;
+use crate::dense::convolution;
+
+/// One axis of pixels: the input's length, the taps, the windows and how they move.
+type Axis = (usize, usize, usize, Slide);
+
+fn axis(length: usize, taps: usize, [stride, dilation, spread]: [u32; 3], padding: i32) -> Axis {
+    let room = (length as i32 - 1) * spread as i32 + 2 * padding - (taps as i32 - 1) * dilation as i32;
+    (length, taps, (room.max(0) / stride as i32 + 1) as usize, Slide { stride, dilation, spread, padding })
+}
+
+/// The definition. A tap that falls on no element adds nothing.
+fn plain_loops(
+    [images, groups, channels, filters]: [usize; 4],
+    axes: &[Axis],
+    input: &[f64],
+    weight: &[f64],
+) -> Vec<f64> {
+    // Each window, tap and pixel that meet, numbered in row-major order.
+    let mut meetings = vec![[0; 3]];
+    for &(length, taps, windows, slide) in axes {
+        let pairs = (0..windows).flat_map(|window| (0..taps).map(move |tap| (window, tap)));
+        let along: Vec<_> =
+            pairs.filter_map(|(window, tap)| Some([window, tap, slide.source(window, tap, length)?])).collect();
+        let extend = |[window, tap, pixel]: [usize; 3]| {
+            along
+                .iter()
+                .map(move |inner| [window * windows + inner[0], tap * taps + inner[1], pixel * length + inner[2]])
+        };
+        meetings = meetings.into_iter().flat_map(extend).collect();
+    }
+    let [pixels, taps, windows] = axes.iter().fold([1; 3], |[a, b, c], axis| [a * axis.0, b * axis.1, c * axis.2]);
+    let mut out = vec![0.0; images * groups * filters * windows];
+    for plane in 0..images * groups * filters {
+        for channel in 0..channels {
+            let input = &input[(plane / filters * channels + channel) * pixels..];
+            let weight = &weight[(plane % (groups * filters) * channels + channel) * taps..];
+            meetings
+                .iter()
+                .for_each(|&[window, tap, pixel]| out[plane * windows + window] += input[pixel] * weight[tap]);
+        }
+    }
+    out
+}
+
+/// Convolves on each pool, and checks the output and the calls to the epilogue. The input comes from `element`.
+fn check(pools: &[Pool], counts: [usize; 4], axes: &[Axis], random: &mut Random, element: fn(&mut Random) -> f32) {
+    let [images, groups, channels, filters] = counts;
+    let sizes = |leading: [usize; 3], size: fn(&Axis) -> usize| -> Vec<_> {
+        leading.into_iter().chain(axes.iter().map(size)).collect()
+    };
+    let mut operand = |sizes: Vec<usize>, element: fn(&mut Random) -> f32| {
+        let (layout, dtype) = match random.below(3) {
+            0 => (Layout::Dense, DType::F32),
+            _ => (random.pick(&Layout::ALL), random.pick(&DTYPES)),
+        };
+        Operand::new(View::new(&sizes, layout, random), dtype, |_| element(random))
+    };
+    let input = operand(sizes([images, groups, channels], |axis| axis.0), element);
+    let weight = operand(sizes([groups, filters, channels], |axis| axis.1), Random::signed_unit);
+    let view = View::new(&sizes([images, groups, filters], |axis| axis.2), Layout::Dense, random);
+    let case = format!("{axes:?} of {} {:?} with {} {:?}", input.dtype, input.view, weight.dtype, weight.view);
+    let expected = plain_loops(counts, axes, &input.values, &weight.values);
+
+    let (slides, pixels): (Vec<_>, usize) =
+        (axes.iter().map(|axis| axis.3).collect(), view.sizes[3..].iter().product());
+    let strided = |address: *const u8, dtype, view: &View| crate::operand::Operand {
+        address: address.cast_mut(),
+        dtype,
+        sizes: view.sizes[..].into(),
+        strides: view.strides[..].into(),
+    };
+    let run = |pool| {
+        let reported = Mutex::new(vec![None; expected.len()]);
+        let elements = collect(&view, |out| {
+            let [input, weight] = [&input, &weight].map(|it| strided(it.data(), it.dtype, &it.view));
+            let out = &strided(out.cast(), DType::F32, &view);
+            // SAFETY: the operands have these sizes and strides, and a finished block may be read.
+            unsafe {
+                convolution(pool, &slides, [&input, &weight, out], &|block| {
+                    let indices = block.into_iter().zip([images, groups, filters, pixels]).fold(
+                        vec![0],
+                        |outer, (range, size)| {
+                            outer.into_iter().flat_map(|outer| range.clone().map(move |at| outer * size + at)).collect()
+                        },
+                    );
+                    let mut reported = reported.lock().unwrap();
+                    for index in indices {
+                        let bits = out.at::<f32>(index as isize).read().to_bits();
+                        assert!(reported[index].replace(bits).is_none(), "{case}: {index} finished twice");
+                    }
+                });
+            }
+        });
+        let final_bits = elements.iter().map(|element| Some(element.to_bits()));
+        assert!(final_bits.eq(reported.into_inner().unwrap()), "{case}: an element was not reported when final");
+        elements
+    };
+    let depth: usize = weight.view.sizes[2..].iter().product();
+    assert_agree(&pools.iter().map(run).collect::<Vec<_>>(), &expected, 2e-7 * (depth + 4) as f64, &case);
+}
+
+/// A small convolution of any form, with its windows sometimes far outside the input.
+fn random_case(random: &mut Random) -> ([usize; 4], Vec<Axis>) {
+    let rank = 1 + random.below(3);
+    let (longest, is_gradient) = ([70, 20, 7][rank - 1], random.below(3) == 0);
+    let counts = [
+        random.pick(&[1, 2, 3]),
+        random.pick(&[1, 1, 2, 5]),
+        random.pick(&[1, 2, 9]),
+        random.pick(&[1, 2, 3, 7, 17, 35]),
+    ];
+    let axes = (0..rank).map(|_| {
+        let [stride, dilation, spread] = [(); 3].map(|()| random.pick(&[1, 1, 1, 1, 2, 2, 3, 4, 9]));
+        let (length, few, many) = (1 + random.below(longest), 1 + random.below(4), 1 + random.below(longest));
+        let (taps, windows) = if is_gradient { (many, few) } else { (few, many) };
+        (length, taps, windows, Slide { stride, dilation, spread, padding: random.below(7) as i32 - 2 })
+    });
+    (counts, axes.collect())
+}
+
+#[test]
+fn every_slide_and_remainder_is_handled() {
+    let (pools, random) = (pools(), &mut Random(1));
+    for _ in 0..3000 {
+        let (counts, axes) = random_case(random);
+        check(&pools, counts, &axes, random, Random::signed_unit);
+    }
+}
+
+#[test]
+fn every_method_handles_several_blocks() {
+    let (pools, random) = (pools(), &mut Random(2));
+    let same = |length| axis(length, 3, [1, 1, 1], 1);
+    let (halved, doubled) = (|length| axis(length, 3, [2, 1, 1], 1), |length| axis(length, 4, [1, 1, 2], 2));
+    let (point, gradient) = (|length| axis(length, 1, [1, 1, 1], 0), |length| axis(length, length, [1, 1, 1], 1));
+    // Images, groups, channels and filters, then the axes.
+    let cases: &[([usize; 4], &[Axis])] = &[
+        // Empty.
+        ([0, 1, 2, 3], &[same(5)]),
+        ([2, 1, 2, 0], &[same(5)]),
+        ([2, 2, 0, 3], &[same(5)]),
+        ([2, 2, 3, 20], &[axis(0, 2, [1, 1, 1], 2)]),
+        // Plain products, and small images that are not.
+        ([2, 2, 19, 21], &[point(13), point(15)]),
+        ([9, 1, 300, 50], &[point(5), point(7)]),
+        // Many filters.
+        ([2, 1, 70, 53], &[same(23), same(19)]),
+        ([7, 1, 37, 530], &[same(5), same(7)]),
+        ([1, 2, 3, 25], &[halved(9), halved(21), halved(41)]),
+        ([1, 1, 5, 31], &[doubled(3), doubled(300)]),
+        ([1, 1, 2, 33], &[axis(1500, 350, [1, 2, 1], 9)]),
+        ([1, 1, 250, 40], &[same(7), same(7)]),
+        // Few filters.
+        ([2, 150, 1, 1], &[same(7), same(7)]),
+        ([1, 3, 1, 2], &[halved(201), halved(190)]),
+        ([2, 1, 40, 3], &[doubled(25), doubled(31)]),
+        ([1, 1, 1, 1], &[axis(3000, 400, [1, 1, 1], 0)]),
+        // Weight gradients.
+        ([70, 1, 7, 150], &[gradient(7), gradient(7)]),
+        ([3, 1, 4, 19], &[axis(61, 31, [1, 2, 1], 1), axis(53, 27, [1, 2, 1], 1)]),
+        ([1, 40, 3, 1], &[gradient(29), gradient(30)]),
+        ([30, 2, 1, 3], &[gradient(5000)]),
+        // The largest steps.
+        (
+            [1, 1, 2, 20],
+            &[axis(9, 2, [1 << 31, 1, 1], 1), (2, 3, 5, Slide { stride: 1, dilation: 1, spread: 1 << 31, padding: 2 })],
+        ),
+    ];
+    for &(counts, axes) in cases {
+        (0..4).for_each(|_| check(&pools, counts, axes, random, Random::signed_unit));
+    }
+}
+
+#[test]
+fn infinities_and_nan_reach_only_their_own_windows() {
+    let (pools, random) = ([Pool::new(1)], &mut Random(3));
+    for _ in 0..1000 {
+        let (counts, axes) = random_case(random);
+        check(&pools, counts, &axes, random, |random| match random.below(100) {
+            0 => random.pick(&[f32::INFINITY, f32::NEG_INFINITY, f32::NAN]),
+            _ => random.signed_unit(),
+        });
+    }
+}
