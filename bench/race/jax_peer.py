@@ -52,6 +52,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
     "linear": lambda x, weight, bias: jax.nn.gelu(x @ weight.T + bias, approximate=False),
     "gemv": lambda x, weight: x @ weight.T,
     "attention": attention,
+    "conv": lambda x, weight, bias: jax.nn.relu(jax.lax.conv(x, weight, (1, 1), "SAME") + bias[:, None, None]),
 }
 
 

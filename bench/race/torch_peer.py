@@ -48,6 +48,7 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "linear": lambda x, weight, bias: functional.gelu(functional.linear(x, weight, bias)),
     "gemv": lambda x, weight: functional.linear(x, weight),
     "attention": lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True),
+    "conv": lambda x, weight, bias: functional.conv2d(x, weight, bias, padding=1).relu_(),
 }
 
 

@@ -32,6 +32,7 @@ fn row(name: &str) -> Option<Row> {
         "matmul" => |t| t[0].matmul(&t[1]),
         "linear" => |t| t[0].matmul(&t[1].t()?)?.broadcast_add(&t[2])?.gelu_erf(),
         "gemv" => |t| t[0].matmul(&t[1].t()?),
+        "conv" => |t| t[0].conv2d(&t[1], 1, 1, 1, 1)?.broadcast_add(&t[2].reshape(((), 1, 1))?)?.relu(),
         _ => return None,
     })
 }

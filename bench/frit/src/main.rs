@@ -32,6 +32,7 @@ fn row(name: &str) -> Option<fn(&[Tensor]) -> Tensor> {
         "linear" => |t| (t[0].matmul(t[1].t()) + &t[2]).gelu(),
         "gemv" => |t| t[0].matmul(t[1].t()),
         "attention" => |t| nn::Attention::new().causal().apply(&t[0], &t[1], &t[2]),
+        "conv" => |t| nn::Convolution::new().padding(1).bias(&t[2]).apply(&t[0], &t[1]).relu(),
         _ => return None,
     })
 }
