@@ -7,11 +7,15 @@ use fearless_simd::prelude::*;
 use frit_ir::DType;
 use smallvec::SmallVec;
 
-use crate::dense::simd::{Element, LANES, store, vectorized, with_element};
+use crate::dense::matrix::pieces;
+use crate::dense::simd::{Element, LANES, prefetch, store, vectorized, with_element};
 use crate::dense::transpose::transpose;
 
 /// The shortest row that is moved in vectors, of half the usual width.
 const HALF: usize = LANES / 2;
+
+/// How far ahead to prefetch. Rows with gaps between them are a pattern that the processor does not predict.
+const ROWS_AHEAD: isize = 8;
 
 /// The first element of something to read.
 #[derive(Clone, Copy)]
@@ -167,12 +171,12 @@ impl<E: Element> Planes<'_, E> {
                             to.offset(column * row.to).write(from.offset(column * row.from).read().widen());
                         }
                     } else if row.count >= LANES {
-                        let last = row.count - LANES;
-                        for vector in 0..last.div_ceil(LANES) {
-                            let from = from.offset((vector * LANES) as isize * STEP);
-                            store(to.add(vector * LANES), load::<S, E, STEP>(simd, from, HALF));
+                        for (column, _) in pieces(row.count, LANES) {
+                            let column = column.min(row.count - LANES);
+                            let from = from.offset(column as isize * STEP);
+                            prefetch(from.wrapping_offset(ROWS_AHEAD * rows.from));
+                            store(to.add(column), load::<S, E, STEP>(simd, from, HALF));
                         }
-                        store(to.add(last), load::<S, E, STEP>(simd, from.offset(last as isize * STEP), HALF));
                     } else {
                         let (low, high) = load::<S, E, STEP>(simd, from, row.count - HALF).split();
                         to.cast::<[f32; HALF]>().write(low.to_array());

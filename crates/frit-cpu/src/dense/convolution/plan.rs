@@ -74,6 +74,10 @@ impl Sizes {
             Limits { groups: (GROUPS_COST / cost).max(1), filters: self.filters, windows, taps }
         };
         match method {
+            // Shallow sums wait for the memory that they write, which is fastest in long runs, and unfold cheaply.
+            Method::AcrossWindows if product(&self.taps) <= 32 => {
+                Limits { groups: 1, filters: 36, windows: 2048, taps: 32 }
+            }
             // The panels fill L2, which makes copying a weight rare. The taps are 32 channels of 3 by 3.
             Method::AcrossWindows => Limits { groups: 1, filters: 512, windows: 448, taps: 288 },
             // The panels and the sums take half of L2 each.
