@@ -1,8 +1,9 @@
-//! Matrix products and attention over f32, f16 and bf16 operands, accumulated in f32.
+//! Matrix products, convolution and attention over f32, f16 and bf16 operands, accumulated in f32.
 //!
 //! Two kernels do the arithmetic. `tile` multiplies by packed panels, which pays when each panel meets many rows.
 //! `stream` reads its large operand once, where it lies, which is best for a few rows. For `matmul`, `plan`
-//! chooses between them and divides the output into tasks, and `block` runs one task. `attention` uses both too.
+//! chooses between them and divides the output into tasks, and `block` runs one task. `attention` uses both too,
+//! and `convolution` feeds `tile` from its own copies of the input.
 //!
 //! The order of every sum depends on shapes and strides alone, so the number of threads never changes a bit.
 

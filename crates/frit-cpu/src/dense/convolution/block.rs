@@ -44,9 +44,14 @@ impl Axis {
         out_stride: 0,
     };
 
-    /// How many windows, and how many taps, it takes to come back to the same place between spread elements.
-    pub fn periods(&self) -> [usize; 2] {
-        [self.stride, self.dilation].map(|step| self.spread / greatest_common_divisor(self.spread, step))
+    /// How many windows it takes to come back to the same place between spread elements.
+    pub fn window_period(&self) -> usize {
+        self.spread / greatest_common_divisor(self.spread, self.stride)
+    }
+
+    /// The same for taps.
+    pub fn tap_period(&self) -> usize {
+        self.spread / greatest_common_divisor(self.spread, self.dilation)
     }
 }
 
@@ -161,11 +166,11 @@ impl Block {
     /// Sorts the windows by which of their taps fall on elements, and not in the gaps of a spread input. Each class is
     /// a convolution with no spread and only those taps, of which there may be none.
     pub fn phases(&self) -> impl Iterator<Item = Self> {
-        let counts = self.axes.map(|axis| axis.periods()[0].min(axis.windows));
+        let counts = self.axes.map(|axis| axis.window_period().min(axis.windows));
         (0..counts.iter().product()).map(move |number| {
             let mut phase = *self;
             for (axis, first) in phase.axes.iter_mut().zip(position(counts, number)).filter(|it| it.0.spread > 1) {
-                let ([window_period, tap_period], spread) = (axis.periods(), axis.spread);
+                let (window_period, tap_period, spread) = (axis.window_period(), axis.tap_period(), axis.spread);
                 let place = |tap: usize| axis.start + (first * axis.stride + tap * axis.dilation) as isize;
                 let hit = (0..axis.taps.min(tap_period)).find(|&tap| place(tap) % spread as isize == 0);
                 let first_tap = hit.unwrap_or(axis.taps);
@@ -210,7 +215,7 @@ impl Block {
         Some(Matrix { data, dtype, row_stride: self.filters.weight_stride, column_stride })
     }
 
-    /// The same in f32 with contiguous rows, and the stride between groups: the weight itself, or else a copy in `spare`.
+    /// The same in f32 with contiguous rows, and the stride between groups: the weight itself, or a copy in `spare`.
     ///
     /// # Safety
     /// The weight must be readable, and `spare` have a row of `spread(depth)` for each filter of each group.

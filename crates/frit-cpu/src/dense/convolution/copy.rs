@@ -1,4 +1,4 @@
-//! Copies boxes of any rank, dtype and strides to f32. Their rows are often only a few elements long.
+//! Copies boxes of any dtype and strides to f32. Their rows are often only a few elements long.
 
 use std::cmp::Reverse;
 
@@ -7,6 +7,7 @@ use fearless_simd::prelude::*;
 use frit_ir::DType;
 use smallvec::SmallVec;
 
+use super::grid::AXES;
 use crate::dense::matrix::pieces;
 use crate::dense::simd::{Element, LANES, prefetch, store, vectorized, with_element};
 use crate::dense::transpose::transpose;
@@ -46,7 +47,10 @@ impl Span {
     const SINGLE: Self = Self { count: 1, from: 0, to: 0 };
 }
 
-pub type Spans = SmallVec<[Span; 8]>;
+/// Enough for the groups and the filters beside the axes of a block.
+const MOST_SPANS: usize = AXES + 2;
+
+type Spans = SmallVec<[Span; MOST_SPANS]>;
 
 /// The same walk in as few axes as possible.
 pub fn merged(spans: impl IntoIterator<Item = Span>) -> Spans {
@@ -83,6 +87,7 @@ pub unsafe fn copy(source: Source, target: *mut f32, spans: impl IntoIterator<It
     }
     // The source is the side that is likelier to be far away, so it is read in order.
     outer.sort_unstable_by_key(|span| Reverse(span.from.abs()));
+    // Rows move in vectors if they can, or else by transposing, or else an element at a time along a long axis.
     let find = |test: fn(&Span) -> bool| outer.iter().rposition(test);
     let in_vectors = find(|span| span.to == 1 && matches!(span.from, -1 | 1 | 2) && span.count >= HALF);
     let turned =
@@ -116,7 +121,7 @@ pub unsafe fn copy(source: Source, target: *mut f32, spans: impl IntoIterator<It
 /// The offsets of every position of a box in the source and in the target, in row-major order.
 pub struct Corners<'a> {
     spans: &'a [Span],
-    position: [usize; 8],
+    position: [usize; MOST_SPANS],
     next: Option<(isize, isize)>,
 }
 
@@ -124,7 +129,7 @@ impl<'a> Corners<'a> {
     /// No span may be empty.
     #[inline(always)]
     pub fn new(spans: &'a [Span]) -> Self {
-        Self { spans, position: [0; 8], next: Some((0, 0)) }
+        Self { spans, position: [0; MOST_SPANS], next: Some((0, 0)) }
     }
 }
 

@@ -89,7 +89,7 @@ pub unsafe fn dot_patches(block: &Block, depth: &Grid) {
                     match count {
                         1 => few.dot::<_, 1, LONE_DOTS>(simd),
                         2 => few.dot::<_, 2, WIDTH>(simd),
-                        _ => few.dot::<_, GROUP, 3>(simd),
+                        _ => few.dot::<_, GROUP, { LONE_DOTS / GROUP }>(simd),
                     }
                 }
             });
@@ -116,15 +116,15 @@ impl Few<'_> {
         self.weights.data.cast::<f32>().wrapping_offset(filter as isize * self.weights.row_stride).wrapping_add(column)
     }
 
-    /// Sums over the taps, for `WIDTH` vectors at a time.
+    /// Sums over the taps, for `SUMS` vectors at a time.
     #[inline(always)]
-    unsafe fn slide<S: Simd, const FILTERS: usize, const WIDTH: usize>(&self, simd: S) {
+    unsafe fn slide<S: Simd, const FILTERS: usize, const SUMS: usize>(&self, simd: S) {
         let zero = f32x8::splat(simd, 0.0);
         let end = self.vectors.last().map_or(0, |last| last.window + last.count);
-        for vectors in self.vectors.chunks(WIDTH) {
-            let (mut sums, mut factors) = ([[zero; WIDTH]; FILTERS], [zero; FILTERS]);
+        for vectors in self.vectors.chunks(SUMS) {
+            let (mut sums, mut factors) = ([[zero; SUMS]; FILTERS], [zero; FILTERS]);
             // Past the last vector the first repeats, and its sums are dropped.
-            let mut inputs = [self.input; WIDTH];
+            let mut inputs = [self.input; SUMS];
             for (index, input) in inputs.iter_mut().enumerate() {
                 *input = input.wrapping_add(vectors.get(index).unwrap_or(&vectors[0]).place);
             }
@@ -138,18 +138,16 @@ impl Few<'_> {
                         add_column(simd, &mut sums, index, &factors, f32::load(simd, input.add(tap)));
                     }
                 }
-                for index in 0..WIDTH {
+                for index in 0..SUMS {
                     let Some(&Vector { window, count, .. }) = vectors.get(index) else { continue };
                     for (filter, sums) in sums.iter().enumerate() {
-                        let target = self.out.at(filter, window).data;
+                        let (target, sum) = (self.out.at(filter, window).data, sums[index]);
                         match self.write {
                             // Lanes past `count` land on later windows, which are about to be replaced.
-                            Write::Replace if window + LANES <= end => store(target, sums[index]),
-                            Write::Replace => store_first(target, sums[index], count),
-                            Write::Add if count == LANES => store(target, sums[index] + f32::load(simd, target)),
-                            Write::Add => {
-                                store_first(target, sums[index] + f32::load_first(simd, target, count), count)
-                            }
+                            Write::Replace if window + LANES <= end => store(target, sum),
+                            Write::Replace => store_first(target, sum, count),
+                            Write::Add if count == LANES => store(target, sum + f32::load(simd, target)),
+                            Write::Add => store_first(target, sum + f32::load_first(simd, target, count), count),
                         }
                     }
                 }
@@ -157,14 +155,14 @@ impl Few<'_> {
         }
     }
 
-    /// Sums over the vectors, for `WIDTH` taps at a time. The stage is turned, so each of those is an output.
+    /// Sums over the vectors, for `SUMS` taps at a time. The stage is turned, so each of those is an output.
     #[inline(always)]
-    unsafe fn dot<S: Simd, const FILTERS: usize, const WIDTH: usize>(&self, simd: S) {
+    unsafe fn dot<S: Simd, const FILTERS: usize, const SUMS: usize>(&self, simd: S) {
         let zero = f32x8::splat(simd, 0.0);
-        for (first, count) in pieces(self.taps.len(), WIDTH) {
-            let (mut sums, mut factors) = ([[zero; WIDTH]; FILTERS], [zero; FILTERS]);
+        for (first, count) in pieces(self.taps.len(), SUMS) {
+            let (mut sums, mut factors) = ([[zero; SUMS]; FILTERS], [zero; FILTERS]);
             // Past the last tap it repeats, and its sums are dropped.
-            let mut inputs = [self.input; WIDTH];
+            let mut inputs = [self.input; SUMS];
             for (index, input) in inputs.iter_mut().enumerate() {
                 *input = input.wrapping_add(self.taps[first + index.min(count - 1)]);
             }

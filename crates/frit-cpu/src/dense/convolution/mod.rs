@@ -2,7 +2,7 @@
 //!
 //! `plan` cuts the output into blocks, and `block` splits each into phases that have no spread. A kernel then takes a
 //! few hundred taps at a time: `stage` copies the input under them, and `tiled` or `direct` multiplies. Each of those
-//! has one kernel for an output that is larger than the weight's taps, and one for the reverse, as in a weight gradient.
+//! has one kernel for more pixels than taps, and one for the reverse, as in a weight gradient.
 
 mod block;
 mod copy;
@@ -45,7 +45,7 @@ type Finished<'a> = &'a (dyn Fn([Range<usize>; 4]) + Sync);
 /// blocks cover the output once, and `finished` may overwrite its own. There are at most three `slides`.
 ///
 /// # Safety
-/// `input` and `weight` must each lie in one readable buffer. `out` must be row-major and writable, and overlap neither.
+/// `input` and `weight` must each lie in a readable buffer. `out` must be row-major and writable, and overlap neither.
 pub unsafe fn convolution(pool: &Pool, slides: &[Slide], [input, weight, out]: [&Operand; 3], finished: Finished) {
     let whole = &Block::new(slides, [input, weight, out]);
     let outputs: usize = out.sizes.iter().product();
@@ -141,6 +141,7 @@ unsafe fn divide_depth(pool: &Pool, whole: &Block, parts: usize, finished: Finis
     finished([0..images, 0..groups, 0..filters, 0..whole.window_count() / images]);
 }
 
+/// Computes one task's block, a phase at a time.
 unsafe fn compute(plan: &Plan, block: &Block) {
     for phase in block.phases() {
         let depth = &plan.depth(&phase);

@@ -3,7 +3,6 @@
 //! The method and the cuts of the taps affect rounding, so they depend on shapes alone. The cuts of the output do not,
 //! so they are free to follow the number of threads.
 
-use std::array::from_fn;
 use std::ops::Range;
 
 use super::block::Block;
@@ -68,8 +67,7 @@ impl Sizes {
 
     fn limits(&self, method: Method) -> Limits {
         let few = |windows: usize, taps: usize| {
-            let [own_windows, own_taps] =
-                [(self.windows, windows), (self.taps, taps)].map(|it| product(&it.0).min(it.1));
+            let (own_windows, own_taps) = (product(&self.windows).min(windows), product(&self.taps).min(taps));
             let cost = self.filters * own_windows.max(LANES) * own_taps.max(LANES);
             Limits { groups: (GROUPS_COST / cost).max(1), filters: self.filters, windows, taps }
         };
@@ -108,10 +106,10 @@ pub struct Plan {
 impl Plan {
     /// `whole` must have outputs.
     pub fn new(whole: &Block, threads: usize) -> Self {
-        let (groups, filters, periods) =
-            (whole.groups.count, whole.filters.count, whole.axes.map(|axis| axis.periods()));
-        let [windows, taps] = [(whole.windows(), 0), (whole.taps(), 1)]
-            .map(|(sizes, which)| from_fn(|axis| sizes[axis].div_ceil(periods[axis][which])));
+        let (groups, filters) = (whole.groups.count, whole.filters.count);
+        let periods = whole.axes.map(|axis| axis.window_period());
+        let windows = whole.axes.map(|axis| axis.windows.div_ceil(axis.window_period()));
+        let taps = whole.axes.map(|axis| axis.taps.div_ceil(axis.tap_period()));
         let sizes = Sizes { filters, windows, taps };
         let method = sizes.method();
         let mut limits = sizes.limits(method);
@@ -127,13 +125,13 @@ impl Plan {
                 most_taps: limits.taps,
                 groups: Cuts::new(groups, limits.groups, 1),
                 filters: Cuts::new(filters, limits.filters, filter_grain),
-                windows: cells.scaled(whole.windows(), periods.map(|[windows, _]| windows)),
+                windows: cells.scaled(whole.windows(), periods),
             };
             if plan.tasks().is_multiple_of(threads) || plan.tasks() >= TASKS_PER_THREAD * threads {
                 return plan;
             }
-            // Each cut of the filters stages the input again, and each cut of the windows reads the weight again. For dot
-            // products that could also move a term to another lane, and so change the order of a sum.
+            // Each cut of the filters stages the input again, and each cut of the windows reads the weight again. For
+            // dot products that could also move a term to another lane, and so change the order of a sum.
             let (groups, filters) = (limits.groups.min(groups), limits.filters.min(filters));
             let windows = limits.windows.min(product(&windows));
             if groups > 1 {

@@ -18,9 +18,9 @@ use crate::dense::tile::PANEL;
 /// Up to [`LANES`] windows that are consecutive in the copy.
 #[derive(Clone, Copy)]
 pub struct Vector {
-    /// Where the first tap of the first is.
+    /// Where the first tap of the first window is.
     pub place: usize,
-    /// The number of the first.
+    /// The number of the first window.
     pub window: usize,
     pub count: usize,
 }
@@ -28,6 +28,7 @@ pub struct Vector {
 /// The layout `[groups, strands.., positions..]`. It also serves any block that is smaller along its outermost axis.
 pub struct Stage {
     strands: [usize; AXES],
+    /// The positions in a strand.
     lengths: [usize; AXES],
     /// From one window to the next.
     strides: [usize; AXES],
@@ -53,6 +54,7 @@ impl Stage {
         let (strides, strand_size) = (dense_strides(lengths, 1), lengths.iter().product());
         let strand_strides = dense_strides(strands, strand_size);
 
+        // Each tap is a step away from the one before it, or from the last on its own strand.
         let mut taps = Vec::with_capacity(block.depth());
         taps.push(0);
         for at in (0..AXES).rev() {
@@ -63,13 +65,13 @@ impl Stage {
                 (0..inner).for_each(|index| taps.push(taps[earlier * inner + index] + step));
             }
         }
-        let mut spans =
-            merged((0..AXES).map(|at| Span { count: block.axes[at].windows, from: strides[at] as isize, to: 0 }));
-        let run_length = if spans.last().is_some_and(|span| span.from == 1) { spans.pop() } else { None };
-        let (runs, run_length) =
-            (Corners::new(&spans).map(|(from, _)| from as usize), run_length.map_or(1, |it| it.count));
+        let span = |at: usize| Span { count: block.axes[at].windows, from: strides[at] as isize, to: 0 };
+        let mut spans = merged((0..AXES).map(span));
+        let is_consecutive = spans.last().is_some_and(|span| span.from == 1);
+        let run_length = is_consecutive.then(|| spans.pop()).flatten().map_or(1, |span| span.count);
+        let runs = Corners::new(&spans).map(|(from, _)| from as usize).collect();
         let group_stride = strand_size * strands.iter().product::<usize>();
-        Self { strands, lengths, strides, group_stride, taps, runs: runs.collect(), run_length }
+        Self { strands, lengths, strides, group_stride, taps, runs, run_length }
     }
 
     /// The floats that the copy takes, with slack so that a whole vector can be read from anywhere in it.

@@ -151,10 +151,11 @@ fn every_method_handles_several_blocks() {
         // Many filters.
         ([2, 1, 70, 53], &[same(23), same(19)]),
         ([7, 1, 37, 530], &[same(5), same(7)]),
-        ([1, 2, 3, 25], &[halved(9), halved(21), halved(41)]),
+        ([1, 2, 3, 29], &[halved(9), halved(21), halved(41)]),
         ([1, 1, 5, 31], &[doubled(3), doubled(300)]),
         ([1, 1, 2, 33], &[axis(1500, 350, [1, 2, 1], 9)]),
         ([1, 1, 250, 40], &[same(7), same(7)]),
+        ([2, 1, 3, 41], &[halved(101), halved(95)]),
         // Few filters.
         ([2, 150, 1, 1], &[same(7), same(7)]),
         ([1, 3, 1, 2], &[halved(201), halved(190)]),

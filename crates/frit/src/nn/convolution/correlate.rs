@@ -1,4 +1,4 @@
-//! The sums of a convolution: a node of its own for the dtypes that have a kernel, and ordinary operations for the rest.
+//! The sums of a convolution: one node for the dtypes that have a kernel, and ordinary operations for the rest.
 
 use frit_ir::dtype::is_half;
 use frit_ir::graph::{Op, Slide};

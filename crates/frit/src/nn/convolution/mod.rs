@@ -12,7 +12,7 @@ use super::sizes::GivenSizes;
 use super::sizes::sealed::Sizes as _;
 use crate::arguments::Argument;
 use crate::record::{earliest_error, named, record, require, values};
-use crate::{Operand, Tensor};
+use crate::{IntoDim, Operand, Tensor};
 
 /// A convolution over one, two or three spatial axes, with PyTorch's options and defaults.
 ///
@@ -21,8 +21,8 @@ use crate::{Operand, Tensor};
 /// learning, the kernel is not flipped.
 ///
 /// Tensors of `f32`, `f16` and `bf16` in any mix use the tuned kernels, which sum in `f32` and round once, after the
-/// bias. Elementwise operations that follow, such as an activation or a residual, run in the same kernel. Those of `f64`
-/// and integers are fused multiplications and sums, and are much slower.
+/// bias. Elementwise operations that follow, such as an activation or a residual, run in the same kernel. Those of
+/// `f64` and integers are fused multiplications and sums, and are much slower.
 ///
 /// ```
 /// use frit::{nn, prelude::*};
@@ -97,7 +97,7 @@ impl Convolution {
     /// Cuts the channels and the filters into this many groups, and connects each only to its own. With as many groups
     /// as channels, the convolution is depthwise.
     #[track_caller]
-    pub fn groups(self, groups: impl crate::IntoDim) -> Self {
+    pub fn groups(self, groups: impl IntoDim) -> Self {
         Self { groups: named("convolution", || groups.dim()), ..self }
     }
 
@@ -107,8 +107,8 @@ impl Convolution {
         Self { bias: Some(named("convolution", || bias.tensor())), ..self }
     }
 
-    /// Makes this the transpose of the convolution that the other options describe, so that a stride enlarges the image.
-    /// The weight is then `[channels, filters / groups, taps..]`.
+    /// Makes this the transpose of the convolution that the other options describe, so that a stride enlarges the
+    /// image. The weight is then `[channels, filters / groups, taps..]`.
     pub fn transposed(self) -> Self {
         Self { transposed: true, ..self }
     }
