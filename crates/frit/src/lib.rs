@@ -57,7 +57,7 @@ pub use crate::dim::Dim;
 pub use crate::display::{PrintOptions, set_print_options};
 pub use crate::element::Element;
 pub use crate::evaluate::eval;
-pub use crate::files::*;
+pub use crate::files::{Tensors, load, save};
 pub use crate::insight::{Report, Stats, explain, stats};
 pub use crate::ops::random::seed;
 pub use crate::tensor::{Tensor, attempt};

@@ -159,7 +159,8 @@ impl Tensor {
 
     /// As `clamp`, but with no gradient at the bounds.
     fn flat_outside(&self, least: i64, greatest: i64) -> Self {
-        self.le(least).select(least, self.ge(greatest).select(greatest, self))
+        let clamped = self.detach().clamp(least, greatest);
+        if self.requires_grad() { (self.gt(least) & self.lt(greatest)).select(self, clamped) } else { clamped }
     }
 
     /// Unlike `max`, this takes an empty axis. The shift changes no result, so it has no gradient.

@@ -7,12 +7,17 @@ mod convolution;
 mod errors;
 mod files;
 mod fusion;
+mod gradients;
+mod layers;
 #[cfg(feature = "linalg")]
 mod linalg;
+mod modules;
+mod optimizers;
 mod printing;
 mod scale;
 mod state;
 mod tour;
+mod transforms;
 mod typed;
 mod values;
 
