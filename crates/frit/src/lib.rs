@@ -25,6 +25,9 @@
 
 #![forbid(unsafe_code)]
 
+// So that `#[derive(Module)]` finds this crate under the same name from inside.
+extern crate self as frit;
+
 mod arguments;
 #[cfg(feature = "ndarray")]
 mod arrays;
@@ -38,15 +41,18 @@ mod files;
 mod insight;
 #[cfg(feature = "linalg")]
 pub mod linalg;
+mod module;
 pub mod nn;
 mod node;
 mod ops;
+pub mod optim;
 mod record;
 mod tensor;
 mod transforms;
 pub mod typed;
 mod var;
 
+pub use frit_derive::Module;
 pub use frit_ir::{DType, Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 
@@ -59,14 +65,16 @@ pub use crate::element::Element;
 pub use crate::evaluate::eval;
 pub use crate::files::{Tensors, load, save};
 pub use crate::insight::{Report, Stats, explain, stats};
+pub use crate::module::{Layer, Module, Visitor};
 pub use crate::ops::random::seed;
+pub use crate::optim::Optimizer;
 pub use crate::tensor::{Tensor, attempt};
 pub use crate::transforms::{Outputs, Pullback, custom_vjp, grad, gradcheck, jvp, value_and_grad, vjp, vmap};
 pub use crate::var::Var;
 
 /// The names that most programs need.
 pub mod prelude {
-    pub use crate::{DType, Device, Dim, Tensor, Var, keep, s, tensor};
+    pub use crate::{DType, Device, Dim, Layer, Module, Optimizer, Tensor, Var, keep, s, tensor};
 }
 
 /// What the macros expand to. Not part of the public API.

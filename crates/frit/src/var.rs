@@ -33,6 +33,8 @@ pub(crate) struct WeakVar(Weak<Mutex<Slot>>);
 struct Slot {
     tensor: Tensor,
     is_trainable: bool,
+    /// Whether it has ever been trainable, which tells a frozen weight from plain state.
+    is_parameter: bool,
     /// How many times it has been set.
     version: u64,
 }
@@ -70,7 +72,7 @@ impl Var {
 
     fn holding(tensor: Tensor, is_trainable: bool) -> Self {
         Self(Arc::new_cyclic(|weak| {
-            let slot = Slot { tensor, is_trainable, version: 0 };
+            let slot = Slot { tensor, is_trainable, is_parameter: is_trainable, version: 0 };
             Mutex::new(Slot { tensor: slot.adopted(&slot.tensor, WeakVar(weak.clone()), 0).into(), ..slot })
         }))
     }
@@ -104,9 +106,22 @@ impl Var {
     pub fn set_trainable(&self, is_trainable: bool) {
         let mut slot = self.slot();
         if slot.is_trainable != is_trainable && slot.tensor.dtype().is_ok_and(|dtype| dtype.is_float()) {
-            slot.is_trainable = is_trainable;
+            (slot.is_trainable, slot.is_parameter) = (is_trainable, true);
             slot.tensor = record("set_trainable", || slot.adopted(&slot.tensor, self.downgrade(), slot.version));
         }
+    }
+
+    pub(crate) fn is_parameter(&self) -> bool {
+        self.slot().is_parameter
+    }
+
+    /// Computes the tensors, and only then sets each `Var`. After an error none has changed.
+    ///
+    /// Each tensor must have its `Var`'s dtype.
+    #[track_caller]
+    pub(crate) fn set_all(updates: Vec<(Self, Tensor)>) -> Result<()> {
+        crate::eval(updates.iter().map(|(_, tensor)| tensor))?;
+        updates.into_iter().try_for_each(|(var, tensor)| var.replace(&tensor).map(drop))
     }
 
     /// Sets each `Var` and computes the new values, after `groundwork`, in one plan. After an error none has changed.
