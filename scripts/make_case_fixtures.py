@@ -119,6 +119,16 @@ INPUTS: dict[str, list[Operands]] = {
 }
 
 
+def cornered(family: str) -> Operands:
+    """Finite f32 operands for a gradient, with zeros, ties and the points at which functions bend."""
+    corners = made([0.0, 1.0, -1.0, 0.5, -2.5, 3.0, -3.0, 5.0, 6.0, 25.0, -100.0, 100.0], "f32", 2, 6)
+    if family == "pairs":
+        return made([0.0, 1.0, -2.5, 3.0], "f32", 4, 1), made([0.0, 1.0, -1.0, 3.0], "f32", 4)
+    if family in ("elements", "reals", "activations"):
+        return (corners,)
+    return tuple(mixed("f32", *it.shape) for it in INPUTS[family][0])
+
+
 def encoded(tensor: Tensor) -> str:
     """As `f32 2,3 0.5 nan ...`, with a scalar's shape as `,`."""
     if tensor.is_floating_point():
@@ -154,6 +164,17 @@ def answer(expression: str, operands: Operands) -> str:
     return "none"
 
 
+def gradient(expression: str, operands: Operands) -> str:
+    """That of the result's elements weighted by 1, 2, 3, 1 and so on."""
+    leaves = tuple(it.clone().requires_grad_() for it in operands)
+    try:
+        result = evaluated(expression, leaves).flatten()
+        total = (result * (torch.arange(len(result)) % 3 + 1)).sum()
+        return " | ".join(map(encoded, torch.autograd.grad(total, leaves, materialize_grads=True)))
+    except (RuntimeError, IndexError, TypeError):
+        return "none"
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     lines = []
@@ -162,9 +183,11 @@ def main() -> None:
     ):
         if match[1]:
             family = match[1]
-            key, value = family, [" | ".join(map(encoded, operands)) for operands in INPUTS[family]]
+            inputs = [*INPUTS[family], cornered(family)]
+            key, value = family, [" | ".join(map(encoded, operands)) for operands in inputs]
         else:
-            key, value = f"{family}: {match[2]}", [answer(match[2], operands) for operands in INPUTS[family]]
+            answers = [answer(match[2], operands) for operands in INPUTS[family]]
+            key, value = f"{family}: {match[2]}", [*answers, gradient(match[2], cornered(family))]
         lines.append(f"{json.dumps(key)}: {json.dumps(value)}")
     (TESTS / "fixtures/pytorch.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -43,8 +43,10 @@ pub(super) fn partial(op: ScalarOp, which: usize, operands: &[Tensor], z: &Tenso
         (Div, _) => -g * z / y,
         (Rem, _) => -g * x.floor_div(y),
         (Fmod, _) => -g * x.trunc_div(y),
-        (Atan2, 0) => g * y / (x.square() + y.square()),
-        (Atan2, _) => -g * x / (x.square() + y.square()),
+        (Atan2, _) => {
+            let squared = x.square() + y.square();
+            g * if which == 0 { y.clone() } else { -x } / squared.eq(0).select(1, squared)
+        }
         (CopySign, _) => g * x.sign() * z.sign(),
         // At a base of 0 the plain formulas would multiply 0 by an infinity.
         (Pow, 0) => g * y * (x.eq(0) & y.eq(0)).select(1, x).pow(y - 1),

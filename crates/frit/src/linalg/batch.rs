@@ -47,6 +47,11 @@ impl Matrices {
         Ok(self.apply_with(kernel, None, shapes)?.map(|result| result.to_dtype(dtype)))
     }
 
+    /// `result`, with `rule` to take this tensor and the result's gradient to this tensor's.
+    pub fn derived(&self, result: Tensor, rule: fn(&Tensor, &Tensor) -> Tensor) -> Tensor {
+        result.with_gradient([&self.tensor], move |[a], _, gradient| Ok([rule(a, gradient)])).into()
+    }
+
     /// As [`Self::apply`], but the results stay `f64`, and there may be another operand with the same batch axes.
     pub fn apply_with<const N: usize>(
         &self,

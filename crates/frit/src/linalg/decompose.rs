@@ -1,7 +1,9 @@
 //! Matrices as products of simpler ones.
 
+use frit_ir::Dim;
+
 use super::batch::{Matrices, record_all};
-use super::kernels;
+use super::{derivatives, kernels};
 use crate::record::record;
 use crate::{Operand, Tensor};
 
@@ -20,7 +22,8 @@ use crate::{Operand, Tensor};
 pub fn cholesky(a: impl Operand) -> Tensor {
     record("cholesky", || {
         let a = Matrices::square("cholesky", a.tensor())?;
-        a.apply(kernels::cholesky, [&[a.rows, a.rows]]).map(|[lower]| lower)
+        let [lower] = a.apply(kernels::cholesky, [&[a.rows, a.rows]])?;
+        lower.with_gradient([&a.tensor], |_, lower, gradient| Ok([derivatives::cholesky(lower, gradient)]))
     })
 }
 
@@ -32,7 +35,9 @@ pub fn cholesky(a: impl Operand) -> Tensor {
 pub fn qr(a: impl Operand) -> (Tensor, Tensor) {
     let factors = record_all("qr", || {
         let a = Matrices::new("qr", a.tensor())?;
-        a.apply(kernels::qr, [&[a.rows, a.diagonal()], &[a.diagonal(), a.columns]])
+        let [q, r] = a.apply(kernels::qr, [&[a.rows, a.diagonal()], &[a.diagonal(), a.columns]])?;
+        let q = a.derived(q, |a, gradient| derivatives::factors(a, Some(gradient), None));
+        Ok([q, a.derived(r, |a, gradient| derivatives::factors(a, None, Some(gradient)))])
     });
     factors.into()
 }
@@ -54,7 +59,8 @@ pub fn qr(a: impl Operand) -> (Tensor, Tensor) {
 pub fn eigh(a: impl Operand) -> (Tensor, Tensor) {
     let parts = record_all("eigh", || {
         let a = Matrices::square("eigh", a.tensor())?;
-        a.apply(kernels::eigh, [&[a.rows], &[a.rows, a.rows]])
+        let [values, vectors] = a.apply(kernels::eigh, [&[a.rows], &[a.rows, a.rows]])?;
+        Ok([a.derived(values, derivatives::eigenvalues), a.derived(vectors, derivatives::eigenvectors)])
     });
     parts.into()
 }
@@ -64,7 +70,7 @@ pub fn eigh(a: impl Operand) -> (Tensor, Tensor) {
 pub fn eigvalsh(a: impl Operand) -> Tensor {
     record("eigvalsh", || {
         let a = Matrices::square("eigvalsh", a.tensor())?;
-        a.apply(kernels::eigh, [&[a.rows]]).map(|[values]| values)
+        a.apply(kernels::eigh, [&[a.rows]]).map(|[values]| a.derived(values, derivatives::eigenvalues))
     })
 }
 
@@ -75,11 +81,7 @@ pub fn eigvalsh(a: impl Operand) -> Tensor {
 /// matrix.
 #[track_caller]
 pub fn svd(a: impl Operand) -> (Tensor, Tensor, Tensor) {
-    let [s, u, vh] = record_all("svd", || {
-        let a = Matrices::new("svd", a.tensor())?;
-        a.apply(kernels::svd, [&[a.diagonal()], &[a.rows, a.rows], &[a.columns, a.columns]])
-    });
-    (u, s, vh)
+    singular("svd", a, |a| [a.rows, a.columns])
 }
 
 /// As [`svd`], with only the columns of `U` and rows of `Vh` that have a singular value, so that `A = U diag(S) Vh`.
@@ -95,11 +97,20 @@ pub fn svd(a: impl Operand) -> (Tensor, Tensor, Tensor) {
 /// ```
 #[track_caller]
 pub fn svd_reduced(a: impl Operand) -> (Tensor, Tensor, Tensor) {
-    let [s, u, vh] = record_all("svd_reduced", || {
-        let a = Matrices::new("svd_reduced", a.tensor())?;
-        a.apply(kernels::svd, [&[a.diagonal()], &[a.rows, a.diagonal()], &[a.diagonal(), a.columns]])
+    singular("svd_reduced", a, |a| [a.diagonal(); 2])
+}
+
+/// `counts` says how many vectors each side has.
+#[track_caller]
+fn singular(name: &'static str, a: impl Operand, counts: fn(&Matrices) -> [Dim; 2]) -> (Tensor, Tensor, Tensor) {
+    let factors = record_all(name, || {
+        let a = Matrices::new(name, a.tensor())?;
+        let [left, right] = counts(&a);
+        let [s, u, vh] = a.apply(kernels::svd, [&[a.diagonal()], &[a.rows, left], &[right, a.columns]])?;
+        let (u, vh) = (a.derived(u, derivatives::left_vectors), a.derived(vh, derivatives::right_vectors));
+        Ok([u, a.derived(s, derivatives::singular_values), vh])
     });
-    (u, s, vh)
+    factors.into()
 }
 
 /// The singular values that [`svd`] gives, without the cost of the vectors.
@@ -107,6 +118,6 @@ pub fn svd_reduced(a: impl Operand) -> (Tensor, Tensor, Tensor) {
 pub fn svdvals(a: impl Operand) -> Tensor {
     record("svdvals", || {
         let a = Matrices::new("svdvals", a.tensor())?;
-        a.apply(kernels::svd, [&[a.diagonal()]]).map(|[values]| values)
+        a.apply(kernels::svd, [&[a.diagonal()]]).map(|[values]| a.derived(values, derivatives::singular_values))
     })
 }

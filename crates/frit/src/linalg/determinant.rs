@@ -1,7 +1,8 @@
 //! Determinants and their logarithms.
 
 use super::batch::{Matrices, record_all};
-use super::kernels;
+use super::derivatives::flipped;
+use super::{inverse, kernels};
 use crate::record::named;
 use crate::{Operand, Tensor};
 
@@ -41,5 +42,14 @@ pub fn logdet(a: impl Operand) -> Tensor {
 /// The determinant, its sign and the logarithm of its magnitude.
 #[track_caller]
 fn determinant(name: &'static str, a: impl Operand) -> [Tensor; 3] {
-    record_all(name, || Matrices::square(name, a.tensor())?.apply(kernels::determinant, [&[], &[], &[]]))
+    fn of_logarithm(a: &Tensor, gradient: &Tensor) -> Tensor {
+        flipped(&inverse(a)) * gradient.unsqueeze(-1).unsqueeze(-1)
+    }
+    record_all(name, || {
+        let a = Matrices::square(name, a.tensor())?;
+        let [value, sign, logarithm] = a.apply(kernels::determinant, [&[], &[], &[]])?;
+        let value =
+            value.with_gradient([&a.tensor], |[a], value, gradient| Ok([of_logarithm(a, &(gradient * value))]))?;
+        Ok([value, sign.detach(), a.derived(logarithm, of_logarithm)])
+    })
 }

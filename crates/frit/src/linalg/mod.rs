@@ -18,6 +18,7 @@
 
 mod batch;
 mod decompose;
+mod derivatives;
 mod determinant;
 mod kernels;
 mod solve;

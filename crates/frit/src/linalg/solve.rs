@@ -5,6 +5,7 @@ use frit_ir::host::Function;
 use frit_ir::{Dim, Result, Shape};
 
 use super::batch::Matrices;
+use super::derivatives::flipped;
 use super::kernels;
 use crate::arguments::Argument;
 use crate::record::{record, require, values};
@@ -39,7 +40,7 @@ pub fn solve(a: impl Operand, b: impl Operand) -> Tensor {
         let (a, b) = (a.tensor(), b.tensor());
         let [left, right] = values([&a, &b])?.map(|value| value.shape());
         let is_vectors = right.len() == 1 || (right.len() + 1 == left.len() && left.starts_with(right));
-        solved("solve", kernels::solve, a, b, is_vectors)
+        solved("solve", None, a, b, is_vectors)
     })
 }
 
@@ -59,14 +60,10 @@ pub fn solve(a: impl Operand, b: impl Operand) -> Tensor {
 /// ```
 #[track_caller]
 pub fn solve_triangular(a: impl Operand, b: impl Operand, triangle: Triangle) -> Tensor {
-    let kernel: Function = match triangle {
-        Triangle::Lower => kernels::solve_lower,
-        Triangle::Upper => kernels::solve_upper,
-    };
     record("solve_triangular", || {
         let (a, b) = (a.tensor(), b.tensor());
         let is_vector = values([&a, &b])?[1].rank() == 1;
-        solved("solve_triangular", kernel, a, b, is_vector)
+        solved("solve_triangular", Some(triangle), a, b, is_vector)
     })
 }
 
@@ -77,11 +74,12 @@ pub fn solve_triangular(a: impl Operand, b: impl Operand, triangle: Triangle) ->
 pub fn inverse(a: impl Operand) -> Tensor {
     record("inverse", || {
         let a = Matrices::square("inverse", a.tensor())?;
-        a.apply(kernels::inverse, [&[a.rows, a.rows]]).map(|[inverse]| inverse)
+        let [inverse] = a.apply(kernels::inverse, [&[a.rows, a.rows]])?;
+        inverse.with_gradient([&a.tensor], |_, x, gradient| Ok([-flipped(x).matmul(gradient).matmul(flipped(x))]))
     })
 }
 
-fn solved(name: &'static str, kernel: Function, a: Tensor, b: Tensor, is_vectors: bool) -> Result<Tensor> {
+fn solved(name: &'static str, triangle: Option<Triangle>, a: Tensor, b: Tensor, is_vectors: bool) -> Result<Tensor> {
     let [left, right] = values([&a, &b])?.map(|value| value.shape().clone());
     let refusal = format_args!("cannot solve {left:?} for {right:?}");
     let a = Matrices::square(name, a)?;
@@ -106,11 +104,25 @@ fn solved(name: &'static str, kernel: Function, a: Tensor, b: Tensor, is_vectors
     let (batch, columns) = (&permuted[..own.len()], element_count(&permuted[own.len() + 1..]));
     let with_columns = |columns| Shape::from([batch, &[a.rows, columns]].concat());
     let b = b.tensor.broadcast_to(&shape)?.permute(&order).reshaped(with_columns(columns))?;
-    let a = Matrices::new(name, a.tensor.reshaped(with_columns(a.rows))?)?;
-    let [x] = a.apply_with(kernel, Some(&b), [&[a.rows, columns]])?;
+    let x = solved_in_pairs(name, triangle, a.tensor.reshaped(with_columns(a.rows))?, &b)?;
 
     let mut restored: Vec<usize> = (0..order.len()).collect();
     restored.sort_by_key(|&axis| order[axis]);
     let x = x.reshaped(permuted)?.permute(restored).to_dtype(dtype);
     Ok(if is_vectors { x.squeeze(-1) } else { x })
+}
+
+/// Each matrix of `a` with its own matrix of `b`, in `f64`.
+fn solved_in_pairs(name: &'static str, triangle: Option<Triangle>, a: Tensor, b: &Tensor) -> Result<Tensor> {
+    let (kernel, opposite, read): (Function, _, fn(&Tensor) -> Tensor) = match triangle {
+        None => (kernels::solve, None, Tensor::clone),
+        Some(Triangle::Lower) => (kernels::solve_lower, Some(Triangle::Upper), Tensor::tril),
+        Some(Triangle::Upper) => (kernels::solve_upper, Some(Triangle::Lower), Tensor::triu),
+    };
+    let (a, shape) = (Matrices::new(name, a)?, b.value()?.shape());
+    let [x] = a.apply_with(kernel, Some(b), [&shape[shape.len() - 2..]])?;
+    x.with_gradient([&a.tensor, b], move |[a, _], x, gradient| {
+        let of_b = solved_in_pairs(name, opposite, flipped(a), gradient)?;
+        Ok([read(&-of_b.matmul(flipped(x))), of_b])
+    })
 }

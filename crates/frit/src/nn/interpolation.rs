@@ -113,9 +113,11 @@ impl Interpolation {
         let is_allowed = is_exact || dtype.is_float() || (is_smooth && dtype == DType::U8);
         require!(is_allowed, DType, "takes floats, not {dtype}: use `to_dtype` first");
 
-        // The last axis is gathered an element at a time, so it goes where the tensor is smallest.
+        // The last axis is gathered an element at a time, so it goes where the tensor is smallest, or first if it
+        // settles ties.
         let mut order: Vec<usize> = (0..targets.len()).collect();
-        order.sort_by_key(|&at| if sizes[at] as usize > shape[first + at] { (1, !at) } else { (0, at) });
+        let is_last_first = |at: usize| sizes[at] as usize > shape[first + at] || self.mode == Mode::Greatest;
+        order.sort_by_key(|&at| if is_last_first(at) { (1, !at) } else { (0, at) });
         let resize = |x: &Tensor| {
             let along = |x: Tensor, &at: &usize| self.along(&x, first + at, targets[at].0 as usize, targets[at].1);
             Tensor::from(order.iter().try_fold(x.clone(), along))
@@ -140,7 +142,9 @@ impl Interpolation {
                 return Ok(x.repeat_interleave(to / from, axis));
             }
             Mode::Area if from.is_multiple_of(to) => return Ok(x.unflatten(axis, [to, from / to]).mean(axis + 1)),
-            Mode::Greatest if from.is_multiple_of(to) => return Ok(x.unflatten(axis, [to, from / to]).max(axis + 1)),
+            Mode::Greatest if from.is_multiple_of(to) => {
+                return Ok(x.unflatten(axis, [to, from / to]).first_max(axis + 1));
+            }
             _ => {}
         }
         require!(from.max(to) <= MOST_TAPS / 8, Shape, "cannot resize {from} to {to}: the limit is {}", MOST_TAPS / 8);
@@ -155,7 +159,7 @@ impl Interpolation {
         let positions = table().map(|(taps, tap)| taps[tap.min(taps.len() - 1)].0.clamp(0, from as i64 - 1));
         let chosen = x.index_select(axis, Tensor::from_vec(positions.collect(), [width, to]));
         if self.only_selects() {
-            return Ok(chosen.max(axis));
+            return Ok(chosen.first_max(axis));
         }
         let shape: Vec<usize> = [width, to].into_iter().chain(std::iter::repeat_n(1, rank - axis - 1)).collect();
         let weights = table().map(|(taps, tap)| taps.get(tap).map_or(0.0, |tap| tap.1)).collect();

@@ -6,7 +6,7 @@ use super::Sizes;
 use super::sizes::GivenSizes;
 use crate::arguments::Argument;
 use crate::record::{named, record, require};
-use crate::{IntoShape, Operand, Tensor};
+use crate::{Axis, IntoShape, Operand, Tensor, keep};
 
 /// The greatest or the mean of each window over the last axes, of which there are as many as the window has.
 ///
@@ -82,7 +82,7 @@ impl Pooling {
         record("max_pool", || {
             let input = input.tensor();
             let (windows, least) = (self.windows(&input)?, ReduceOp::Max.identity(input.dtype()?));
-            pooled(&input, &windows, least, |taps| taps.max(-1))
+            pooled(&input, &windows, least, |taps| taps.first_max(-1))
         })
     }
 
@@ -149,10 +149,15 @@ fn spread(count: Dim, after: usize) -> Vec<Dim> {
     [count].into_iter().chain(std::iter::repeat_n(Dim::ONE, after)).collect()
 }
 
-/// Reduces one axis at a time, the last one last, so that the other passes read whole rows.
+/// Reduces one axis at a time. With the last one last, the other passes read whole rows. With it first, a tie goes to
+/// the element that PyTorch's gradient does.
 fn pooled(input: &Tensor, windows: &[Windows], outside: Number, reduce: fn(Tensor) -> Tensor) -> Result<Tensor> {
     let (first, mut result) = (input.rank()? - windows.len(), input.clone());
-    for (number, along) in windows.iter().enumerate() {
+    let mut order: Vec<_> = windows.iter().enumerate().collect();
+    if input.requires_grad() {
+        order.reverse();
+    }
+    for (number, along) in order {
         let mut amounts = vec![Dim::ZERO; 2 * (windows.len() - 1 - number)];
         amounts.extend([along.padding.into(), along.overhang]);
         let padded = result.pad_value(amounts, Argument::Number(outside, input.dtype()?));
@@ -160,6 +165,19 @@ fn pooled(input: &Tensor, windows: &[Windows], outside: Number, reduce: fn(Tenso
         result = reduce(padded.windows(first + number, [along.count, along.taps.into()], steps)?);
     }
     Ok(result)
+}
+
+impl Tensor {
+    /// As `max`, but all the gradient goes to the first of several ties.
+    pub(super) fn first_max(&self, axis: impl Axis) -> Self {
+        crate::attempt(|| {
+            let axis = axis.resolve(self.value()?.shape())?;
+            self.max(axis).with_gradient([self], move |[x], _, gradient| {
+                let is_first = x.argmax(keep(axis)).eq(Self::positions_along(axis, x.value()?.shape())?);
+                Ok([is_first.select(gradient.unsqueeze(axis), 0)])
+            })
+        })
+    }
 }
 
 macro_rules! plain {

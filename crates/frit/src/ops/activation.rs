@@ -21,7 +21,7 @@ impl Tensor {
     /// `x` limited to the range from 0 to 6.
     #[track_caller]
     pub fn relu6(&self) -> Self {
-        record("relu6", || Ok(self.flat_outside(0, 6)))
+        record("relu6", || Ok(self.clamp(0, 6)))
     }
 
     /// `x` above zero, and `0.01 * x` below.
@@ -75,7 +75,7 @@ impl Tensor {
     /// `x` limited to the range from -1 to 1.
     #[track_caller]
     pub fn hardtanh(&self) -> Self {
-        record("hardtanh", || Ok(self.flat_outside(-1, 1)))
+        record("hardtanh", || Ok(self.clamp(-1, 1)))
     }
 
     /// `relu6(x + 3) / 6`.
@@ -155,12 +155,6 @@ impl Tensor {
                 &shifted - shifted.exp().sum(keep(axis)).log()
             })
         })
-    }
-
-    /// As `clamp`, but with no gradient at the bounds.
-    fn flat_outside(&self, least: i64, greatest: i64) -> Self {
-        let clamped = self.detach().clamp(least, greatest);
-        if self.requires_grad() { (self.gt(least) & self.lt(greatest)).select(self, clamped) } else { clamped }
     }
 
     /// Unlike `max`, this takes an empty axis. The shift changes no result, so it has no gradient.

@@ -98,8 +98,13 @@ impl Tensor {
     pub fn trunc_div(&self, other: impl Operand) -> Self {
         record("trunc_div", || {
             let other = other.argument();
-            let is_float = Argument::common_dtype(&[self.argument(), other.clone()])?.is_float();
-            Ok(if is_float { (self / other).trunc() } else { (self - self.fmod(&other)).floor_div(other) })
+            if !Argument::common_dtype(&[self.argument(), other.clone()])?.is_float() {
+                return Ok((self - self.fmod(&other)).floor_div(other));
+            }
+            // The quotient's own gradient would make NaN of zero at a divisor of 0.
+            (self / &other)
+                .trunc()
+                .with_gradient([self, &other.tensor()], |[x, y], _, _| Ok([x.zeros_like(), y.zeros_like()]))
         })
     }
 
@@ -124,12 +129,12 @@ impl Tensor {
     pub fn clamp(&self, least: impl Operand, greatest: impl Operand) -> Self {
         record("clamp", || {
             let [least, greatest] = [least.argument(), greatest.argument()];
-            if !self.requires_grad() {
-                return Ok(self.maximum(least).minimum(greatest));
+            let clamped = |x: &Self| x.maximum(&least).minimum(&greatest);
+            if !self.requires_grad() || !least.is_number() || !greatest.is_number() {
+                return Ok(clamped(self));
             }
-            // At a bound the whole gradient stays with `self`, where `maximum` would halve it.
-            let raised = self.ge(&least).select(self, self.maximum(least));
-            Ok(raised.le(&greatest).select(&raised, raised.minimum(greatest)))
+            // At a bound that is a number there is no gradient, where `maximum` would give half.
+            Ok((self.gt(&least) & self.lt(&greatest)).select(self, clamped(&self.detach())))
         })
     }
 

@@ -20,5 +20,5 @@ mod repeat;
 mod scan;
 mod split;
 mod statistics;
-mod verify;
+pub(crate) mod verify;
 mod view;

@@ -13,4 +13,4 @@ macro_rules! verified {
         $crate::record::node(Op::Host(Box::new(host)), [$holds.all(..).value()?], DType::Bool, Shape::new())?
     }};
 }
-pub(super) use verified;
+pub(crate) use verified;

@@ -53,7 +53,12 @@ impl Trace {
         let gradient = |input: &Tensor| {
             let node = &input.value()?.node;
             let found = leaves.iter().find(|leaf| Arc::ptr_eq(&leaf.0, node));
-            found.map_or_else(|| Ok(input.zeros_like()), |leaf| self.released(&leaf.1))
+            match found {
+                None => Ok(input.zeros_like()),
+                // A transform that began later may be following the outputs' gradients.
+                Some((_, gradient)) if of_outputs.iter().any(Tensor::requires_grad) => Ok(gradient.clone()),
+                Some((_, gradient)) => self.released(gradient),
+            }
         };
         self.inputs.iter().map(gradient).collect()
     }

@@ -1,6 +1,6 @@
 //! Every mistake gives an error that names its cause and the caller's line.
 
-use frit::ErrorKind::{self, DType as Type, Index, OutOfMemory, Shape};
+use frit::ErrorKind::{self, DType as Type, Index, Other, OutOfMemory, Shape};
 use frit::prelude::*;
 use frit::{Error, nn};
 
@@ -51,6 +51,55 @@ fn wrong_shapes() {
     assert_fails(Tensor::ones([usize::MAX]), Shape, "ones: 18446744073709551615 is too large for a size");
     assert_fails(Tensor::ones([1; 33]), Shape, "ones: a tensor has at most 32 axes");
     assert_fails(nn::Attention::new().apply(&x, x.t(), &x), Shape, "attention: query [2, 3], key [3, 2] and value");
+}
+
+#[test]
+fn wrong_arrangements() {
+    let x = Tensor::ones([2, 3]);
+    assert_fails(x.split(0, 1).remove(2), Shape, "split: cannot cut 3 into parts of 0");
+    assert_fails(x.split_with_sizes([2, i64::MAX], 1).remove(1), Shape, "split_with_sizes: the sizes [2, 9223");
+    assert_fails(Tensor::ones([1i64 << 40]).unbind(0).remove(0), Shape, "unbind: cannot make 1099511627776 tensors");
+    assert_fails(x.unfold(1, 4, 1), Shape, "unfold: a window of 4 does not fit axis 1 of [2, 3]");
+    assert_fails(x.unflatten(1, [2, -1]), Shape, "unflatten: cannot reshape [3], which has 3 elements, to [2, -1]");
+    assert_fails(x.repeat([2]), Shape, "repeat: [2] lacks a count for an axis of [2, 3]");
+    assert_fails(x.tile([i64::MAX]), Shape, "tile: the shape [2, 9223372036854775807, 3] has too many elements");
+    assert_fails(x.pad([1]), Shape, "pad: the amounts [1] are not pairs for the last axes of [2, 3]");
+    assert_fails(x.pad([i64::MIN, 0]), Shape, "pad: the amounts [-9223372036854775808, 0] crop more than [2, 3]");
+    assert_fails(x.pad([i64::MAX, i64::MAX]), Shape, "pad: the shape [9223372036854775807] has too many");
+    assert_fails(x.pad_reflect([3, 0]), Shape, "pad_reflect: cannot mirror 3 and 0 of 3 positions");
+    assert_fails(x.flatten().tril(), Shape, "tril: takes two axes or more, not [6]");
+    assert_fails(x.flatten().diag_offset(i64::MIN), Shape, "diag: the shape [9223372036854775807] has too many");
+    assert_fails(x.compress(0, tensor![true]), Shape, "compress: the condition must be [2], not [1]");
+    assert_fails(x.searchsorted(x.t()), Shape, "searchsorted: cannot look for [3, 2] along the last axis of [2, 3]");
+    assert_fails(Tensor::arange_step(0, 1, 0), Shape, "arange: cannot go from 0 to 1 in steps of 0");
+    assert_fails(x.max_pool2d(3), Shape, "max_pool2d: a window that spans 3 does not fit 2 in [2, 3]");
+    assert_fails(x.avg_pool3d(1), Shape, "avg_pool3d: the window [1, 1, 1] has more axes than the input [2, 3]");
+    assert_fails(nn::Pooling::new([2]).padding(2).max(&x), Shape, "max_pool: a padding of 2 is more than half");
+    assert_fails(x.interpolate([0]), Shape, "interpolate: cannot resize the last axes of [2, 3] to [0]");
+    assert_fails(x.interpolate([1i64 << 40]), Shape, "interpolate: cannot resize 3 to 1099511627776: the limit is");
+    assert_fails(nn::Interpolation::linear().scale(&x, [f64::NAN]), Shape, "interpolate: cannot resize the last");
+}
+
+#[test]
+fn wrong_equations() {
+    let x = Tensor::ones([2, 3]);
+    assert_fails(Tensor::einsum("ij,jk", [&x]), Shape, "einsum: \"ij,jk\" names 2 operands, but 1 were given");
+    assert_fails(Tensor::einsum("ij,jk", [&x, &x]), Shape, "einsum: `j` has both the sizes 3 and 2");
+    assert_fails(Tensor::einsum("ijk", [&x]), Shape, "einsum: \"ijk\" does not name each axis of [2, 3]");
+    assert_fails(Tensor::einsum("iλ", [&x]), Shape, "einsum: 'λ' in \"iλ\" is not a letter or one `...`");
+    assert_fails(Tensor::einsum("...i...", [&x]), Shape, "einsum: '.' in \"...i...\" is not a letter");
+    assert_fails(Tensor::einsum("ij->k", [&x]), Shape, "einsum: the result of \"ij->k\" has `k`, which no operand");
+    assert_fails(Tensor::einsum("ij->ii", [&x]), Shape, "einsum: the result of \"ij->ii\" has `i` twice");
+}
+
+#[test]
+fn wrong_values() {
+    assert_fails(tensor![0, -1].one_hot(3), Index, "one_hot: a label is negative, or not below the number of classes");
+    assert_fails(tensor![0.5, 1.5].bernoulli(), Other, "bernoulli: a probability is not between 0 and 1");
+    assert_fails(tensor![1.0, -1.0].multinomial(1), Other, "multinomial: a weight is negative or not finite");
+    assert_fails(tensor![1.0, 0.0].multinomial(2), Other, "multinomial: a row has too few weights above zero");
+    assert_fails(tensor![0.0].multinomial_replacement(2), Other, "multinomial: a row has too few weights above zero");
+    assert_fails(Tensor::randint(3, 3, [1]), Other, "randint: there are no integers from 3 up to 3");
 }
 
 #[test]

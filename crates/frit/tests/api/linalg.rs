@@ -360,15 +360,13 @@ fn mistakes_name_the_function_the_sizes_and_the_line() {
 
 #[test]
 fn a_matrix_without_an_answer_fails_its_evaluation() {
-    // Calls that share a plan share its lines, so these have a rank that no other test has.
-    let lone = |a: Tensor| a.reshape([1, 1, 1, 1, -1, 2, 2]);
     let message = "cholesky: the [2, 2] matrix is not positive definite: its leading minor of order 2 is not positive";
-    assert_fails(cholesky(lone(tensor![[1.0, 2.0], [2.0, 1.0]])), Other, message);
-    let singular = lone(tensor![[0.5, 0.0], [2.5, 0.0]]);
+    assert_fails(cholesky(tensor![[1.0, 2.0], [2.0, 1.0]]), Other, message);
+    let singular = tensor![[0.5, 0.0], [2.5, 0.0]];
     assert_fails(solve(&singular, Tensor::ones([2])), Other, "solve: the [2, 2] matrix is singular");
     let message = "solve_triangular: the [2, 2] matrix is singular: element 1 of its diagonal is 0";
     assert_fails(solve_triangular(&singular, Tensor::ones([2]), Triangle::Lower), Other, message);
-    let batch = lone(Tensor::eye(2).expand([3000, 2, 2]).slice_set(s![1020..], 0.0));
+    let batch = Tensor::eye(2).expand([3000, 2, 2]).slice_set(s![1020..], 0.0);
     assert_fails(inverse(batch), Other, "inverse: the [2, 2] matrix is singular (item 1020 of the batch)");
 }
 

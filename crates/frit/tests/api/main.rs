@@ -14,6 +14,7 @@ mod linalg;
 mod modules;
 mod optimizers;
 mod printing;
+mod random;
 mod scale;
 mod state;
 mod tour;

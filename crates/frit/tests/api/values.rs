@@ -15,6 +15,7 @@ fn floating_point() {
     assert_is(tensor![44.0, 45.0, 100.0, -100.0].tanh(), [1, 1, 1, -1]);
     assert_is(tensor![11.0, 20.0, 100.0].gelu_tanh(), [11, 20, 100]);
     assert_is(tensor![-200.0, 200.0].sigmoid(), [0, 1]);
+    assert_is(tensor![30.0, 100.0].softplus(), [30, 100]);
     let x = tensor![0.5034, -1.4843];
     assert_is(&x % &x, [0, 0]);
 
@@ -33,6 +34,8 @@ fn nan_infinity_and_ties() {
     assert_is(x.lt(0).select(&x, 1), [1, 1]);
     assert_is(tensor![1.0, INFINITY, 3.0].gather(0, tensor![0, 2]), [1, 3]);
     assert_is(tensor![3.0, NAN, 5.0, 1.0].sort(0).0, [1.0, 3.0, 5.0, NAN]);
+    assert_is(tensor![2.0, NAN, 7.0].cummax(0).0, [2.0, NAN, NAN]);
+    assert_is(tensor![1.0, 2.0, NAN].searchsorted(tensor![2.0, INFINITY, NAN]), [1, 2, 2]);
     assert_is(tensor![NAN, -1.0].relu(), [NAN, 0.0]);
 
     // Unrolled, in the tail of a loop, in its vectors, and in its second tile.
@@ -50,6 +53,10 @@ fn nan_infinity_and_ties() {
 fn integers() {
     assert_is(tensor![-1, -2, 4] % 3, [2, 1, 1]);
     assert_is(tensor![7, i64::MIN] % tensor![0, -1], [0, 0]);
+    assert_is(tensor![-7, 7, 1].to_dtype(DType::I32).floor_div(tensor![2, -2, -2].to_dtype(DType::I32)), [-4, -4, -1]);
+    assert_is(tensor![120].to_dtype(DType::I8).floor_div(-27), [-5]);
+    assert_is(Tensor::stack([tensor![7].floor_div(0), tensor![7].fmod(0), tensor![7].trunc_div(0)], 0), [0, 0, 0]);
+    assert_is(tensor![-8, 8] >> tensor![64, -1], [-1, 0]);
     let bytes = Tensor::from_vec(vec![200u8, 3], [2]);
     assert_is((&bytes + 100).to_dtype(DType::I32), [44, 103]);
     assert_is(bytes.lt(300) & bytes.gt(-1), [1, 1]);
@@ -76,7 +83,7 @@ fn halves() {
     assert_eq!(floats(&ones(4096).softmax(0)), [1.0 / 4096.0; 4096]);
     assert_is(ones(5000).cumsum(0).slice(s![-1]), [5000]);
     assert_is(tensor![0.1].to_dtype(DType::F16).to_dtype(DType::F32), [0.099_975_585_937_5]);
-    assert_is((Tensor::arange(32) + 241).to_dtype(DType::BF16).slice(s![15..18]), [256, 256, 258]);
+    assert_is(Tensor::arange_step(241, 273, 1).to_dtype(DType::BF16).slice(s![15..18]), [256, 256, 258]);
     assert_is(ones(1) * 4096 / 131_072, [1.0 / 32.0]);
 }
 
@@ -86,6 +93,8 @@ fn sums_do_not_drift_along_any_axis() {
     assert_within(&tenths([1000, 1000]).sum(..), &[100_000.0], 1.0);
     assert_within(&tenths([1_000_000, 9]).sum(0), &[100_000.0; 9], 1.0);
     assert_within(&tenths([2, 1_000_000]).sum(1), &[100_000.0; 2], 1.0);
+    assert_within(&tenths([1_000_000, 1]).cumsum(0).slice(s![-1]), &[100_000.0], 1.0);
+    assert_within(&tenths([1_000_000, 4]).reshape([2, 1_000_000, 2]).sum(1), &[100_000.0; 4], 1.0);
     assert_within(&tenths([60_000, 16]).sum(0), &[6000.0; 16], 0.06);
 }
 
@@ -110,6 +119,15 @@ fn views_and_empty_tensors() -> frit::Result<()> {
         assert_eq!((&empty.shape()?[..], floats(&empty)), (shape, vec![]));
     }
     Ok(())
+}
+
+#[test]
+fn pooling_and_resizing() {
+    let overhanging = nn::Pooling::new([3]).stride(2).ceil_mode().average(tensor![1.0, 2.0, 3.0, 4.0]);
+    assert_is(overhanging, [2.0, 3.5]);
+    // The cubic overshoots on both sides of the step.
+    let step = tensor![0, 0, 255, 255].to_dtype(DType::U8);
+    assert_is(nn::Interpolation::cubic().resize(step, [8]), [0, 0, 0, 58, 197, 255, 255, 255]);
 }
 
 #[test]

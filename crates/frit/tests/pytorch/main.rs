@@ -1,130 +1,65 @@
-//! Every operation against the values that PyTorch gave, which `scripts/make_case_fixtures.py` records.
+//! Every operation, from one table: against the values and gradients that PyTorch gave, which
+//! `scripts/make_case_fixtures.py` records, against finite differences, and under `vmap`.
 
+mod recorded;
 mod table;
+mod transformed;
+mod values;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use frit::prelude::*;
-use frit_ir::{Number, dtype};
+use frit::Tensor;
 
-/// Under a family's name its inputs, and under each row's name its answer to each of them.
+use self::recorded::Recorded;
+
+/// Under a family's name its inputs, and under each row's name its answer to each. The last is for the gradient.
 static FIXTURES: LazyLock<HashMap<String, Vec<String>>> =
     LazyLock::new(|| serde_json::from_str(include_str!("../fixtures/pytorch.json")).unwrap());
 
-struct Recorded {
-    dtype: DType,
-    shape: Vec<usize>,
-    elements: Vec<Number>,
+type Operation = fn(&[Tensor]) -> Tensor;
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+/// A row of the table, with its family's inputs.
+struct Case<'a> {
+    expression: &'a str,
+    operation: Operation,
+    inputs: &'a [Vec<Recorded>],
+    /// A tensor, `error`, or `none` where PyTorch lacks the dtype.
+    answers: &'a [String],
+    gradient_inputs: &'a [Recorded],
+    gradients: &'a str,
 }
 
-impl Recorded {
-    fn parse(text: &str) -> Self {
-        let mut words = text.split(' ');
-        let dtype = words.next().and_then(|name| dtype::ALL.into_iter().find(|it| it.to_string() == name)).unwrap();
-        let shape = words.next().unwrap().split(',').filter_map(|size| size.parse().ok()).collect();
-        let number = |word: &str| match dtype.is_float() {
-            true => Number::Float(word.parse().unwrap()).cast(dtype),
-            false => Number::Integer(word.parse().unwrap()),
-        };
-        Self { dtype, shape, elements: words.map(number).collect() }
-    }
-
-    fn of(tensor: &Tensor) -> frit::Result<Self> {
-        let dtype = tensor.dtype()?;
-        let elements = if dtype.is_float() {
-            tensor.to_dtype(DType::F64).to_vec()?.into_iter().map(Number::Float).collect()
-        } else {
-            let wide = tensor.to_dtype(DType::I64).to_vec::<i64>()?;
-            wide.into_iter().map(|it| Number::Integer(it.into()).cast(dtype)).collect()
-        };
-        Ok(Self { dtype, shape: tensor.shape()?, elements })
-    }
-
-    fn tensor(&self) -> Tensor {
-        let wide = if self.dtype.is_float() {
-            Tensor::from_vec(self.elements.iter().map(|it| it.float()).collect(), &self.shape)
-        } else {
-            Tensor::from_vec(self.elements.iter().map(|it| it.integer() as i64).collect(), &self.shape)
-        };
-        wide.to_dtype(self.dtype)
-    }
-
-    /// The first way in which it differs from what was `expected`.
-    fn difference(&self, expected: &Self) -> Option<String> {
-        if (self.dtype, &self.shape) != (expected.dtype, &expected.shape) {
-            return Some(format!("{}{:?}, not {}{:?}", self.dtype, self.shape, expected.dtype, expected.shape));
-        }
-        // A few units in the last place, of the value or of what it was cancelled from.
-        let tolerance = match self.dtype {
-            DType::F16 => 1e-3,
-            DType::BF16 => 8e-3,
-            DType::F32 => 2e-6,
-            _ => 2e-15,
-        };
-        let differs = |(found, wanted): &(&Number, &Number)| match (found.float(), wanted.float()) {
-            _ if !self.dtype.is_float() => found != wanted,
-            (found, wanted) if found == wanted => found.is_sign_negative() != wanted.is_sign_negative(),
-            (found, wanted) if !found.is_finite() || !wanted.is_finite() => !(found.is_nan() && wanted.is_nan()),
-            (found, wanted) => (found - wanted).abs() > tolerance * wanted.abs().max(1.0),
-        };
-        let (at, (found, wanted)) =
-            self.elements.iter().zip(&expected.elements).enumerate().find(|it| differs(&it.1))?;
-        Some(format!("element {at} is {found:?}, not {wanted:?}"))
-    }
+fn check(family: &str, rows: &[(&str, Operation)], property: fn(&Case) -> Outcome) {
+    let inputs: Vec<Vec<_>> =
+        FIXTURES[family].iter().map(|it| it.split(" | ").map(Recorded::parse).collect()).collect();
+    let (gradient_inputs, inputs) = inputs.split_last().unwrap();
+    let failure = |&(expression, operation): &(&str, Operation)| {
+        let answers = FIXTURES.get(&format!("{family}: {expression}")).expect("the fixtures need making again");
+        let (gradients, answers) = answers.split_last().unwrap();
+        let case = Case { expression, operation, inputs, answers, gradient_inputs, gradients };
+        property(&case).err().map(|error| format!("\n{expression}: {error}"))
+    };
+    let failures: String = rows.iter().filter_map(failure).collect();
+    assert!(failures.is_empty(), "{failures}");
 }
 
-fn stored(tensor: Tensor) -> Tensor {
-    frit::eval([&tensor]).unwrap();
-    tensor
-}
-
-/// The same values, lying in memory in other ways.
-const VIEWS: [(&str, fn(&Tensor) -> Tensor); 4] = [
-    ("pending", Tensor::clone),
-    ("backwards", |x| stored(Tensor::stack([x.flip(..), x.flip(..)], 0)).slice(s![1]).flip(..)),
-    ("with gaps", |x| stored(Tensor::stack([x, x, x], -1)).narrow(-1, 1, 1).squeeze(-1)),
-    ("column-major", |x| {
-        let reversed: Vec<usize> = (0..x.rank().unwrap()).rev().collect();
-        stored(Tensor::stack([x.permute(&reversed), x.permute(&reversed)], 0)).slice(s![0]).permute(&reversed)
-    }),
-];
-
-type Row = (&'static str, fn(&[Tensor]) -> Tensor);
-
-/// Runs each row on each input of its family, stored and then in one of the views, which take turns.
-fn check(family: &str, rows: &[Row]) {
-    let mut failures = Vec::new();
-    for (number, text) in FIXTURES[family].iter().enumerate() {
-        let recorded: Vec<Recorded> = text.split(" | ").map(Recorded::parse).collect();
-        let plain: Vec<Tensor> = recorded.iter().map(|it| stored(it.tensor())).collect();
-        for (turn, (expression, operation)) in rows.iter().enumerate() {
-            let answers = FIXTURES.get(&format!("{family}: {expression}")).expect("the fixtures need making again");
-            assert!(answers.iter().any(|answer| answer.contains(' ')), "PyTorch never answers {expression}");
-            let (name, view) = VIEWS[(number + turn) % VIEWS.len()];
-            let viewed: Vec<Tensor> = recorded.iter().map(|it| view(&it.tensor())).collect();
-            let failure = [("stored", &plain), (name, &viewed)].into_iter().find_map(|(name, operands)| {
-                let difference = match (Recorded::of(&operation(operands)), &answers[number][..]) {
-                    (_, "none") | (Err(_), "error") => None,
-                    (Ok(_), "error") => Some("no error".to_string()),
-                    (Err(error), _) => Some(error.to_string()),
-                    (Ok(found), expected) => found.difference(&Recorded::parse(expected)),
-                };
-                difference.map(|difference| format!("{expression} on {name} {operands:?}: {difference}"))
-            });
-            failures.extend(failure);
-        }
-    }
-    failures.sort();
-    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
-}
-
-/// A test for each family of inputs. Each row is a Python expression, and the same thing in frit.
+/// Tests for each family of inputs. Each row is a Python expression, and the same thing in frit.
 macro_rules! cases {
     ($($family:ident $operands:tt { $($expression:literal => $body:expr;)* })*) => {$(
+        mod $family {
+            use super::*;
+
+            const ROWS: &[(&str, crate::Operation)] = &[$(($expression, cases!(@operation $operands $body))),*];
+            cases!(@tests $family: values::agree_with_pytorch, transformed::gradients_agree_with_pytorch,
+                transformed::derivatives_agree_with_finite_differences, transformed::vmap_agrees_with_a_loop);
+        }
+    )*};
+    (@tests $family:ident: $($module:ident::$property:ident),*) => {$(
         #[test]
-        fn $family() {
-            crate::check(stringify!($family), &[$(($expression, cases!(@operation $operands $body))),*]);
+        fn $property() {
+            crate::check(stringify!($family), ROWS, crate::$module::$property);
         }
     )*};
     (@operation ($($operand:ident),*) $body:expr) => {

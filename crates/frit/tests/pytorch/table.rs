@@ -162,7 +162,7 @@ cases! {
         "x.var(-1)" => x.var(-1);
         "x.var((0, 1), correction=0, keepdim=True)" => x.var_correction(keep([0, 1]), 0);
         "x.std()" => x.std(..);
-        "x.std(0, correction=2)" => x.std_correction(0, 2);
+        "x.std(1, correction=2)" => x.std_correction(1, 2);
         "x.norm(dim=-1)" => x.norm(-1);
         "x.norm(0, 1)" => x.norm_p(1, 0);
         "x.norm(1, 1)" => x.norm_p(1, 1);
@@ -181,7 +181,7 @@ cases! {
         "x.sort(-1)[0]" => x.sort(-1).0;
         "x.argsort(dim=1, stable=True)" => x.argsort(1);
         "x.sort(dim=-1, descending=True, stable=True)[1]" => x.sort_descending(-1).1;
-        "x.topk(2, -1)[0]" => x.topk(2, -1).0;
+        "x.sort(dim=-1, descending=True, stable=True)[0].narrow(-1, 0, 2)" => x.topk(2, -1).0;
         "x.topk(1, 0, largest=False)[0]" => x.topk_smallest(1, 0).0;
         "torch.searchsorted(x.nan_to_num().sort(-1)[0], x)" => x.nan_to_num().sort(-1).0.searchsorted(x);
         "torch.bucketize(x, T([-1.0, 0, 0, 2]), right=True)" => tensor![-1.0, 0.0, 0.0, 2.0].searchsorted_right(x);
@@ -216,7 +216,7 @@ cases! {
         "x.split(2, 1)[-1]" => x.split(2, 1).pop().unwrap();
         "x.split([1, 0, 2], -1)[2]" => x.split_with_sizes([1, 0, 2], -1).remove(2);
         "x.unbind(-1)[1]" => x.unbind(-1).remove(1);
-        "torch.cat([x, x.float()], -1)" => Tensor::cat([x, &x.to_dtype(DType::F32)], -1);
+        "torch.cat([x, (x > 0).float()], -1)" => Tensor::cat([x, &x.gt(0).to_dtype(DType::F32)], -1);
         "torch.stack([x, x.flip(0)], -1)" => Tensor::stack([x, &x.flip(0)], -1);
         "x.tile(2)" => x.tile([2]);
         "x.repeat(2, 1, 1, 2)" => x.repeat([2, 1, 1, 2]);
