@@ -6,7 +6,7 @@ use std::ops::Range;
 use frit_ir::graph::Slide;
 
 use super::copy::{Source, Span, copy, single_stride};
-use super::grid::{AXES, Cell, Grid, dense_strides, greatest_common_divisor, position};
+use super::grid::{AXES, Cell, Grid, dense_strides, greatest_common_divisor};
 use crate::dense::matrix::{Matrix, Target};
 use crate::dense::pack::has_f32_rows;
 use crate::dense::scratch::spread;
@@ -123,6 +123,10 @@ impl Block {
         self.windows().iter().product()
     }
 
+    pub fn outputs(&self) -> usize {
+        self.groups.count * self.filters.count * self.window_count()
+    }
+
     /// The terms in each sum.
     pub fn depth(&self) -> usize {
         self.taps().iter().product()
@@ -161,35 +165,6 @@ impl Block {
     pub fn parts(&self, depth: &Grid) -> impl Iterator<Item = (Self, Write)> {
         let write = |number| if number == 0 { Write::Replace } else { Write::Add };
         (0..depth.count()).map(move |number| (self.with_taps(&depth.cell(number)), write(number)))
-    }
-
-    /// Sorts the windows by which of their taps fall on elements, and not in the gaps of a spread input. Each class is
-    /// a convolution with no spread and only those taps, of which there may be none.
-    pub fn phases(&self) -> impl Iterator<Item = Self> {
-        let counts = self.axes.map(|axis| axis.window_period().min(axis.windows));
-        (0..counts.iter().product()).map(move |number| {
-            let mut phase = *self;
-            for (axis, first) in phase.axes.iter_mut().zip(position(counts, number)).filter(|it| it.0.spread > 1) {
-                let (window_period, tap_period, spread) = (axis.window_period(), axis.tap_period(), axis.spread);
-                let place = |tap: usize| axis.start + (first * axis.stride + tap * axis.dilation) as isize;
-                let hit = (0..axis.taps.min(tap_period)).find(|&tap| place(tap) % spread as isize == 0);
-                let first_tap = hit.unwrap_or(axis.taps);
-                phase.weight = phase.weight.offset(first_tap as isize * axis.weight_stride);
-                phase.out = phase.out.wrapping_offset(first as isize * axis.out_stride);
-                *axis = Axis {
-                    windows: (axis.windows - first).div_ceil(window_period),
-                    taps: (axis.taps - first_tap).div_ceil(tap_period),
-                    start: place(first_tap) / spread as isize,
-                    stride: axis.stride * window_period / spread,
-                    dilation: axis.dilation * tap_period / spread,
-                    spread: 1,
-                    weight_stride: axis.weight_stride * tap_period as isize,
-                    out_stride: axis.out_stride * window_period as isize,
-                    ..*axis
-                };
-            }
-            phase
-        })
     }
 
     /// The same reads of the input with windows for taps and taps for windows. Nothing else in it has a meaning.

@@ -13,7 +13,7 @@ use crate::dense::simd::{Element, LANES, prefetch, store, vectorized, with_eleme
 use crate::dense::transpose::transpose;
 
 /// The shortest row that is moved in vectors, of half the usual width.
-const HALF: usize = LANES / 2;
+pub const HALF: usize = LANES / 2;
 
 /// How far ahead to prefetch. Rows with gaps between them are a pattern that the processor does not predict.
 const ROWS_AHEAD: isize = 8;

@@ -1,6 +1,6 @@
 //! Convolution, as [`Op::Convolution`](frit_ir::graph::Op::Convolution) defines it.
 //!
-//! `plan` cuts the output into blocks, and `block` splits each into phases that have no spread. A kernel then takes a
+//! `plan` cuts the output into blocks, and `phases` splits each into parts that have no spread. A kernel then takes a
 //! few hundred taps at a time: `stage` copies the input under them, and `tiled` or `direct` multiplies. Each of those
 //! has one kernel for more pixels than taps, and one for the reverse, as in a weight gradient.
 
@@ -8,6 +8,7 @@ mod block;
 mod copy;
 mod direct;
 mod grid;
+mod phases;
 mod plan;
 mod stage;
 mod tiled;
@@ -19,6 +20,7 @@ use frit_ir::graph::Slide;
 use self::block::Block;
 use self::copy::{Span, single_stride};
 use self::grid::{AXES, Cell, Grid};
+use self::phases::by_phases;
 use self::plan::{Method, Plan};
 use super::matmul::{Product, matmul};
 use super::matrix::{Matrix, Target};
@@ -48,7 +50,7 @@ type Finished<'a> = &'a (dyn Fn([Range<usize>; 4]) + Sync);
 /// `input` and `weight` must each lie in a readable buffer. `out` must be row-major and writable, and overlap neither.
 pub unsafe fn convolution(pool: &Pool, slides: &[Slide], [input, weight, out]: [&Operand; 3], finished: Finished) {
     let whole = &Block::new(slides, [input, weight, out]);
-    let outputs: usize = out.sizes.iter().product();
+    let outputs = whole.outputs();
     if outputs == 0 {
         return;
     }
@@ -123,7 +125,7 @@ unsafe fn divide_output(pool: &Pool, whole: &Block, finished: Finished) {
 /// Convolves with about `parts` slices of the taps side by side, and adds up the results in order.
 unsafe fn divide_depth(pool: &Pool, whole: &Block, parts: usize, finished: Finished) {
     let (groups, filters, images) = (whole.groups.count, whole.filters.count, whole.axes[1].windows);
-    let outputs = groups * filters * whole.window_count();
+    let outputs = whole.outputs();
     let parts = Grid::new(whole.taps(), whole.depth().div_ceil(parts), 1);
     let row_stride = outputs.next_multiple_of(LINE);
     let (_scratch, [data]) = Scratch::new([parts.count() * row_stride]);
@@ -143,18 +145,15 @@ unsafe fn divide_depth(pool: &Pool, whole: &Block, parts: usize, finished: Finis
 
 /// Computes one task's block, a phase at a time.
 unsafe fn compute(plan: &Plan, block: &Block) {
-    for phase in block.phases() {
-        let depth = &plan.depth(&phase);
-        // SAFETY: the phase is part of the caller's block.
-        unsafe {
-            match plan.method {
-                _ if phase.depth() == 0 => phase.deliver(&0.0, [0; 2], [0; AXES]),
-                Method::AcrossWindows => tiled::multiply_across_windows(&phase, depth),
-                Method::AcrossFilters => tiled::multiply_across_filters(&phase, depth),
-                Method::SlideFilters => direct::slide_filters(&phase, depth),
-                Method::DotPatches => direct::dot_patches(&phase, depth),
-            }
-        }
+    // SAFETY: each phase is part of the caller's block, and every method writes all its output.
+    unsafe {
+        by_phases(block, |phase| match plan.method {
+            _ if phase.depth() == 0 => phase.deliver(&0.0, [0; 2], [0; AXES]),
+            Method::AcrossWindows => tiled::multiply_across_windows(phase, &plan.depth(phase)),
+            Method::AcrossFilters => tiled::multiply_across_filters(phase, &plan.depth(phase)),
+            Method::SlideFilters => direct::slide_filters(phase, &plan.depth(phase)),
+            Method::DotPatches => direct::dot_patches(phase, &plan.depth(phase)),
+        });
     }
 }
 

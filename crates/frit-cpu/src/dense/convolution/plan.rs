@@ -116,7 +116,7 @@ impl Plan {
         let (window_grain, filter_grain) =
             if method == Method::AcrossFilters { (1, PANEL) } else { (PANEL, TILE_ROWS) };
 
-        let cost = (groups * filters * whole.window_count()).saturating_mul(product(&taps) + OUTPUT_COST);
+        let cost = whole.outputs().saturating_mul(product(&taps) + OUTPUT_COST);
         let threads = threads.min(cost / TASK_COST).max(1);
         loop {
             let cells = Grid::new(windows, limits.windows, window_grain);
