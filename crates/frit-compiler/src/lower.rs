@@ -28,6 +28,7 @@ pub(crate) fn lower(graph: &Graph, storage: &Storage, launch: &Launch) -> Step {
         Op::Convolution(ref slides) => (Work::Convolution { slides: slides.clone(), epilogue: None }, &node.inputs[..]),
         Op::Host(ref host) => (Work::Host(host.clone()), &node.inputs[..]),
         Op::Attention(options) => (Work::Attention(options), &node.inputs[..]),
+        Op::AttentionGradient(options) => (Work::AttentionGradient(options), &node.inputs[..]),
         Op::Scan(op, axis) => (Work::Scan(op, axis), &node.inputs[..]),
         Op::Sort { axis, descending } => (Work::Sort { axis, descending }, &node.inputs[..]),
         Op::Gather(axis) => (Work::Gather(axis), &node.inputs[..]),

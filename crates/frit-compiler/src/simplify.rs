@@ -48,7 +48,9 @@ impl Rewriter {
     fn add(&mut self, mut node: Node) -> NodeId {
         let constant = |node: Node, bits| Node { op: Op::Constant(bits), inputs: smallvec![], ..node };
         // A further output may have elements where the first has none.
-        if element_count(&node.shape) == 0 && !matches!(node.op, Op::Attention(_) | Op::Host(_)) {
+        if element_count(&node.shape) == 0
+            && !matches!(node.op, Op::Attention(_) | Op::AttentionGradient(_) | Op::Host(_))
+        {
             return self.intern(constant(node, 0));
         }
         let Some(&first) = node.inputs.first() else { return self.intern(node) };
@@ -89,7 +91,7 @@ impl Rewriter {
             (Op::Host(_), _) => {
                 node.inputs = node.inputs.iter().map(|&operand| self.row_major(operand)).collect();
             }
-            (Op::Matmul | Op::Convolution(_) | Op::Attention(_), _) => {
+            (Op::Matmul | Op::Convolution(_) | Op::Attention(_) | Op::AttentionGradient(_), _) => {
                 for operand in node.inputs.iter_mut().take(3) {
                     *operand = self.before_widening(*operand);
                 }

@@ -24,6 +24,10 @@ impl Storage {
         let regions = vec![None; graph.nodes.len()];
         let mut storage = Self { buffers: Vec::new(), regions, further_outputs: FxHashMap::default() };
         let orders = wanted_axis_orders(graph);
+        let wanted_layout = |id: NodeId, port: usize, shape: &[Dim]| match orders.get(&(id, port)) {
+            Some(order) => Layout::dense(shape, order.iter().copied()),
+            None => Layout::row_major(shape),
+        };
         for (id, node) in graph.nodes.iter().enumerate() {
             match &node.op {
                 Op::Scalar(_) | Op::Constant(_) | Op::Iota | Op::Identity | Op::Map(_) | Op::Reduce(..) => {}
@@ -37,10 +41,15 @@ impl Storage {
                     storage.regions[id] = Some(storage.further_outputs(node.inputs[0])[port - 1].clone())
                 }
                 Op::Attention(_) => {
-                    let order = orders.get(&id).cloned().unwrap_or(vec![0, 1, 2, 3]);
-                    storage.regions[id] =
-                        Some(storage.fresh(node.dtype, Layout::dense(&node.shape, order.into_iter())));
+                    storage.regions[id] = Some(storage.fresh(node.dtype, wanted_layout(id, 0, &node.shape)));
                     storage.add_output(id, DType::F32, &node.shape[..3]);
+                }
+                Op::AttentionGradient(_) => {
+                    let [query, key, value] = [0, 1, 2].map(|port| {
+                        storage.fresh(DType::F32, wanted_layout(id, port, &graph.nodes[node.inputs[port]].shape))
+                    });
+                    storage.regions[id] = Some(query);
+                    storage.further_outputs.insert(id, vec![key, value]);
                 }
                 Op::Sort { .. } => {
                     storage.store(graph, id);
@@ -108,8 +117,12 @@ fn byte_count(dtype: DType, layout: &Layout) -> Dim {
     element_count(&layout.shape) * dtype.size_in_bytes() as i64
 }
 
-/// For each node that is permuted and then reshaped, the order of axes in memory that makes both free.
-fn wanted_axis_orders(graph: &Graph) -> FxHashMap<NodeId, Vec<usize>> {
+/// For each output of a node that is permuted and then reshaped, the order of axes in memory that makes both free.
+fn wanted_axis_orders(graph: &Graph) -> FxHashMap<(NodeId, usize), Vec<usize>> {
+    let node_and_port = |id: NodeId| match graph.nodes[id].op {
+        Op::Output(port) => (graph.nodes[id].inputs[0], port),
+        _ => (id, 0),
+    };
     let wanted_order = |permuted: NodeId| {
         let node = &graph.nodes[permuted];
         let Op::View(view) = &node.op else { return None };
@@ -117,7 +130,7 @@ fn wanted_axis_orders(graph: &Graph) -> FxHashMap<NodeId, Vec<usize>> {
         view.is_permutation(source, &node.shape).then(|| {
             let mut order: Vec<usize> = (0..source.len()).collect();
             order.sort_by_key(|&axis| view.steps.iter().position(|step| step.is_some_and(|step| step.0 == axis)));
-            (node.inputs[0], order)
+            (node_and_port(node.inputs[0]), order)
         })
     };
     let reshapes = graph.nodes.iter().filter(|node| node.op == Op::Reshape);

@@ -9,7 +9,7 @@ use frit_ir::plan::{LoopNest, Place, Plan, Region, Step, Work};
 use frit_ir::{Result, graph};
 use smallvec::SmallVec;
 
-use crate::dense::{self, Heads, Matrix, Product};
+use crate::dense::{self, Attention, AttentionGradient, Matrix, Product};
 use crate::indexing::Indexing;
 use crate::loops::{CompiledKernel, KernelCache, Launch, Operands};
 use crate::memory::{ALIGNMENT, HostMemory};
@@ -125,6 +125,7 @@ impl Run<'_> {
                 }
                 Work::Host(ref function) => host::call(pool, function, &operands, &results, origin)?,
                 Work::Attention(options) => attention(pool, options, &operands, &results),
+                Work::AttentionGradient(options) => attention_gradient(pool, options, &operands, &results),
                 Work::Scan(op, axis) => scan::scan(pool, op, &operands[0], &results[0], axis),
                 Work::Sort { axis, descending } => {
                     sort::sort(pool, &operands[0], [&results[0], &results[1]], axis, descending)?;
@@ -191,27 +192,12 @@ unsafe fn matmul(
 }
 
 unsafe fn attention(pool: &Pool, options: graph::Attention, operands: &[Operand], results: &[Operand]) {
-    let strides = |operand: &Operand| std::array::from_fn(|axis| operand.strides[axis]);
-    let heads = |operand: &Operand| Heads { data: operand.address, dtype: operand.dtype, strides: strides(operand) };
-    let (query, key, value) = (&operands[0], &operands[1], &operands[2]);
-    let attention = dense::Attention {
-        batches: query.sizes[0],
-        query_heads: query.sizes[1],
-        key_heads: key.sizes[1],
-        queries: query.sizes[2],
-        keys: key.sizes[2],
-        depth: query.sizes[3],
-        value_depth: value.sizes[3],
-        query: heads(query),
-        key: heads(key),
-        value: heads(value),
-        mask: operands.get(3).map(heads),
-        causal: options.causal,
-        scale: f32::from_bits(options.scale_bits),
-        out: results[0].at(0),
-        out_strides: strides(&results[0]),
-        log_sum_exp: results[1].at(0),
-    };
     // SAFETY: the caller vouches for the operands.
-    unsafe { dense::attention(pool, &attention) }
+    unsafe { dense::attention(pool, &Attention::new(options, &operands[..3], operands.get(3), results)) }
+}
+
+unsafe fn attention_gradient(pool: &Pool, options: graph::Attention, operands: &[Operand], results: &[Operand]) {
+    let forward = Attention::new(options, &operands[..3], operands.get(6), &operands[3..5]);
+    // SAFETY: the caller vouches for the operands.
+    unsafe { dense::attention_gradient(pool, &AttentionGradient::new(forward, &operands[5], results)) }
 }

@@ -63,6 +63,9 @@ pub enum Op {
     /// Query, key, value and perhaps an additive `f32` mask, all `[batch, heads, length, size]`: `f32` attention.
     /// The second output is the log-sum-exp of each query's scores.
     Attention(Attention),
+    /// Query, key and value, both outputs of their [`Op::Attention`], the `f32` gradient of the first, and perhaps the
+    /// mask. The three outputs are the `f32` gradients of the query, the key and the value.
+    AttentionGradient(Attention),
     /// Input `[images, groups, channels, pixels..]` and weight `[groups, filters, channels, taps..]`, of `f32` or a half:
     /// their `f32` correlation `[images, groups, filters, pixels..]`, with a [`Slide`] for each axis of pixels.
     ///

@@ -73,6 +73,8 @@ pub enum Work {
     Host(Box<Host>),
     /// Attention. Its second result is row-major.
     Attention(Attention),
+    /// The gradients of attention's query, key and value.
+    AttentionGradient(Attention),
     /// A running reduction along an axis.
     Scan(ReduceOp, usize),
     /// A sort, whose results are the values and their positions.
@@ -138,6 +140,7 @@ impl Step {
             Work::Convolution { epilogue: Some(_), .. } => "convolution+loops",
             Work::Host(host) => host.name,
             Work::Attention(_) => "attention",
+            Work::AttentionGradient(_) => "attention gradient",
             Work::Scan(..) => "scan",
             Work::Sort { .. } => "sort",
             Work::Gather(_) => "gather",

@@ -120,6 +120,7 @@ fn compute(node: &Node, shape: &[usize], inputs: &[&Array]) -> Result<Vec<Array>
             Number::Float(dot(&inputs[0].line(position, rank - 1), &inputs[1].line(position, rank - 2)))
         }),
         Op::Attention(options) => return Ok(attention(*options, shape, inputs)),
+        Op::AttentionGradient(options) => return Ok(attention_gradient(*options, inputs)),
         Op::Convolution(slides) => each(&|position| Number::Float(correlate(slides, inputs[0], inputs[1], position))),
         Op::Input(_) | Op::Scalar(_) | Op::Output(_) | Op::Host(_) => unreachable!("`evaluate` handles these"),
     }])
@@ -216,18 +217,22 @@ fn call(host: &Host, node: &Node, operands: &[(DType, &Array)]) -> Result<Vec<Ar
     Ok(results)
 }
 
+/// The scores of the keys that the query at `position` sees, which are always the first ones.
+fn scores(options: Attention, [query, key]: [&Array; 2], mask: Option<&Array>, position: &[usize]) -> Vec<f64> {
+    let (group, queries, keys) = (query.shape[1] / key.shape[1], query.shape[2], key.shape[2]);
+    let [batch, head, row] = [position[0], position[1], position[2]];
+    let score = |column| {
+        let product = dot(&query.line(&[batch, head, row, 0], 3), &key.line(&[batch, head / group, column, 0], 3));
+        let bias = mask.map_or(0.0, |mask| mask.at(&[batch, head, row, column]).float());
+        product * f64::from(f32::from_bits(options.scale_bits)) + bias
+    };
+    (0..keys).filter(|column| !options.causal || column + queries <= row + keys).map(score).collect()
+}
+
 fn attention(options: Attention, shape: &[usize], inputs: &[&Array]) -> Vec<Array> {
     let (query, key, value) = (inputs[0], inputs[1], inputs[2]);
-    let (group, queries, keys) = (query.shape[1] / key.shape[1].max(1), query.shape[2], key.shape[2]);
-    let scores = |position: &[usize]| -> Vec<f64> {
-        let [batch, head, row] = [position[0], position[1], position[2]];
-        let score = |column| {
-            let product = dot(&query.line(&[batch, head, row, 0], 3), &key.line(&[batch, head / group, column, 0], 3));
-            let bias = inputs.get(3).map_or(0.0, |mask| mask.at(&[batch, head, row, column]).float());
-            product * f64::from(f32::from_bits(options.scale_bits)) + bias
-        };
-        (0..keys).filter(|column| !options.causal || column + queries <= row + keys).map(score).collect()
-    };
+    let group = query.shape[1] / key.shape[1].max(1);
+    let scores = |position: &[usize]| scores(options, [query, key], inputs.get(3).copied(), position);
     let log_sum_exp = Array::from_fn(&shape[..3], |position| {
         let scores = scores(&position);
         let shift = scores.iter().copied().fold(f64::MIN, f64::max);
@@ -240,4 +245,31 @@ fn attention(options: Attention, shape: &[usize], inputs: &[&Array]) -> Vec<Arra
         Number::Float(if total == f64::NEG_INFINITY { 0.0 } else { dot(&weights, &values) })
     });
     vec![output, log_sum_exp]
+}
+
+fn attention_gradient(options: Attention, inputs: &[&Array]) -> Vec<Array> {
+    let [query, key, value, output, log_sum_exp, upstream] = std::array::from_fn(|input| inputs[input]);
+    let (group, scale) = (query.shape[1] / key.shape[1].max(1), f64::from(f32::from_bits(options.scale_bits)));
+    let mut gradients = [query, key, value].map(|input| Array::from_fn(&input.shape, |_| Number::Float(0.0)));
+    let mut add = |input: usize, row: &[usize], factor: f64, terms: &[Number]| {
+        for (channel, term) in terms.iter().enumerate() {
+            let offset = gradients[input].offset(&moved(row, 3, channel));
+            let sum = &mut gradients[input].elements[offset];
+            *sum = Number::Float(sum.float() + factor * term.float());
+        }
+    };
+    for position in positions(&query.shape[..3]) {
+        let (row, total) = ([&position[..], &[0]].concat(), log_sum_exp.at(&position).float());
+        let upstream = upstream.line(&row, 3);
+        let mean = dot(&upstream, &output.line(&row, 3));
+        for (column, score) in scores(options, [query, key], inputs.get(6).copied(), &row).into_iter().enumerate() {
+            let column = [row[0], row[1] / group, column, 0];
+            let weight = if total == f64::NEG_INFINITY { 0.0 } else { (score - total).exp() };
+            let slope = scale * weight * (dot(&upstream, &value.line(&column, 3)) - mean);
+            add(0, &row, slope, &key.line(&column, 3));
+            add(1, &column, slope, &query.line(&row, 3));
+            add(2, &column, weight, &upstream);
+        }
+    }
+    gradients.into()
 }

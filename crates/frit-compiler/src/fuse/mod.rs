@@ -101,7 +101,8 @@ impl Fuser<'_> {
                 self.write_all(id, &whole(), node.inputs[0]);
             }
             Op::Scan(..) | Op::Sort { .. } | Op::Gather(_) | Op::Host(_) => self.launch_whole(id, &node.inputs),
-            Op::Matmul | Op::Convolution(_) | Op::Attention(_) => self.launch_whole(id, &node.inputs),
+            Op::Matmul | Op::Convolution(_) => self.launch_whole(id, &node.inputs),
+            Op::Attention(_) | Op::AttentionGradient(_) => self.launch_whole(id, &node.inputs),
         }
     }
 

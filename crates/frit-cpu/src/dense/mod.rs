@@ -21,7 +21,7 @@ pub(crate) mod tests;
 mod tile;
 pub(crate) mod transpose;
 
-pub use attention::{Attention, Heads, attention};
+pub use attention::{Attention, AttentionGradient, attention, attention_gradient};
 pub use convolution::convolution;
 pub use matmul::{Product, matmul};
 pub use matrix::Matrix;

@@ -136,12 +136,11 @@ unsafe fn merge(attention: &Attention, rows: Rows, partials: Partials, spans: us
                 *softmax = Running { peak, total: blend(softmax.total, later.total) };
                 sums.iter_mut().zip(later_sums).for_each(|(sum, later)| *sum = blend(*sum, *later));
             }
-            let (out, log_sum_exp) = attention.results(rows.batch, head, query);
-            let (total, stride) = (softmax.total, attention.out_strides[3]);
+            let (out, total) = (attention.out.head(rows.batch, head), softmax.total);
             for (channel, &sum) in sums.iter().enumerate() {
-                out.offset(channel as isize * stride).write(average(sum, total));
+                out.at(query, channel).data.write(average(sum, total));
             }
-            log_sum_exp.write(softmax.log_sum_exp());
+            attention.log_sum_exp.head(rows.batch, head).at(query, 0).data.write(softmax.log_sum_exp());
         }
     }
 }

@@ -1,37 +1,22 @@
 //! Scaled dot-product attention, a block of keys at a time, so that no matrix of all the scores exists.
 
 mod decode;
+mod gradient;
+mod heads;
+mod panel;
 mod softmax;
 mod tiled;
 
-use frit_ir::DType;
+use frit_ir::graph;
 
-use super::matrix::Matrix;
+pub use self::gradient::{AttentionGradient, attention_gradient};
+use self::heads::{Heads, HeadsMut};
 use super::plan::TASK_COST;
+use crate::operand::Operand;
 use crate::pool::Pool;
 
 /// Up to this many queries would leave half of a panel empty, and go to the kernel that packs nothing.
 const FEW_QUERIES: usize = 8;
-
-/// A `[batches, heads, positions, channels]` tensor to read.
-#[derive(Clone, Copy, Debug)]
-pub struct Heads {
-    /// The first element, aligned for its type.
-    pub data: *const u8,
-    /// `F32`, `F16` or `BF16`.
-    pub dtype: DType,
-    /// In elements. They may be negative or zero.
-    pub strides: [isize; 4],
-}
-
-impl Heads {
-    /// One head, with a row for each position.
-    fn head(self, batch: usize, head: usize) -> Matrix {
-        let [batch_stride, head_stride, row_stride, column_stride] = self.strides;
-        Matrix { data: self.data, dtype: self.dtype, row_stride, column_stride }
-            .offset(batch as isize * batch_stride + head as isize * head_stride)
-    }
-}
 
 /// The operands and results of `softmax(scale * query * key' + mask) * value`.
 #[derive(Clone, Copy, Debug)]
@@ -63,15 +48,10 @@ pub struct Attention {
     /// Multiplies the scores.
     pub scale: f32,
     /// `[batches, query_heads, queries, value_depth]`. It need not be initialised.
-    pub out: *mut f32,
-    /// The strides of `out`, in elements.
-    pub out_strides: [isize; 4],
-    /// Dense `[batches, query_heads, queries]`: the logarithm of each softmax's denominator.
-    pub log_sum_exp: *mut f32,
+    pub out: HeadsMut,
+    /// `[batches, query_heads, queries, 1]`: the logarithm of each softmax's denominator.
+    pub log_sum_exp: HeadsMut,
 }
-
-// SAFETY: the pointers are only addresses, through which each task writes the results of its own queries.
-unsafe impl Sync for Attention {}
 
 /// Computes `attention`. A query that sees no key gets zeros, and a log-sum-exp of negative infinity.
 ///
@@ -91,6 +71,28 @@ pub unsafe fn attention(pool: &Pool, attention: &Attention) {
 }
 
 impl Attention {
+    /// Takes the query, key and value in `operands`, and the output and log-sum-exp in `results`.
+    pub fn new(options: graph::Attention, operands: &[Operand], mask: Option<&Operand>, results: &[Operand]) -> Self {
+        let (query, key, value) = (&operands[0], &operands[1], &operands[2]);
+        Self {
+            batches: query.sizes[0],
+            query_heads: query.sizes[1],
+            key_heads: key.sizes[1],
+            queries: query.sizes[2],
+            keys: key.sizes[2],
+            depth: query.sizes[3],
+            value_depth: value.sizes[3],
+            query: Heads::of(query),
+            key: Heads::of(key),
+            value: Heads::of(value),
+            mask: mask.map(Heads::of),
+            causal: options.causal,
+            scale: f32::from_bits(options.scale_bits),
+            out: HeadsMut::of(&results[0]),
+            log_sum_exp: HeadsMut::of(&results[1]),
+        }
+    }
+
     /// How many query heads share a key head.
     fn group(&self) -> usize {
         self.query_heads / self.key_heads
@@ -101,12 +103,9 @@ impl Attention {
         if self.causal { (query + 1 + self.keys).saturating_sub(self.queries) } else { self.keys }
     }
 
-    /// Where the output and the log-sum-exp of a query go.
-    fn results(&self, batch: usize, head: usize, query: usize) -> (*mut f32, *mut f32) {
-        let [batch_stride, head_stride, query_stride, _] = self.out_strides;
-        let offset = batch as isize * batch_stride + head as isize * head_stride + query as isize * query_stride;
-        let index = (batch * self.query_heads + head) * self.queries + query;
-        (self.out.wrapping_offset(offset), self.log_sum_exp.wrapping_add(index))
+    /// The first query that may see `key`.
+    fn first_to_see(&self, key: usize) -> usize {
+        if self.causal { (key + self.queries).saturating_sub(self.keys) } else { 0 }
     }
 
     /// Runs the tasks on the pool, or on this thread if they are too little work to share.

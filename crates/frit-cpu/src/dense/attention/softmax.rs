@@ -8,7 +8,8 @@ use std::f32::consts::LOG2_E;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, u32x8};
 
-use crate::dense::simd::{Element, LANES, store, vectorized};
+use super::panel::{halves, set_halves};
+use crate::dense::simd::{LANES, vectorized};
 use crate::dense::tile::PANEL;
 
 /// Below this a weight counts as zero. It is 2e-35 of the largest, which leaves room to multiply by a value before
@@ -100,24 +101,9 @@ pub fn average(sum: f32, total: f32) -> f32 {
     if total == 0.0 { 0.0 } else { sum / total }
 }
 
-#[inline(always)]
-fn halves<S: Simd>(simd: S, row: &[f32; PANEL]) -> [f32x8<S>; 2] {
-    // SAFETY: a row is two vectors long.
-    unsafe { [f32::load(simd, row.as_ptr()), f32::load(simd, row.as_ptr().add(LANES))] }
-}
-
-#[inline(always)]
-fn set_halves<S: Simd>(row: &mut [f32; PANEL], [low, high]: [f32x8<S>; 2]) {
-    // SAFETY: a row is two vectors long.
-    unsafe {
-        store(row.as_mut_ptr(), low);
-        store(row.as_mut_ptr().add(LANES), high);
-    }
-}
-
 /// `e^x` for `x <= 0`, within 2e-7 of the largest weight. It is exactly 1 at 0, and keeps NaN.
 #[inline(always)]
-fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
+pub fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
     /// Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     /// A minimax fit of `2^f` on `[-0.5, 0.5]`, highest power first.

@@ -3,17 +3,15 @@
 //! Scores and outputs are computed transposed, with a query in each lane of a panel. The softmax then needs no sums
 //! across lanes, its weights are a packed panel already, and keys and values need no transposing.
 
-use std::slice;
-
 use super::Attention;
+use super::panel::{Row, add, hide, multiply, rows, scale, unpack_lanes};
 use super::softmax::{Running, average};
-use crate::dense::matrix::{Matrix, Shape, Target, even_step, pieces};
+use crate::dense::matrix::{Shape, Target, even_step, pieces};
 use crate::dense::pack::{pack, pack_panels};
 use crate::dense::scratch::{Scratch, spread};
-use crate::dense::simd::{Lookahead, vectorized};
-use crate::dense::tile::{PANEL, TILE_ROWS, Tiles, Write};
+use crate::dense::simd::vectorized;
+use crate::dense::tile::{PANEL, TILE_ROWS, Write};
 use crate::pool::Pool;
-use crate::strided;
 
 /// The keys in a block: whole tiles, and few enough that their values stay in L1 beside the scores.
 const KEY_BLOCK: usize = 16 * TILE_ROWS;
@@ -23,8 +21,6 @@ const MOST_PANELS: usize = 16;
 
 /// Wide heads get fewer panels, so that their queries and sums stay within 512 KB.
 const PANEL_FLOATS: usize = 128 * 1024;
-
-type Row = [f32; PANEL];
 
 /// # Safety
 /// As for [`attention`](super::attention).
@@ -63,7 +59,7 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
     // SAFETY: the queries are the caller's, and both regions have the size that is written.
     unsafe {
         pack_panels(attention.query.head(batch, head).at(first, 0).transposed(), depth, count, queries);
-        slice::from_raw_parts_mut(queries, depth * lanes).iter_mut().for_each(|query| *query *= attention.scale);
+        scale(rows(queries, depth * lanes / PANEL), attention.scale);
         sums.write_bytes(0, value_depth * lanes);
     }
 
@@ -98,43 +94,23 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
         }
     }
 
+    let (out, log_sum_exp) = (attention.out.head(batch, head), attention.log_sum_exp.head(batch, head));
     for ((lane, width), softmax) in pieces(count, PANEL).zip(&softmaxes) {
-        let (out, log_sum_exp) = attention.results(batch, head, first + lane);
         // SAFETY: `lane` starts a panel of `sums`, whose first `width` lanes belong to queries of the caller's.
         unsafe {
-            let sums = sums.add(lane * value_depth);
+            let (query, sums) = (first + lane, sums.add(lane * value_depth));
             normalize(rows(sums, value_depth), softmax.total);
-            let (sizes, strides) = ([width, value_depth], [1, PANEL as isize]);
-            strided::copy(size_of::<f32>(), &sizes, sums.cast(), &strides, out.cast(), &attention.out_strides[2..]);
-            (0..width).for_each(|lane| log_sum_exp.add(lane).write(softmax.lane(lane).log_sum_exp()));
+            unpack_lanes(sums, width, value_depth, out.at(query, 0));
+            (0..width).for_each(|lane| log_sum_exp.at(query + lane, 0).data.write(softmax.lane(lane).log_sum_exp()));
         }
     }
-}
-
-/// Multiplies `left` by one panel, into another.
-unsafe fn multiply(shape: Shape, left: Matrix, panels: *const f32, out: *mut f32, write: Write) {
-    let tiles = Tiles { shape, left, panels, out: Target { data: out, row_stride: PANEL }, write };
-    // SAFETY: the caller's three matrices are valid for `shape`, and distinct.
-    unsafe { tiles.multiply(&mut Lookahead::idle()) }
-}
-
-unsafe fn rows<'a>(panel: *mut f32, count: usize) -> &'a mut [Row] {
-    // SAFETY: the caller's panel has that many initialised rows, and nothing else uses them meanwhile.
-    unsafe { slice::from_raw_parts_mut(panel.cast(), count) }
-}
-
-fn add(scores: &mut [Row], bias: &[Row]) {
-    vectorized!(_simd => for (score, bias) in scores.as_flattened_mut().iter_mut().zip(bias.as_flattened()) {
-        *score += bias;
-    })
 }
 
 /// Applies the causal rule to the scores of the keys from `first_key` on, for the queries from `first_query` on.
 fn hide_future(attention: &Attention, scores: &mut [Row], first_query: usize, first_key: usize) {
     let seen_by_all = attention.visible_keys(first_query).saturating_sub(first_key);
-    for (index, row) in scores.iter_mut().enumerate().skip(seen_by_all) {
-        let first_to_see = first_key + index + attention.queries - attention.keys;
-        row[..first_to_see - first_query].fill(f32::NEG_INFINITY);
+    if let Some(scores) = scores.get_mut(seen_by_all..) {
+        hide(scores, |row| 0..attention.first_to_see(first_key + seen_by_all + row) - first_query);
     }
 }
 
