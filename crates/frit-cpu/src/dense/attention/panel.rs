@@ -1,14 +1,14 @@
 //! Work on one panel, which has a position in each lane: a query on the way forward, and a key on the way back.
 
-use std::ops::Range;
 use std::slice;
 
+use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f32x16, i32x16};
 
+use super::Attention;
 use super::heads::MatrixMut;
 use crate::dense::matrix::{Matrix, Shape, Target};
-use crate::dense::simd::{Element, LANES, Lookahead, store, vectorized};
+use crate::dense::simd::{Element, LANES, Lookahead, settle, store, vectorized};
 use crate::dense::tile::{PANEL, Tiles, Write};
 
 pub type Row = [f32; PANEL];
@@ -37,14 +37,34 @@ pub fn scale(rows: &mut [Row], factor: f32) {
     })
 }
 
-/// Sets the `hidden` lanes of each row of scores to negative infinity.
-pub fn hide(scores: &mut [Row], hidden: impl Fn(usize) -> Range<usize>) {
+/// What the lanes of a panel of scores run over. Its rows run over the other.
+#[derive(Clone, Copy)]
+pub enum Lanes {
+    Queries,
+    Keys,
+}
+
+/// Applies the causal rule to the scores of the queries from `first_query` on, and the keys from `first_key` on.
+pub fn hide_future(attention: &Attention, scores: &mut [Row], lanes: Lanes, first_query: usize, first_key: usize) {
+    // A key's lead is how far it lies beyond the last that a query sees. Only rows with a positive lead are visited.
+    let lead = (first_key + attention.queries) as isize - (first_query + attention.keys) as isize;
+    let (rows, lead, gain_per_lane) = match lanes {
+        _ if !attention.causal => return,
+        Lanes::Queries => ((1 - lead).max(0)..scores.len() as isize, lead.max(1), -1.0),
+        Lanes::Keys => (0..(lead + PANEL as isize - 1).min(scores.len() as isize), lead, 1.0),
+    };
+    if rows.is_empty() {
+        return;
+    }
     vectorized!(simd => {
-        let lanes = i32x16::simd_from(simd, std::array::from_fn(|lane| lane as i32));
-        for (index, row) in scores.iter_mut().enumerate() {
-            let Range { start, end } = hidden(index);
-            let inside = lanes.simd_ge(start as i32) & lanes.simd_lt(end as i32);
-            *row = inside.select(f32x16::splat(simd, f32::NEG_INFINITY), f32x16::simd_from(simd, *row)).into();
+        let leads: Row = std::array::from_fn(|lane| lead as f32 + gain_per_lane * lane as f32);
+        let (mut leads, hidden) = (halves(simd, &leads), f32x8::splat(simd, f32::NEG_INFINITY));
+        for row in &mut scores[rows.start as usize..rows.end as usize] {
+            let [low, high] = halves(simd, row);
+            let [low, high] = [leads[0].simd_gt(0.0).select(hidden, low), leads[1].simd_gt(0.0).select(hidden, high)];
+            // Unsettled, these become masked stores, which take AMD's processors dozens of cycles.
+            set_halves(row, [settle(simd, low), settle(simd, high)]);
+            leads = [leads[0] - gain_per_lane, leads[1] - gain_per_lane];
         }
     })
 }

@@ -93,6 +93,18 @@ impl Running<[f32; PANEL]> {
             set_halves(&mut self.peak, peaks);
         })
     }
+
+    /// Replaces each of the weighted `sums` by its [`average`].
+    pub fn average(&self, sums: &mut [[f32; PANEL]]) {
+        vectorized!(simd => {
+            let (totals, zero) = (halves(simd, &self.total), f32x8::splat(simd, 0.0));
+            let blind = [totals[0].simd_eq(0.0), totals[1].simd_eq(0.0)];
+            for row in sums {
+                let [low, high] = halves(simd, row);
+                set_halves(row, [blind[0].select(zero, low / totals[0]), blind[1].select(zero, high / totals[1])]);
+            }
+        })
+    }
 }
 
 /// A weighted sum over the total of its weights, or zero if no key was seen.

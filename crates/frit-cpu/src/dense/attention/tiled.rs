@@ -4,12 +4,11 @@
 //! across lanes, its weights are a packed panel already, and keys and values need no transposing.
 
 use super::Attention;
-use super::panel::{Row, add, hide, multiply, rows, scale, unpack_lanes};
-use super::softmax::{Running, average};
+use super::panel::{Lanes, Row, add, hide_future, multiply, rows, scale, unpack_lanes};
+use super::softmax::Running;
 use crate::dense::matrix::{Shape, Target, even_step, pieces};
 use crate::dense::pack::{pack, pack_panels};
 use crate::dense::scratch::{Scratch, spread};
-use crate::dense::simd::vectorized;
 use crate::dense::tile::{PANEL, TILE_ROWS, Write};
 use crate::pool::Pool;
 
@@ -86,7 +85,7 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
                     pack_panels(mask.head(batch, head).at(query, start).transposed(), keys, width, bias);
                     add(rows(scores, keys), rows(bias, keys));
                 }
-                hide_future(attention, rows(scores, keys), query, start);
+                hide_future(attention, rows(scores, keys), Lanes::Queries, query, start);
                 softmax.weigh(rows(scores, keys), rows(sums, value_depth));
                 let shape = Shape { rows: value_depth, columns: PANEL, depth: keys };
                 multiply(shape, value.as_matrix().transposed(), scores, sums, Write::Add);
@@ -99,25 +98,9 @@ unsafe fn attend(attention: &Attention, batch: usize, head: usize, first: usize,
         // SAFETY: `lane` starts a panel of `sums`, whose first `width` lanes belong to queries of the caller's.
         unsafe {
             let (query, sums) = (first + lane, sums.add(lane * value_depth));
-            normalize(rows(sums, value_depth), softmax.total);
+            softmax.average(rows(sums, value_depth));
             unpack_lanes(sums, width, value_depth, out.at(query, 0));
             (0..width).for_each(|lane| log_sum_exp.at(query + lane, 0).data.write(softmax.lane(lane).log_sum_exp()));
         }
     }
-}
-
-/// Applies the causal rule to the scores of the keys from `first_key` on, for the queries from `first_query` on.
-fn hide_future(attention: &Attention, scores: &mut [Row], first_query: usize, first_key: usize) {
-    let seen_by_all = attention.visible_keys(first_query).saturating_sub(first_key);
-    if let Some(scores) = scores.get_mut(seen_by_all..) {
-        hide(scores, |row| 0..attention.first_to_see(first_key + seen_by_all + row) - first_query);
-    }
-}
-
-fn normalize(sums: &mut [Row], totals: Row) {
-    vectorized!(_simd => for row in sums {
-        for lane in 0..PANEL {
-            row[lane] = average(row[lane], totals[lane]);
-        }
-    })
 }

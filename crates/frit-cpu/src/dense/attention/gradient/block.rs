@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::AttentionGradient;
 use super::slopes::{Softmax, differentiate, summarize};
 use crate::dense::attention::Attention;
-use crate::dense::attention::panel::{add, hide, multiply, rows, scale, unpack_lanes};
+use crate::dense::attention::panel::{Lanes, add, hide_future, multiply, rows, scale, unpack_lanes};
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::pack::{as_rows, pack, pack_panels};
 use crate::dense::scratch::{Scratch, spread};
@@ -150,8 +150,7 @@ impl<'a> KeyBlock<'a> {
                 pack_panels(mask.head(self.batch, block.head).at(first, first_key), count, width, slopes);
                 add(rows(weights, count), rows(slopes, count));
             }
-            let partly_blind = forward.first_to_see(first_key + width - 1).saturating_sub(first).min(count);
-            hide(rows(weights, partly_blind), |row| forward.visible_keys(first + row).saturating_sub(first_key)..PANEL);
+            hide_future(forward, rows(weights, count), Lanes::Keys, first, first_key);
 
             multiply(shape(count, value_depth), upstream, self.value.add(lane * value_depth), slopes, Write::Replace);
             let (softmaxes, table) = (&block.softmaxes[skipped..], block.slopes.at(skipped, lane));
