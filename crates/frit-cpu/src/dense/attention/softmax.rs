@@ -113,9 +113,14 @@ pub fn average(sum: f32, total: f32) -> f32 {
     if total == 0.0 { 0.0 } else { sum / total }
 }
 
-/// `e^x` for `x <= 0`, within 2e-7 of the largest weight. It is exactly 1 at 0, and keeps NaN.
 #[inline(always)]
-pub fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
+fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
+    exp_above(simd, x, LEAST_EXPONENT)
+}
+
+/// `e^x` for `least <= x <= 0`, within 2e-7 of the largest weight, and zero below. It is exactly 1 at 0, and keeps NaN.
+#[inline(always)]
+pub fn exp_above<S: Simd>(simd: S, x: f32x8<S>, least: f32) -> f32x8<S> {
     /// Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     /// A minimax fit of `2^f` on `[-0.5, 0.5]`, highest power first.
@@ -123,8 +128,8 @@ pub fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
     const COEFFICIENTS: [f32; 6] = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
 
     // Clamping keeps denormals out of even the lanes that are dropped.
-    let negligible = x.simd_lt(LEAST_EXPONENT);
-    let x = negligible.select(f32x8::splat(simd, LEAST_EXPONENT), x);
+    let negligible = x.simd_lt(least);
+    let x = negligible.select(f32x8::splat(simd, least), x);
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let fraction = x.mul_sub(LOG2_E, rounded - ROUNDER);
     let mut power = f32x8::splat(simd, COEFFICIENTS[0]);

@@ -15,9 +15,10 @@ use crate::dense::scratch::{Scratch, spread};
 use crate::dense::simd::Lookahead;
 use crate::dense::tile::{PANEL, Tiles, Write};
 
-/// The most queries that meet a block at a time.
+/// The most queries that meet a block at a time. Their two panels take half of L1, and fewer are no faster.
 pub const QUERY_BLOCK: usize = 128;
 
+/// Some keys and values of one head, packed, and their gradients so far.
 pub struct KeyBlock<'a> {
     gradient: &'a AttentionGradient,
     batch: usize,
@@ -169,9 +170,8 @@ impl<'a> KeyBlock<'a> {
         for (row, rows) in pieces(block.queries.len(), PANEL) {
             let seen = forward.visible_keys(block.queries.start + row + rows - 1).saturating_sub(self.keys.start);
             for (column, columns) in pieces(forward.depth, PANEL) {
-                let (shape, left) =
-                    (Shape { rows, columns, depth: seen.min(keys) }, block.slopes.at(row, 0).as_matrix());
-                let panels = self.key.wrapping_add(column * keys);
+                let shape = Shape { rows, columns, depth: seen.min(keys) };
+                let (left, panels) = (block.slopes.at(row, 0).as_matrix(), self.key.wrapping_add(column * keys));
                 let tiles = Tiles { shape, left, panels, out: out.at(row, column), write };
                 // SAFETY: the strip's slopes are set for the keys that it sees, and `out` has a row for each query.
                 unsafe { tiles.multiply(&mut Lookahead::idle()) };

@@ -18,14 +18,15 @@ use crate::dense::tile::{PANEL, Write};
 use crate::operand::Operand;
 use crate::pool::Pool;
 
-/// Heads are divided until a round has about this many tasks. It is a constant because the division affects rounding.
-const ENOUGH_TASKS: usize = 64;
+/// Heads are divided until a round has about this many tasks. Twice as many cost a dozen long heads 5% more time. It
+/// is a constant because the division affects rounding.
+const ENOUGH_TASKS: usize = 32;
 
 /// The fewest positions worth a part. Each meeting packs both sides again.
 const SHORTEST_PART: usize = 128;
 
-/// The most keys packed at a time.
-const KEY_BLOCK: usize = 128;
+/// The most keys packed at a time. Queries are packed anew for each block, and with 64 channels this one fits in L2.
+const KEY_BLOCK: usize = 256;
 
 /// The operands and results of attention's backward pass.
 #[derive(Clone, Copy, Debug)]

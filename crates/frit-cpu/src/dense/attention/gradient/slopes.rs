@@ -1,4 +1,4 @@
-//! The derivative of softmax.
+//! The derivative of softmax. A slope is the gradient of the product of a query and a key.
 //!
 //! The gradient of a score is `weight * (gradient of the weight - mean)`, where the mean is the weighted average of the
 //! gradients of all the query's weights. That equals the output times its gradient, so it is known before any key is.
@@ -7,9 +7,13 @@ use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
 use crate::dense::attention::panel::{Row, halves, set_halves};
-use crate::dense::attention::softmax::exp;
+use crate::dense::attention::softmax::exp_above;
 use crate::dense::matrix::{Matrix, Target};
 use crate::dense::simd::{Element, LANES, vectorized};
+
+/// Below this a weight counts as zero. It is 2e-22, more than on the way forward, because gradients are often tiny
+/// and their products with it must stay clear of the denormals.
+const LEAST_EXPONENT: f32 = -50.0;
 
 /// What one query's softmax needs to know about all the keys.
 #[derive(Clone, Copy, Default)]
@@ -58,7 +62,8 @@ pub unsafe fn differentiate(softmaxes: &[Softmax], scale: f32, scores: &mut [Row
             for half in 0..2 {
                 // Rounding can leave a huge score far above the log-sum-exp, though no weight is above 1.
                 let exponent = weights[half] - softmax.log_sum_exp;
-                weights[half] = exp(simd, exponent.simd_gt(0.0).select(f32x8::splat(simd, 0.0), exponent));
+                let exponent = exponent.simd_gt(0.0).select(f32x8::splat(simd, 0.0), exponent);
+                weights[half] = exp_above(simd, exponent, LEAST_EXPONENT);
                 gradients[half] = weights[half] * ((gradients[half] - softmax.mean) * scale);
             }
             set_halves(scores, weights);

@@ -10,6 +10,8 @@ const MORE_SIZES: &[Sizes] = &[
     // Several rounds, with parts of the queries that are longer than those of the keys, and shorter.
     [1, 2, 1, 601, 259, 3, 5],
     [1, 1, 1, 391, 530, 17, 2],
+    // Several blocks of keys in each part.
+    [1, 1, 1, 270, 1100, 2, 3],
 ];
 
 impl Case {
@@ -84,6 +86,15 @@ fn masks_shift_scores_and_hide_keys_blocks_and_rows() {
         _ => (key % 23) as f32 * 0.25,
     };
     check_all(5, 4, Some(bias));
+}
+
+/// Ten parts of whole panels cover these queries with one to spare.
+#[test]
+fn a_part_may_be_empty() {
+    let random = &mut Random(8);
+    let case = Case::new([1, 1, 1, 1281, 1300, 2, 1], true, None, random);
+    let (upstream, runs) = case.gradients(&pools(), random);
+    assert_agree(&runs, &case.expected_gradients(&upstream), 2e-4, &case.name());
 }
 
 #[test]
