@@ -121,6 +121,13 @@ pub(crate) fn node_in_role(
     Ok(Tensor(Ok(value)))
 }
 
+impl Tensor {
+    /// Another output of the same node.
+    pub(crate) fn sibling(&self, port: usize) -> Result<Self> {
+        Ok(Self(Ok(Value { node: self.value()?.node.clone(), port: port as u8 })))
+    }
+}
+
 /// A pending node with one output.
 pub(crate) fn node<'a>(
     op: Op,

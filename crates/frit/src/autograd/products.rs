@@ -6,7 +6,8 @@ use frit_ir::{DType, ErrorKind, Result, Shape};
 use super::rules::Step;
 use crate::Tensor;
 use crate::nn::attention_in_full;
-use crate::record::{fault, node, values};
+use crate::node::{Content, Input, Type};
+use crate::record::{fault, node, node_of, values};
 use crate::transforms::gradients_of;
 
 /// The `f32` product of matrices with equal batch axes.
@@ -49,8 +50,30 @@ pub(super) fn convolution(step: &Step, slides: &[Slide], input: usize) -> Result
     convolve([gradient, weight.transpose(1, 2).flip((3..shape.len()).collect::<Vec<_>>())], slides, shape.clone())
 }
 
-pub(super) fn attention(step: &Step, options: Attention, _mask_is_wanted: bool) -> Result<Vec<Tensor>> {
+/// The gradients of a query, a key, a value and perhaps a mask, by way of the matrix of all scores.
+fn attention_gradients_in_full(inputs: &[Tensor], options: Attention, gradient: &Tensor) -> Result<Vec<Tensor>> {
     let scale = f32::from_bits(options.scale_bits).into();
     let forward = |inputs: Vec<Tensor>| Ok(vec![attention_in_full(&inputs, options.causal, scale)?]);
-    gradients_of(forward, &step.inputs, &[step.gradient(0)])
+    gradients_of(forward, inputs, std::slice::from_ref(gradient))
+}
+
+/// The gradient of a mask is as large as all the scores, so only then are they made.
+pub(super) fn attention(step: &Step, options: Attention, mask_is_wanted: bool) -> Result<Vec<Tensor>> {
+    if mask_is_wanted {
+        return attention_gradients_in_full(&step.inputs, options, &step.gradient(0));
+    }
+    let (operands, mask) = step.inputs.split_at(3);
+    let inputs = [operands, &[step.output(0).detach(), step.output(1).detach(), step.gradient(0)], mask].concat();
+    let inputs = inputs.into_iter().map(|input| input.0.map(Input::Value)).collect::<Result<_>>()?;
+    let output = |operand: &Tensor| Ok(Type { dtype: DType::F32, shape: operand.value()?.shape().clone() });
+    let outputs = operands.iter().map(output).collect::<Result<_>>()?;
+    let first = node_of(Some(Op::AttentionGradient(options)), Content::Pending(inputs), outputs)?;
+    (0..3).map(|port| first.sibling(port)).collect()
+}
+
+/// The forward results among its inputs only save work, and have no gradient of their own.
+pub(super) fn attention_gradient(step: &Step, options: Attention) -> Result<Vec<Tensor>> {
+    let backward =
+        |inputs: Vec<Tensor>| attention_gradients_in_full(&[&inputs[..3], &inputs[6..]].concat(), options, &inputs[5]);
+    gradients_of(backward, &step.inputs, &[0, 1, 2].map(|port| step.gradient(port)))
 }

@@ -54,7 +54,7 @@ pub(crate) fn pull_back(seeds: &[(Tensor, Tensor)], source: u64) -> Result<Vec<(
                 let target = |input: &Input| input.value().and_then(|value| Some((position(value)?, value.port)));
                 let targets: SmallVec<[_; 3]> = inputs.iter().map(target).collect();
                 let step = Step::new(&node, &inputs, &gradients);
-                step.shares(&|input| targets[input].is_some(), &mut |input, share| {
+                step.shares(&|input| targets.get(input).is_some_and(Option::is_some), &mut |input, share| {
                     targets[input]
                         .iter()
                         .for_each(|&(at, port)| entries[at].sums[usize::from(port)].add(share.clone()));

@@ -40,6 +40,7 @@ impl<'a> Step<'a> {
         let all = match (&self.node.op, self.node.history.as_ref().map(|history| &history.role)) {
             (_, Some(Role::Custom(rule))) => self.custom(rule)?,
             (Some(Op::Attention(options)), _) => products::attention(self, *options, is_wanted(3))?,
+            (Some(Op::AttentionGradient(options)), _) => products::attention_gradient(self, *options)?,
             (Some(Op::Concat(axis)), _) => {
                 let sizes = self.inputs.iter().map(|part| part.size(*axis));
                 self.gradient(0).split_with_sizes(sizes.collect::<Vec<_>>(), *axis)

@@ -244,7 +244,14 @@ impl Capture {
             // A plan stores these anyway, and they are dear to compute again.
             let is_dear = matches!(
                 entry.op(),
-                Some(Op::Matmul | Op::Convolution(_) | Op::Attention(_) | Op::Sort { .. } | Op::Host(_))
+                Some(
+                    Op::Matmul
+                        | Op::Convolution(_)
+                        | Op::Attention(_)
+                        | Op::AttentionGradient(_)
+                        | Op::Sort { .. }
+                        | Op::Host(_)
+                )
             );
             let is_wanted = is_dear || entry.node.wanted.load(Relaxed);
             entry.is_output |= entry.survives && is_wanted && outputs == Outputs::AlsoWanted;

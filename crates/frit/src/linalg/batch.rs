@@ -7,7 +7,7 @@ use frit_ir::host::{Function, Host};
 use frit_ir::{DType, Dim, Result, Shape};
 
 use crate::Tensor;
-use crate::node::{Content, Input, Type, Value};
+use crate::node::{Content, Input, Type};
 use crate::record::{check_shape, named, node_of, require};
 
 /// A tensor of floats whose last two axes are a matrix.
@@ -67,8 +67,8 @@ impl Matrices {
         let operands = [&self.tensor].into_iter().chain(other);
         let inputs = operands.map(|operand| operand.to_dtype(DType::F64).0.map(Input::Value)).collect::<Result<_>>()?;
         let outputs = shapes.into_iter().map(|shape| Type { dtype: DType::F64, shape }).collect();
-        let first = node_of(Some(Op::Host(Box::new(host))), Content::Pending(inputs), outputs)?.0?;
-        Ok(array::from_fn(|port| Tensor(Ok(Value { node: first.node.clone(), port: port as u8 }))))
+        let first = node_of(Some(Op::Host(Box::new(host))), Content::Pending(inputs), outputs)?;
+        Ok(array::from_fn(|port| first.sibling(port).into()))
     }
 }
 

@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use crate::arguments::Argument;
 use crate::arguments::sealed::Operand as _;
-use crate::node::{Content, Input, Type, Value};
+use crate::node::{Content, Input, Type};
 use crate::record::{named, node_of, record, require};
 use crate::{Axis, IntoDim, Operand, Tensor};
 
@@ -109,7 +109,7 @@ impl Tensor {
         let outputs = [source.dtype(), DType::I64].map(|dtype| Type { dtype, shape: shape.clone() });
         let content = Content::Pending(smallvec![Input::Value(source.clone())]);
         let values = node_of(Some(Op::Sort { axis, descending }), content, outputs.into_iter().collect())?;
-        let positions = Self(Ok(Value { node: values.value()?.node.clone(), port: 1 }));
+        let positions = values.sibling(1)?;
         let is_scalar = self.rank()? == 0;
         Ok([values, positions].map(|part| if is_scalar { part.squeeze(0) } else { part }))
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use crate::Tensor;
 use crate::autograd::Role;
-use crate::node::{Content, Input, Node, Type, Value};
+use crate::node::{Content, Input, Node, Type};
 use crate::record::node_in_role;
 
 /// An input of a node that is being rewritten.
@@ -59,7 +59,7 @@ pub(super) fn batched(node: &Node, arguments: &[Argument], size: Dim, role: Role
             let (left, right) = (left.batch(size)?.transpose(0, 1), right.batch(size)?);
             (Some(1), vec![input(left.flatten_axes(1, 2)), input(right.flatten_axes(0, 1))])
         }
-        (Op::Attention(_), _) => {
+        (Op::Attention(_) | Op::AttentionGradient(_), _) => {
             (Some(0), arguments.iter().map(|argument| input(argument.batch(size)?.flatten_axes(0, 1))).collect())
         }
         _ => (None, arguments.iter().map(|argument| input(argument.batch(size)?)).collect()),
@@ -74,9 +74,9 @@ pub(super) fn batched(node: &Node, arguments: &[Argument], size: Dim, role: Role
         Type { dtype: *dtype, shape }
     };
     let content = Content::Pending(inputs.into_iter().collect::<Result<_>>()?);
-    let whole = node_in_role(Some(shifted(op, size)), content, node.outputs.iter().map(grown).collect(), role)?.0?.node;
+    let whole = node_in_role(Some(shifted(op, size)), content, node.outputs.iter().map(grown).collect(), role)?;
     let output = |(port, own): (usize, &Type)| {
-        let tensor = Tensor(Ok(Value { node: whole.clone(), port: port as u8 }));
+        let tensor = Tensor::from(whole.sibling(port));
         merged_into.map_or(tensor.clone(), |axis| tensor.unflatten(axis, [size, own.shape[axis]]).movedim(axis, 0))
     };
     Ok(node.outputs.iter().enumerate().map(output).collect())
