@@ -32,6 +32,7 @@ mod arguments;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod autograd;
+pub mod data;
 mod device;
 mod dim;
 mod display;
@@ -65,8 +66,8 @@ pub use crate::element::Element;
 pub use crate::evaluate::eval;
 pub use crate::files::{Tensors, load, save};
 pub use crate::insight::{Report, Stats, explain, stats};
-pub use crate::module::{Layer, Module, Visitor};
-pub use crate::ops::random::seed;
+pub use crate::module::{Layer, Module, Persist, Unmatched, Visitor, load_checkpoint, save_checkpoint};
+pub use crate::ops::random::{rng_state, seed, set_rng_state};
 pub use crate::optim::Optimizer;
 pub use crate::tensor::{Tensor, attempt};
 pub use crate::transforms::{Outputs, Pullback, custom_vjp, grad, gradcheck, jvp, value_and_grad, vjp, vmap};
@@ -74,6 +75,7 @@ pub use crate::var::Var;
 
 /// The names that most programs need.
 pub mod prelude {
+    pub use crate::Persist as _;
     pub use crate::{DType, Device, Dim, Layer, Module, Optimizer, Tensor, Var, keep, s, tensor};
 }
 

@@ -115,6 +115,13 @@ impl Var {
         self.slot().is_parameter
     }
 
+    /// As `set`, for a caller that cannot return an error. The next to read it gets a failed tensor instead.
+    pub(crate) fn set_or_fail(&self, tensor: &Tensor) {
+        if let Err(error) = self.replace(tensor) {
+            self.slot().tensor = Tensor(Err(error));
+        }
+    }
+
     /// Computes the tensors, and only then sets each `Var`. After an error none has changed.
     ///
     /// Each tensor must have its `Var`'s dtype.

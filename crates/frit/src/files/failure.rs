@@ -54,6 +54,6 @@ fn failure(kind: ErrorKind, verb: &str, path: &Path, cause: impl fmt::Display) -
 }
 
 /// Escapes control characters, since text from a file must not command the terminal that shows an error.
-pub(super) fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.chars().map(|it| if it.is_control() { it.escape_debug().to_string() } else { it.into() }).collect()
 }

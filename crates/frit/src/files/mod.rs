@@ -17,6 +17,7 @@ use std::path::Path;
 
 use frit_ir::Result;
 
+pub(crate) use self::failure::printable;
 use self::failure::{cannot_load, cannot_save, invalid};
 use self::input::OpenFile;
 pub use self::tensors::Tensors;
@@ -55,6 +56,10 @@ impl Format {
             _ => None,
         }
     }
+}
+
+pub(crate) fn is_safetensors(path: &Path) -> bool {
+    Format::of(path) == Some(Format::Safetensors)
 }
 
 /// Opens a file of tensors, in the format that its extension names.
@@ -144,8 +149,7 @@ fn encoder(path: &Path, entries: &[Entry]) -> io::Result<Encoder> {
         return Err(invalid(format!("two tensors are named `{name}`")));
     }
     match Format::of(path) {
-        // Some versions of `transformers` refuse a file that does not name a format.
-        Some(Format::Safetensors) => Ok(|output, entries| safetensors::write(output, entries, &[("format", "pt")])),
+        Some(Format::Safetensors) => Ok(safetensors::write),
         Some(Format::Npy) if entries.len() != 1 => {
             Err(invalid(format!("`.npy` holds one tensor, not {}: use `.npz` or `.safetensors`", entries.len())))
         }

@@ -20,6 +20,11 @@ const MOST_HEADER_BYTES: u64 = 100_000_000;
 /// The one key in the header that is not a tensor's name.
 const METADATA: &str = "__metadata__";
 
+/// The version of the names and meanings of what frit saves, and its key in the metadata. `docs/training.md` describes
+/// each. Raise it when an older release would misread a new file, and go on reading every earlier one.
+const VERSION: u64 = 1;
+const VERSION_KEY: &str = "frit_format";
+
 fn type_name(dtype: DType) -> String {
     dtype.to_string().to_uppercase()
 }
@@ -37,10 +42,23 @@ pub(super) fn read(file: &Arc<OpenFile>) -> io::Result<ByName> {
     }
     let header: Map<String, Value> = serde_json::from_slice(&read_bytes(&mut reader, header_bytes)?)
         .map_err(|error| invalid(format!("its header is not a JSON object: {error}")))?;
+    check_version(header.get(METADATA).and_then(|metadata| metadata.get(VERSION_KEY)))?;
     let named = |(name, entry): (String, Value)| {
         about_tensor(&file.path, &name, tensor(file, 8 + header_bytes, &entry)).map(|tensor| (name, tensor))
     };
     header.into_iter().filter(|(name, _)| name != METADATA).map(named).collect()
+}
+
+/// Other programs' files have none.
+fn check_version(version: Option<&Value>) -> io::Result<()> {
+    let Some(version) = version else { return Ok(()) };
+    match version.as_str().and_then(|text| text.parse().ok()) {
+        Some(1..=VERSION) => Ok(()),
+        Some(0) | None => Err(invalid(format!("its `{VERSION_KEY}` is {version}, which is not a version"))),
+        Some(newer) => Err(invalid(format!(
+            "a newer frit saved it in format {newer}, and this one reads formats up to {VERSION}: update frit"
+        ))),
+    }
 }
 
 fn tensor(file: &Arc<OpenFile>, data_start: u64, entry: &Value) -> io::Result<Tensor> {
@@ -63,12 +81,14 @@ fn tensor(file: &Arc<OpenFile>, data_start: u64, entry: &Value) -> io::Result<Te
     Array { span, start: 0, dtype, order: ByteOrder::Little }.into_tensor(&shape)
 }
 
-pub(super) fn write(output: &mut dyn Write, entries: &[Entry], metadata: &[(&str, &str)]) -> io::Result<()> {
+pub(super) fn write(output: &mut dyn Write, entries: &[Entry]) -> io::Result<()> {
     // The format allows no gaps. With the widest elements first, every tensor is aligned without any.
     let mut entries = entries.to_vec();
     entries.sort_by_key(|&(name, value)| (Reverse(value.dtype().size_in_bytes()), name));
 
-    let mut header = Map::from_iter([(METADATA.into(), metadata.iter().copied().collect())]);
+    // Some versions of `transformers` refuse a file that does not name a format.
+    let metadata = json!({"format": "pt", VERSION_KEY: VERSION.to_string()});
+    let mut header = Map::from_iter([(METADATA.into(), metadata)]);
     let mut end = 0;
     for &(name, value) in &entries {
         let start = end;

@@ -1,6 +1,6 @@
-//! The tensors of one file, by name.
+//! The tensors of one file or module, by name.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::vec;
 
 use frit_ir::ErrorKind;
@@ -10,7 +10,8 @@ use super::failure::printable;
 use crate::Tensor;
 use crate::record::{fault, record};
 
-/// The tensors in a file, by name, as [`load`](crate::load) gives them. Each is read when its value is first needed.
+/// Tensors by name, from [`load`](crate::load) or [`state_dict`](crate::Persist::state_dict). Each one in a file is read
+/// when its value is first needed.
 ///
 /// ```no_run
 /// for (name, tensor) in &frit::load("checkpoint.pt")? {
@@ -20,13 +21,34 @@ use crate::record::{fault, record};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Tensors {
-    path: PathBuf,
+    /// What errors call it.
+    source: String,
     by_name: ByName,
 }
 
 impl Tensors {
     pub(super) fn new(path: &Path, by_name: ByName) -> Self {
-        Self { path: path.into(), by_name }
+        Self { source: path.display().to_string(), by_name }
+    }
+
+    pub(crate) fn in_memory(by_name: ByName) -> Self {
+        Self { source: "the state dict".into(), by_name }
+    }
+
+    /// Those whose names start with `prefix` and a dot, without it. This takes a model out of a checkpoint.
+    ///
+    /// ```no_run
+    /// # use frit::prelude::*;
+    /// # let model = Var::param(0.0);
+    /// model.load_state_dict(frit::load("run.safetensors")?.under("model"))?;
+    /// # frit::Result::Ok(())
+    /// ```
+    pub fn under(&self, prefix: &str) -> Self {
+        let inner = |(name, tensor): (&str, &Tensor)| match name.strip_prefix(prefix)? {
+            "" => Some((String::new(), tensor.clone())),
+            rest => Some((rest.strip_prefix('.')?.into(), tensor.clone())),
+        };
+        Self { source: format!("`{prefix}` in {}", self.source), by_name: self.iter().filter_map(inner).collect() }
     }
 
     /// The tensor of this name. If there is none, a failed tensor whose error lists the nearest names.
@@ -39,7 +61,7 @@ impl Tensors {
                 let nearest: Vec<String> = names.iter().take(3).map(|name| format!("`{}`", printable(name))).collect();
                 let hint =
                     if names.is_empty() { "it is empty".into() } else { format!("nearest: {}", nearest.join(", ")) };
-                fault(ErrorKind::Format, format_args!("{} has no tensor `{name}` ({hint})", self.path.display()))
+                fault(ErrorKind::Format, format_args!("{} has no tensor `{name}` ({hint})", self.source))
             })
         })
     }

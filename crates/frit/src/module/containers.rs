@@ -71,6 +71,7 @@ macro_rules! for_tuples {
         $each!(A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7, I 8, J 9, K 10, L 11);
     };
 }
+pub(crate) use for_tuples;
 
 macro_rules! tuple {
     ($($item:ident $position:tt),*) => {

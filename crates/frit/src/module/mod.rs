@@ -1,12 +1,19 @@
 //! Modules: anything that holds `Var`s and can name them.
 
+mod checkpoint;
 mod containers;
+mod loading;
 mod mode;
+mod persist;
 mod visitor;
 
 use rustc_hash::FxHashSet;
 
+pub use self::checkpoint::{load_checkpoint, save_checkpoint};
+pub(crate) use self::containers::for_tuples;
+pub use self::loading::Unmatched;
 pub use self::mode::Mode;
+pub use self::persist::Persist;
 pub use self::visitor::Visitor;
 use self::visitor::{Leaf, members};
 use crate::{Device, Result, Tensor, Var};
@@ -14,7 +21,8 @@ use crate::{Device, Result, Tensor, Var};
 /// Anything that holds [`Var`]s and can name them: a layer, a model or an optimizer. Usually it is derived.
 ///
 /// Names are paths of fields, as in PyTorch. A `Var` is a module, and so is a `Vec`, slice, array, tuple, `Option`,
-/// `Box`, `Arc` or reference of modules. Items of a sequence are named by their position.
+/// `Box`, `Arc` or reference of modules. Items of a sequence are named by their position. Saving and loading are in
+/// [`Persist`].
 ///
 /// ```
 /// use frit::prelude::*;

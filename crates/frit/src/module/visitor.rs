@@ -1,10 +1,12 @@
 //! The walk over a module's fields.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Write};
 use std::mem;
 
 use super::{Mode, Module};
-use crate::Var;
+use crate::record::fault;
+use crate::{ErrorKind, Result, Var};
 
 /// What a module shows its fields to. You meet it only in a [`Module::visit`] written by hand, as for an enum.
 ///
@@ -47,7 +49,7 @@ pub(super) enum Leaf<'a> {
 pub(super) struct Member {
     pub name: String,
     pub var: Var,
-    pub is_transient: bool,
+    is_transient: bool,
 }
 
 impl Visitor<'_> {
@@ -91,4 +93,16 @@ pub(super) fn members(module: &(impl Module + ?Sized)) -> Vec<Member> {
         }
     });
     members
+}
+
+/// Every `Var` that is not transient, by name. A name that two of them share has an error instead.
+pub(super) fn saved_members(module: &(impl Module + ?Sized)) -> BTreeMap<String, Result<Var>> {
+    let mut by_name = BTreeMap::new();
+    for Member { name, var, .. } in members(module).into_iter().filter(|member| !member.is_transient) {
+        let entry = by_name.entry(name.clone()).or_insert_with(|| Ok(var.clone()));
+        if entry.as_ref().is_ok_and(|earlier| *earlier != var) {
+            *entry = Err(fault(ErrorKind::Other, format_args!("two of the module's `Var`s are named `{name}`")));
+        }
+    }
+    by_name
 }

@@ -13,7 +13,7 @@ use super::elementwise::{map, widened};
 use super::verify::verified;
 use crate::arguments::sealed::Operand;
 use crate::node::Input;
-use crate::record::{check_shape, record, require};
+use crate::record::{check_shape, named, record, require};
 use crate::transforms::with_item_number;
 use crate::{IntoDim, IntoShape, Tensor, keep};
 
@@ -37,9 +37,40 @@ pub fn seed(seed: u64) {
     GENERATOR.set((seed, 0));
 }
 
+/// The state of this thread's generator, as a small tensor that can be saved with others.
+///
+/// ```
+/// use frit::prelude::*;
+///
+/// let state = frit::rng_state();
+/// let first = Tensor::randn([4]);
+/// frit::set_rng_state(&state)?;
+/// assert_eq!(first.to_vec::<f32>()?, Tensor::randn([4]).to_vec::<f32>()?);
+/// # frit::Result::Ok(())
+/// ```
+#[track_caller]
+pub fn rng_state() -> Tensor {
+    let (seed, draws) = GENERATOR.get();
+    Tensor::from_vec(vec![seed.cast_signed(), draws.cast_signed()], [2])
+}
+
+/// Takes this thread's generator back to a state that [`rng_state`] gave, on any thread or in any run.
+#[track_caller]
+pub fn set_rng_state(state: impl crate::Operand) -> Result<()> {
+    named("set_rng_state", || {
+        let state = state.tensor();
+        let (dtype, shape) = (state.dtype()?, state.shape()?);
+        require!(dtype == DType::I64, DType, "a generator's state is i64, not {dtype}");
+        require!(shape == [2], Shape, "a generator's state has the shape [2], not {shape:?}");
+        let words = state.to_vec::<i64>()?;
+        GENERATOR.set((words[0].cast_unsigned(), words[1].cast_unsigned()));
+        Ok(())
+    })
+}
+
 fn next_key() -> [u32; 2] {
     let (seed, draws) = GENERATOR.get();
-    GENERATOR.set((seed, draws + 1));
+    GENERATOR.set((seed, draws.wrapping_add(1)));
     threefry(bytemuck::cast(draws), bytemuck::cast(seed))
 }
 
