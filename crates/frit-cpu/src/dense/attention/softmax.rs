@@ -8,7 +8,8 @@ use std::f32::consts::LOG2_E;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, u32x8};
 
-use crate::dense::simd::{Element, LANES, store, vectorized};
+use super::panel::{halves, set_halves};
+use crate::dense::simd::{LANES, vectorized};
 use crate::dense::tile::PANEL;
 
 /// Below this a weight counts as zero. It is 2e-35 of the largest, which leaves room to multiply by a value before
@@ -92,6 +93,18 @@ impl Running<[f32; PANEL]> {
             set_halves(&mut self.peak, peaks);
         })
     }
+
+    /// Replaces each of the weighted `sums` by its [`average`].
+    pub fn average(&self, sums: &mut [[f32; PANEL]]) {
+        vectorized!(simd => {
+            let (totals, zero) = (halves(simd, &self.total), f32x8::splat(simd, 0.0));
+            let blind = [totals[0].simd_eq(0.0), totals[1].simd_eq(0.0)];
+            for row in sums {
+                let [low, high] = halves(simd, row);
+                set_halves(row, [blind[0].select(zero, low / totals[0]), blind[1].select(zero, high / totals[1])]);
+            }
+        })
+    }
 }
 
 /// A weighted sum over the total of its weights, or zero if no key was seen.
@@ -101,23 +114,13 @@ pub fn average(sum: f32, total: f32) -> f32 {
 }
 
 #[inline(always)]
-fn halves<S: Simd>(simd: S, row: &[f32; PANEL]) -> [f32x8<S>; 2] {
-    // SAFETY: a row is two vectors long.
-    unsafe { [f32::load(simd, row.as_ptr()), f32::load(simd, row.as_ptr().add(LANES))] }
-}
-
-#[inline(always)]
-fn set_halves<S: Simd>(row: &mut [f32; PANEL], [low, high]: [f32x8<S>; 2]) {
-    // SAFETY: a row is two vectors long.
-    unsafe {
-        store(row.as_mut_ptr(), low);
-        store(row.as_mut_ptr().add(LANES), high);
-    }
-}
-
-/// `e^x` for `x <= 0`, within 2e-7 of the largest weight. It is exactly 1 at 0, and keeps NaN.
-#[inline(always)]
 fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
+    exp_above(simd, x, LEAST_EXPONENT)
+}
+
+/// `e^x` for `least <= x <= 0`, within 2e-7 of the largest weight, and zero below. It is exactly 1 at 0, and keeps NaN.
+#[inline(always)]
+pub fn exp_above<S: Simd>(simd: S, x: f32x8<S>, least: f32) -> f32x8<S> {
     /// Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     /// A minimax fit of `2^f` on `[-0.5, 0.5]`, highest power first.
@@ -125,8 +128,8 @@ fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
     const COEFFICIENTS: [f32; 6] = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
 
     // Clamping keeps denormals out of even the lanes that are dropped.
-    let negligible = x.simd_lt(LEAST_EXPONENT);
-    let x = negligible.select(f32x8::splat(simd, LEAST_EXPONENT), x);
+    let negligible = x.simd_lt(least);
+    let x = negligible.select(f32x8::splat(simd, least), x);
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let fraction = x.mul_sub(LOG2_E, rounded - ROUNDER);
     let mut power = f32x8::splat(simd, COEFFICIENTS[0]);
