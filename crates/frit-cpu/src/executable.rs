@@ -131,13 +131,10 @@ impl Run<'_> {
                     sort::sort(pool, &operands[0], [&results[0], &results[1]], axis, descending)?;
                 }
                 Work::Gather(axis) => {
-                    Indexing { index: &operands[1], beside: &results[0], table: &operands[0], axis, origin }
-                        .gather(pool)?;
+                    Indexing::new([&operands[1], &results[0], &operands[0]], axis, origin).gather(pool)?
                 }
                 Work::Scatter { axis, accumulate } => {
-                    let scatter =
-                        Indexing { index: &operands[0], beside: &operands[1], table: &results[0], axis, origin };
-                    scatter.scatter(accumulate)?;
+                    Indexing::new([&operands[0], &operands[1], &results[0]], axis, origin).scatter(accumulate)?;
                 }
             }
         }

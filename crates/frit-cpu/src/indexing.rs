@@ -1,58 +1,97 @@
 //! Gather and scatter.
 
+use std::ops::Range;
+
 use frit_ir::graph::Origin;
 use frit_ir::{ErrorKind, Result, error};
 
+use crate::dense::simd::vectorized;
 use crate::operand::{Operand, share, with_addition, with_bits};
 use crate::pool::Pool;
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 16 << 10;
 
-/// Walks an `i64` index, a row of its last axis at a time, beside a tensor of its shape and the table that it indexes.
-pub struct Indexing<'a> {
-    pub index: &'a Operand,
-    pub beside: &'a Operand,
-    pub table: &'a Operand,
-    pub axis: usize,
-    pub origin: Origin,
+/// Walks an `i64` index beside a tensor of its shape and the table that it indexes.
+pub struct Indexing {
+    /// In the table, the indexed axis has a stride of 0.
+    operands: [Operand; 3],
+    axis: usize,
+    /// The size and stride of that axis in the table.
+    size: i64,
+    stride: isize,
+    origin: Origin,
 }
 
-impl Indexing<'_> {
-    fn last(&self) -> usize {
-        self.index.sizes.len() - 1
+impl Indexing {
+    pub fn new([index, beside, table]: [&Operand; 3], axis: usize, origin: Origin) -> Self {
+        let (size, stride) = (table.sizes[axis] as i64, table.strides[axis]);
+        let mut operands = [index, beside, table].map(|it| Operand { sizes: index.sizes.clone(), ..it.clone() });
+        operands[2].strides[axis] = 0;
+        // Rows are made as long as they can be, since each costs a few divisions.
+        while let [.., outer, inner] = operands[0].sizes[..]
+            && operands.iter().all(|it| {
+                let [.., across, along] = it.strides[..] else { return false };
+                outer == 1 || inner == 1 || across == along * inner as isize
+            })
+        {
+            for Operand { sizes, strides, .. } in &mut operands {
+                strides.remove(sizes.len() - 1 - usize::from(inner != 1));
+                sizes.truncate(sizes.len() - 2);
+                sizes.push(outer * inner);
+            }
+        }
+        Self { operands, axis, size, stride, origin }
     }
 
-    fn rows(&self) -> usize {
-        self.index.line_starts(self.last()).iter().product()
+    fn count(&self) -> usize {
+        self.operands[0].sizes.iter().product()
     }
 
-    /// Calls `visit` with an offset in `beside`, one in `table`, and how many elements are contiguous in both.
+    /// For some elements of the index, in row-major order, calls `visit` with an offset in `beside`, one in the table,
+    /// and how many elements are contiguous in both.
     ///
     /// # Safety
     /// The index must be readable.
-    unsafe fn walk(&self, rows: std::ops::Range<usize>, mut visit: impl FnMut(isize, isize, usize)) -> Result<()> {
-        let Self { index, beside, axis, .. } = *self;
-        let (last, starts) = (self.last(), index.line_starts(self.last()));
-        let (size, stride) = (self.table.sizes[axis] as i64, self.table.strides[axis]);
-        let mut table = self.table.clone();
-        table.strides[axis] = 0;
-        let steps = [index.strides[last], beside.strides[last], table.strides[last]];
-        let run = if steps == [0, 1, 1] { index.sizes[last] } else { 1 };
-        for row in rows {
-            let firsts = [index, beside, &table].map(|operand| operand.offset(&starts, row));
-            for column in (0..index.sizes[last] as isize).step_by(run) {
-                let [in_index, in_beside, in_table] = [0, 1, 2].map(|which| firsts[which] + column * steps[which]);
+    #[inline(always)]
+    unsafe fn walk(&self, elements: Range<usize>, mut visit: impl FnMut(isize, isize, usize)) -> Result<()> {
+        let Self { size, stride, .. } = *self;
+        let (index, last) = (&self.operands[0], self.operands[0].sizes.len() - 1);
+        let (length, steps) = (index.sizes[last], self.operands.each_ref().map(|it| it.strides[last]));
+        let mut next = elements.start;
+        while next < elements.end {
+            let count = (length - next % length).min(elements.end - next);
+            let [in_index, in_beside, in_table] = self.operands.each_ref().map(|it| it.offset(&index.sizes, next));
+            let offset = |column: isize| {
                 // SAFETY: the position is inside the index.
-                let chosen = unsafe { index.at::<i64>(in_index).read() };
-                if !(-size..size).contains(&chosen) {
-                    let message = format!("index {chosen} is out of range for axis {axis}, which has size {size}");
-                    return Err(error::at(self.origin, ErrorKind::Index, message));
+                let chosen = unsafe { index.at::<i64>(in_index + column * steps[0]).read() };
+                let position = chosen.wrapping_add(size & (chosen >> 63));
+                if position.cast_unsigned() < size as u64 {
+                    Ok(position as isize * stride)
+                } else {
+                    Err(self.fault(chosen))
                 }
-                visit(in_beside, in_table + (chosen + if chosen < 0 { size } else { 0 }) as isize * stride, run);
+            };
+            if steps == [0, 1, 1] {
+                visit(in_beside, in_table + offset(0)?, count);
+            } else {
+                for column in 0..count as isize {
+                    visit(in_beside + column * steps[1], in_table + column * steps[2] + offset(column)?, 1);
+                }
             }
+            next += count;
         }
         Ok(())
+    }
+
+    #[cold]
+    fn fault(&self, chosen: i64) -> frit_ir::Error {
+        let Self { axis, size, origin, .. } = *self;
+        error::at(
+            origin,
+            ErrorKind::Index,
+            format!("index {chosen} is out of range for axis {axis}, which has size {size}"),
+        )
     }
 
     /// Reads from the table into `beside`.
@@ -60,10 +99,12 @@ impl Indexing<'_> {
     /// # Safety
     /// All three operands must be live, and `beside` writable.
     pub unsafe fn gather(&self, pool: &Pool) -> Result<()> {
-        share(pool, self.rows(), TASK_ELEMENTS.div_ceil(self.index.sizes[self.last()]), |rows| {
-            // SAFETY: `walk` gives offsets inside both operands, and each task has rows of its own.
-            with_bits!(self.table.dtype, Bits => unsafe {
-                self.walk(rows, |to, from, run| copy_run::<Bits>(self.table.at(from), self.beside.at(to), run))
+        share(pool, self.count(), TASK_ELEMENTS, |elements| {
+            let [_, beside, table] = &self.operands;
+            with_bits!(table.dtype, Bits => {
+                let (source, target) = (table.at::<Bits>(0), beside.at::<Bits>(0));
+                // SAFETY: `walk` gives offsets inside both operands, and each task has elements of its own.
+                unsafe { self.walk(elements, |to, from, run| copy_run(source.offset(from), target.offset(to), run)) }
             })
         })
     }
@@ -73,26 +114,29 @@ impl Indexing<'_> {
     /// # Safety
     /// All three operands must be live, and the table writable.
     pub unsafe fn scatter(&self, accumulate: bool) -> Result<()> {
-        let (rows, source, table) = (0..self.rows(), self.beside, self.table);
+        let (all, [_, source, table]) = (0..self.count(), &self.operands);
         // SAFETY: `walk` gives offsets inside both operands.
         unsafe {
-            self.walk(rows.clone(), |_, _, _| {})?;
+            self.walk(all.clone(), |_, _, _| {})?;
             if !accumulate {
                 return with_bits!(table.dtype, Bits => {
-                    self.walk(rows, |from, to, run| copy_run::<Bits>(source.at(from), table.at(to), run))
+                    self.walk(all, |from, to, run| copy_run::<Bits>(source.at(from), table.at(to), run))
                 });
             }
-            with_addition!(table.dtype, Element, add => self.walk(rows, |from, to, run| {
-                for element in 0..run as isize {
-                    let target = table.at::<Element>(to + element);
-                    *target = add(*target, *source.at(from + element));
-                }
-            }))
+            with_addition!(table.dtype, Element, add => {
+                let (source, table) = (source.at::<Element>(0), table.at::<Element>(0));
+                vectorized!(_simd => self.walk(all, |from, to, run| {
+                    for element in 0..run as isize {
+                        *table.offset(to + element) = add(*table.offset(to + element), *source.offset(from + element));
+                    }
+                }))
+            })
         }
     }
 }
 
 /// Single elements skip the call to `memcpy`.
+#[inline(always)]
 unsafe fn copy_run<T>(source: *const T, target: *mut T, length: usize) {
     // SAFETY: the caller's promise that both hold `length` elements, in different buffers.
     unsafe { if length == 1 { target.write(source.read()) } else { source.copy_to_nonoverlapping(target, length) } }

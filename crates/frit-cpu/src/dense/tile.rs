@@ -51,6 +51,14 @@ impl Tiles {
                 || unsafe { self.strips::<_, 2>(simd, ahead) },
             );
         }
+        // With the columns a constant there is no loop over them, whose upkeep costs attention a tenth of its time.
+        if self.shape.columns == PANEL {
+            return vectorized!(simd => {
+                let one_panel = Self { shape: Shape { columns: PANEL, ..self.shape }, ..*self };
+                // SAFETY: the caller's promise.
+                unsafe { one_panel.strips::<_, 1>(simd, ahead) }
+            });
+        }
         // SAFETY: the caller's promise.
         vectorized!(simd => unsafe { self.strips::<_, 1>(simd, ahead) })
     }
