@@ -55,7 +55,7 @@ fn batch_norm_stores_its_statistics_with_each_step() -> Result<()> {
 #[test]
 fn batch_norm_is_not_changed_by_an_empty_or_a_wrong_batch() -> Result<()> {
     let layer = nn::BatchNorm::new(2);
-    assert_eq!(layer.forward(&Tensor::zeros([0, 2])).to_vec::<f32>()?, []);
+    assert_eq!(layer.forward(&Tensor::zeros([0, 2])).to_vec::<f32>()?, [0f32; 0]);
     assert!(layer.forward(&Tensor::zeros([2, 3])).check().is_err());
     assert_is(layer.running_var.unwrap().get(), [1, 1]);
     Ok(())
