@@ -1,6 +1,6 @@
 //! Losses for choosing one of several classes.
 
-use frit_ir::{DType, Dim, Result, Shape};
+use frit_ir::{DType, Result, Shape};
 
 use super::{Reduction, loss};
 use crate::arguments::Argument;
@@ -99,11 +99,12 @@ impl CrossEntropyLoss {
         let smoothing = self.options.smoothing;
         require!((0.0..=1.0).contains(&smoothing), Other, "the label smoothing must be from 0 to 1, not {smoothing}");
         let axis = class_axis(logits)?;
-        let scores = logits - logits.detach().max(keep(axis));
+        let greatest = logits.max(keep(axis)).detach();
+        let scores = logits - &greatest;
         // The gradient computes the exponentials again, which is faster than storing as many as there are logits.
-        let log_sum = scores.detach().exp().sum(keep(axis)).log();
+        let log_sum = scores.exp().sum(keep(axis)).log();
         let log_sum = log_sum.with_gradient([&scores], |[scores], log_sum, g| Ok([(scores - log_sum).exp() * g]))?;
-        let prediction = Prediction::new(scores, log_sum, &self.options)?;
+        let prediction = Prediction::new(logits, greatest, log_sum, &self.options)?;
         if targets.dtype()?.is_float() {
             prediction.against_probabilities(targets, self.reduction)
         } else {
@@ -116,8 +117,8 @@ impl NllLoss {
     options!("nll_loss");
 
     fn loss(&self, log_probabilities: &Tensor, labels: &Tensor) -> Result<Tensor> {
-        Prediction::new(log_probabilities.clone(), Tensor::zeros(()), &self.options)?
-            .against_labels(labels, self.reduction)
+        let zero = Tensor::zeros(());
+        Prediction::new(log_probabilities, zero.clone(), zero, &self.options)?.against_labels(labels, self.reduction)
     }
 }
 
@@ -128,9 +129,22 @@ fn class_axis(input: &Tensor) -> Result<usize> {
     Ok(axis)
 }
 
-/// Log-probabilities, as `scores - log_sum`. Keeping the two apart spares the gradient a pass over the classes.
+/// The element of each row at its label. The gradient compares labels with positions, which fuses with the rest of it
+/// where a scatter would not.
+fn picked(input: &Tensor, axis: usize, labels: &Tensor) -> Result<Tensor> {
+    input.gather(axis, labels).with_gradient([input, labels], move |[input, labels], _, gradient| {
+        let shape = input.value()?.shape();
+        // Narrow lanes compare faster.
+        let narrow = if shape[axis] <= i64::from(i32::MAX) { DType::I32 } else { DType::I64 };
+        let is_label = Tensor::positions_along(axis, shape)?.to_dtype(narrow).eq(labels.to_dtype(narrow));
+        Ok([is_label.select(gradient, 0), labels.zeros_like()])
+    })
+}
+
+/// Log-probabilities, as `input - shift - log_sum`. Kept apart, they need only be computed at the labels.
 struct Prediction<'a> {
-    scores: Tensor,
+    input: &'a Tensor,
+    shift: Tensor,
     log_sum: Tensor,
     shape: Shape,
     axis: usize,
@@ -138,13 +152,13 @@ struct Prediction<'a> {
 }
 
 impl<'a> Prediction<'a> {
-    fn new(scores: Tensor, log_sum: Tensor, options: &'a Options) -> Result<Self> {
-        let (axis, shape) = (class_axis(&scores)?, scores.value()?.shape().clone());
+    fn new(input: &'a Tensor, shift: Tensor, log_sum: Tensor, options: &'a Options) -> Result<Self> {
+        let (axis, shape) = (class_axis(input)?, input.value()?.shape().clone());
         if let Some(weight) = &options.weight {
             let (found, classes) = (weight.value()?.shape(), shape[axis]);
             require!(found[..] == [classes], Shape, "the input {shape:?} needs a weight [{classes}], not {found:?}");
         }
-        Ok(Self { scores, log_sum, shape, axis, options })
+        Ok(Self { input, shift, log_sum, shape, axis, options })
     }
 
     fn against_labels(&self, labels: &Tensor, reduction: Reduction) -> Result<Tensor> {
@@ -160,17 +174,15 @@ impl<'a> Prediction<'a> {
         let valid = verified!("labels", is_known, Index, "a label is negative, or not below the number of classes");
         let is_counted = is_counted & valid;
 
-        // Comparing fuses with the passes over the classes, where a gather would not. Narrow lanes compare faster.
-        let narrow = if classes <= i64::from(i32::MAX) { DType::I32 } else { DType::I64 };
-        let is_label = self.along_classes(&Tensor::arange(classes))?.to_dtype(narrow).eq(labels.to_dtype(narrow));
-        let mut losses = &self.log_sum - is_label.select(&self.scores, 0).sum(keep(axis));
-        let mut shares = is_counted.to_dtype(self.scores.dtype()?);
+        let labels = is_counted.select(labels, 0);
+        let mut losses = &self.log_sum - (picked(self.input, axis, &labels)? - &self.shift);
+        let mut shares = is_counted.to_dtype(self.input.dtype()?);
         if let Some(weight) = self.weight()? {
-            shares = is_counted.select(weight.index_select(0, is_counted.select(&labels, 0)), 0);
+            shares = is_counted.select(weight.index_select(0, &labels), 0);
             losses *= &shares;
         }
         if smoothing > 0.0 {
-            let everything = self.weighted_sum(&self.log_sum - &self.scores)?;
+            let everything = self.weighted_sum(self.surprises())?;
             losses = losses * (1.0 - smoothing) + everything * smoothing / classes;
         }
         let losses = is_counted.select(losses, 0).squeeze(axis);
@@ -185,27 +197,26 @@ impl<'a> Prediction<'a> {
             "the input {shape:?} needs probabilities of that shape, or integer labels, not floats {found:?}"
         );
         let targets =
-            targets.to_dtype(self.scores.dtype()?) * (1.0 - smoothing) + smoothing / shape[self.axis].get() as f64;
-        let is_ruled_out = targets.eq(0) & self.scores.isneginf();
-        let surprises = is_ruled_out.select(0, &self.log_sum - &self.scores);
+            targets.to_dtype(self.input.dtype()?) * (1.0 - smoothing) + smoothing / shape[self.axis].get() as f64;
+        let is_ruled_out = targets.eq(0) & self.input.isneginf();
+        let surprises = is_ruled_out.select(0, self.surprises());
         reduction.of(self.weighted_sum(surprises * targets)?.squeeze(self.axis))
     }
 
+    /// Minus the log-probability of every class.
+    fn surprises(&self) -> Tensor {
+        &self.log_sum - (self.input - &self.shift)
+    }
+
     fn weight(&self) -> Result<Option<Tensor>> {
-        let dtype = self.scores.dtype()?;
+        let dtype = self.input.dtype()?;
         Ok(self.options.weight.as_ref().map(|weight| weight.to_dtype(dtype)))
     }
 
     fn weighted_sum(&self, mut terms: Tensor) -> Result<Tensor> {
         if let Some(weight) = self.weight()? {
-            terms *= self.along_classes(&weight)?;
+            terms *= (self.axis + 1..self.shape.len()).fold(weight, |column, _| column.unsqueeze(-1));
         }
         Ok(terms.sum(keep(self.axis)))
-    }
-
-    /// A vector with an element for each class, shaped to broadcast against the scores.
-    fn along_classes(&self, vector: &Tensor) -> Result<Tensor> {
-        let sizes = self.shape.iter().enumerate();
-        vector.reshaped(sizes.map(|(axis, &size)| if axis == self.axis { size } else { Dim::ONE }).collect())
     }
 }

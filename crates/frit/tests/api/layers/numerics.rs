@@ -40,7 +40,8 @@ fn a_query_that_sees_no_key_has_finite_gradients() -> Result<()> {
     let mask = nn::AttentionMask::new().key_padding_mask(tensor![true, true]);
     for dropout in [0.0, 0.5] {
         let layer = nn::MultiheadAttention::new(2, 1).dropout(dropout);
-        let (sum, [gradient]) = frit::value_and_grad(|[x]| Ok(layer.attend(&x, &x, &x, &mask).sum(..)), [data(&[2, 2])])?;
+        let (sum, [gradient]) =
+            frit::value_and_grad(|[x]| Ok(layer.attend(&x, &x, &x, &mask).sum(..)), [data(&[2, 2])])?;
         assert_is(sum, [0]);
         assert_is(gradient, [0; 4]);
     }

@@ -90,7 +90,10 @@ fn simple_layers(check: &mut Fixture) -> Result<()> {
     check.layer("conv2d", nn::Conv2d::new(4, 2, [3, 2]).stride(2).padding([1, 0]).groups(2))?;
     check.layer("conv3d", nn::Conv3d::new(1, 2, 2).no_bias().groups(1))?;
     check.layer("conv_transpose1d", nn::ConvTranspose1d::new(2, 3, 2))?;
-    check.layer("conv_transpose2d", nn::ConvTranspose2d::new(4, 2, 3).stride(2).padding(1).output_padding(1).groups(2))?;
+    check.layer(
+        "conv_transpose2d",
+        nn::ConvTranspose2d::new(4, 2, 3).stride(2).padding(1).output_padding(1).groups(2),
+    )?;
     check.layer("conv_transpose3d", nn::ConvTranspose3d::new(1, 2, 2))?;
     check.layer("max_pool1d", nn::MaxPool1d::new(2).dilation(2))?;
     check.layer("max_pool2d", nn::MaxPool2d::new(3).stride(2).padding(1).ceil_mode())?;

@@ -1,14 +1,12 @@
 //! Attention with its projections.
 
-use std::sync::Arc;
-
 use frit_ir::{Dim, Result};
 
 use super::AttentionMask;
 use crate::nn::layers::{Site, shape_of_floats, size};
 use crate::nn::{Attention, Dropout, Linear, init, linear};
 use crate::ops::elementwise::widened;
-use crate::record::{require, values};
+use crate::record::{earliest_error, require, values};
 use crate::{IntoDim, Layer, Module, Tensor, Var, keep};
 
 /// Projects queries, keys and values, applies [`Attention`] in several heads, and projects the result.
@@ -113,7 +111,8 @@ impl MultiheadAttention {
 
     /// The projections of a query, a key and a value, each as `[batch, heads, length, size]`.
     fn heads(&self, inputs: [&Tensor; 3]) -> Result<[Tensor; 3]> {
-        let (heads, sources) = (self.heads.clone()?, values(inputs)?);
+        let heads = self.heads.clone()?;
+        earliest_error(inputs)?;
         let [query, key, value] =
             [shape_of_floats(inputs[0])?, shape_of_floats(inputs[1])?, shape_of_floats(inputs[2])?];
         let (features, batch_axis) = (heads[0] * heads[1], usize::from(!self.batch_first));
@@ -126,19 +125,13 @@ impl MultiheadAttention {
         let agree = query.len() == key.len() && (key.len() == 2 || query[batch_axis] == key[batch_axis]);
         require!(agree, Shape, "the query {query:?} and the key {key:?} differ in their batch axis, {batch_axis}");
 
-        // Neighbours that are the same tensor share one product.
+        // Three products each add their bias as they go. One that was then cut in three would take a pass more.
         let (weight, bias) = (self.in_proj_weight.get(), self.in_proj_bias.as_ref().map(Var::get));
-        let mut projections = Vec::new();
-        for run in sources.chunk_by(|left, right| Arc::ptr_eq(&left.node, &right.node) && left.port == right.port) {
-            let done = projections.len();
-            let rows = |all: &Tensor| all.narrow(0, features * done as i64, features * run.len() as i64);
-            projections
-                .extend(linear(inputs[done], rows(&weight), bias.as_ref().map(rows).as_ref()).chunk(run.len(), -1));
-        }
         let order = if self.batch_first { [0, 2, 1, 3] } else { [1, 2, 0, 3] };
         Ok(std::array::from_fn(|input| {
-            let projection = &projections[input];
-            let batched = if query.len() == 2 { projection.unsqueeze(batch_axis) } else { projection.clone() };
+            let rows = |all: &Tensor| all.narrow(0, features * input as i64, features);
+            let projection = linear(inputs[input], rows(&weight), bias.as_ref().map(rows).as_ref());
+            let batched = if query.len() == 2 { projection.unsqueeze(batch_axis) } else { projection };
             batched.unflatten(-1, heads).permute(order)
         }))
     }
