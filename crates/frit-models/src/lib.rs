@@ -18,5 +18,5 @@ mod llama;
 mod source;
 mod text;
 
-pub use language::{GenerateOptions, Generation, LanguageModel, Session, Speed, StopReason};
+pub use language::{GenerateOptions, Generation, LanguageModel, LoraOptions, Session, Speed, StopReason};
 pub use text::Message;

@@ -2,7 +2,7 @@
 
 mod support;
 
-use frit_models::{GenerateOptions, LanguageModel, Session};
+use frit_models::{GenerateOptions, LanguageModel, LoraOptions, Session};
 
 use support::{TinyModel, tokens};
 
@@ -10,8 +10,9 @@ use support::{TinyModel, tokens};
 fn decoding_compiles_plans_and_allocates_nothing_after_the_first_tokens() {
     let folder = TinyModel { dtype: "BF16", ..TinyModel::new() }.write();
     let model = LanguageModel::load(folder.path()).unwrap();
-    for temperature in [0.0, 1.0] {
-        let mut session = Session::new(&model);
+    let trainable = model.with_lora(&LoraOptions::new()).unwrap();
+    for (model, temperature) in [(&model, 0.0), (&model, 1.0), (&trainable, 0.0)] {
+        let mut session = Session::new(model);
         let mut sequence = tokens(5);
         let mut counters_after = |new_tokens| {
             let options = GenerateOptions::new().temperature(temperature).max_tokens(new_tokens);

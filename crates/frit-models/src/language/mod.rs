@@ -1,6 +1,7 @@
 //! Language models: from a prompt to streamed text.
 
 mod generation;
+mod lora;
 mod options;
 mod sampler;
 mod session;
@@ -10,9 +11,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use frit::{Error, Result};
+use frit::{Error, Layer, Module, Result, Tensor, Visitor};
 
 pub use generation::{Generation, StopReason};
+pub use lora::LoraOptions;
 pub use options::GenerateOptions;
 pub use session::Session;
 pub use speed::Speed;
@@ -24,16 +26,22 @@ use crate::text::{ChatTemplate, Message, Tokenizer};
 
 /// A pretrained language model with its tokenizer and chat template.
 ///
-/// It never changes: what a conversation has read is in its [`Session`]. Clones share the weights, and any number of
-/// threads can use them at once.
+/// Generating never changes it: what a conversation has read is in its [`Session`]. Clones share the weights, and any
+/// number of threads can use them at once.
+///
+/// It is a [`Module`] with Hugging Face's tensor names, whose weights begin frozen, and a [`Layer`] from token ids to
+/// logits. [`with_lora`](Self::with_lora) adds adapters to train.
 #[derive(Clone)]
 pub struct LanguageModel(Arc<Parts>);
 
+#[derive(Clone)]
 struct Parts {
     decoder: Llama,
-    tokenizer: Tokenizer,
-    chat_template: Option<ChatTemplate>,
+    tokenizer: Arc<Tokenizer>,
+    chat_template: Option<Arc<ChatTemplate>>,
     stop_tokens: Vec<u32>,
+    /// What the decoder's adapters were made with, if it has any.
+    lora: Option<LoraOptions>,
 }
 
 impl LanguageModel {
@@ -52,10 +60,10 @@ impl LanguageModel {
         // The optional files come first, so that an interrupted download never looks complete without them.
         let generation_settings = source.optional_json("generation_config.json")?;
         let stop_tokens = [stop_tokens(&settings)?, stop_tokens(&generation_settings)?].concat();
-        let chat_template = ChatTemplate::find(&source)?;
-        let tokenizer = Tokenizer::read(&source.required("tokenizer.json")?)?;
+        let chat_template = ChatTemplate::find(&source)?.map(Arc::new);
+        let tokenizer = Arc::new(Tokenizer::read(&source.required("tokenizer.json")?)?);
         let decoder = Llama::load(config, &source.weights()?)?;
-        Ok(Self(Arc::new(Parts { decoder, tokenizer, chat_template, stop_tokens })))
+        Ok(Self(Arc::new(Parts { decoder, tokenizer, chat_template, stop_tokens, lora: None })))
     }
 
     /// The most tokens that a prompt and its answer can have together.
@@ -94,6 +102,37 @@ impl LanguageModel {
     /// The text of `tokens`, without the special ones.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         self.0.tokenizer.decode(tokens)
+    }
+
+    #[track_caller]
+    fn check_batch(&self, ids: &Tensor) -> Result<()> {
+        let ([_, length], dtype, context) = (ids.dims()?, ids.dtype()?, self.context_length());
+        if !dtype.is_integer() {
+            return Err(Error::msg(format!("token ids are integers, not {dtype}")));
+        }
+        if length.get()? > context {
+            return Err(Error::msg(format!(
+                "the sequences have {length} tokens, but the model's context holds {context}"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Module for LanguageModel {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.0.decoder.visit(visitor);
+    }
+}
+
+impl Layer for LanguageModel {
+    /// From integer token ids `[batch, length]` to the `f32` logits of the token after each,
+    /// `[batch, length, vocabulary]`. It uses no key-value cache, and can be differentiated.
+    ///
+    /// A position sees only those before it, so sequences that are padded at the end need no mask.
+    #[track_caller]
+    fn forward(&self, ids: &Tensor) -> Tensor {
+        self.check_batch(ids).and_then(|()| self.0.decoder.all_logits(ids)).into()
     }
 }
 

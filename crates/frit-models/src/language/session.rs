@@ -14,7 +14,8 @@ pub const CHUNK_LENGTH: usize = 256;
 /// A model and its key-value cache.
 ///
 /// Every call takes the whole sequence, and only what follows the part that it shares with the last one is computed.
-/// So a conversation passes its whole history each turn, and may also edit it.
+/// So a conversation passes its whole history each turn, and may also edit it. The cache does not follow changes to the
+/// weights, so start a new session after training.
 pub struct Session {
     pub(super) model: LanguageModel,
     pub(super) reader: Reader,
@@ -62,7 +63,7 @@ impl Reader {
         loop {
             let start = self.tokens.len();
             let chunk = &tokens[start..tokens.len().min(start + CHUNK_LENGTH)];
-            let logits = model.0.decoder.forward(chunk, start, &self.cache)?;
+            let logits = frit::no_grad(|| model.0.decoder.next_logits(chunk, start, &self.cache))?;
             self.tokens.extend(chunk);
             if self.tokens.len() == tokens.len() {
                 return Ok(logits);

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::rotary;
 use crate::files::Json;
 
+#[derive(Clone)]
 pub struct Config {
     pub vocabulary_size: usize,
     pub context_length: usize,

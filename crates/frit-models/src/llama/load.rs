@@ -6,7 +6,7 @@ use std::path::Path;
 use frit::prelude::*;
 use frit::{Result, Tensors};
 
-use super::{Attention, Block, Config, FeedForward, Linear, Llama, RmsNorm};
+use super::{Attention, Block, Config, Decoder, FeedForward, Linear, Llama, RmsNorm};
 use crate::files::error_in;
 
 impl Llama {
@@ -14,17 +14,18 @@ impl Llama {
     pub fn load(config: Config, path: &Path) -> Result<Self> {
         let mut checkpoint = Checkpoint { path, config: &config, tensors: frit::load(path)?, used: HashSet::new() };
         let table = [config.vocabulary_size, config.hidden_size];
-        let embedding = checkpoint.tensor("model.embed_tokens.weight", &table)?;
-        let blocks = (0..config.layers).map(|layer| checkpoint.block(layer)).collect::<Result<_>>()?;
+        let embed_tokens = checkpoint.parameter("model.embed_tokens.weight", &table)?;
+        let layers = (0..config.layers).map(|layer| checkpoint.block(layer)).collect::<Result<_>>()?;
         let norm = checkpoint.norm("model.norm")?;
         // As in `transformers`, an output table in the file wins over the setting that ties it.
-        let output = if config.tied_output && !checkpoint.tensors.contains("lm_head.weight") {
-            Linear { weight: embedding.clone(), bias: None }
+        let lm_head = if config.tied_output && !checkpoint.tensors.contains("lm_head.weight") {
+            Linear { weight: embed_tokens.clone(), bias: None, adapter: None }
         } else {
             checkpoint.linear("lm_head", table, false)?
         };
         checkpoint.refuse_unused()?;
-        Ok(Self { frequencies: config.rotary.frequencies(config.head_size), config, embedding, blocks, norm, output })
+        let frequencies = Var::new(config.rotary.frequencies(config.head_size));
+        Ok(Self { config, model: Decoder { embed_tokens, layers, norm, frequencies }, lm_head })
     }
 }
 
@@ -42,36 +43,38 @@ impl Checkpoint<'_> {
         let (queries, keys) = (self.config.heads * head_size, self.config.key_value_heads * head_size);
         let name = |part| format!("model.layers.{layer}.{part}");
         Ok(Block {
-            attention_norm: self.norm(&name("input_layernorm"))?,
-            attention: Attention {
-                query: self.linear(&name("self_attn.q_proj"), [queries, hidden], attention_bias)?,
-                key: self.linear(&name("self_attn.k_proj"), [keys, hidden], attention_bias)?,
-                value: self.linear(&name("self_attn.v_proj"), [keys, hidden], attention_bias)?,
-                output: self.linear(&name("self_attn.o_proj"), [hidden, queries], attention_bias)?,
+            input_layernorm: self.norm(&name("input_layernorm"))?,
+            self_attn: Attention {
+                q_proj: self.linear(&name("self_attn.q_proj"), [queries, hidden], attention_bias)?,
+                k_proj: self.linear(&name("self_attn.k_proj"), [keys, hidden], attention_bias)?,
+                v_proj: self.linear(&name("self_attn.v_proj"), [keys, hidden], attention_bias)?,
+                o_proj: self.linear(&name("self_attn.o_proj"), [hidden, queries], attention_bias)?,
                 head_size,
             },
-            feed_forward_norm: self.norm(&name("post_attention_layernorm"))?,
-            feed_forward: FeedForward {
-                gate: self.linear(&name("mlp.gate_proj"), [inner, hidden], feed_forward_bias)?,
-                up: self.linear(&name("mlp.up_proj"), [inner, hidden], feed_forward_bias)?,
-                down: self.linear(&name("mlp.down_proj"), [hidden, inner], feed_forward_bias)?,
+            post_attention_layernorm: self.norm(&name("post_attention_layernorm"))?,
+            mlp: FeedForward {
+                gate_proj: self.linear(&name("mlp.gate_proj"), [inner, hidden], feed_forward_bias)?,
+                up_proj: self.linear(&name("mlp.up_proj"), [inner, hidden], feed_forward_bias)?,
+                down_proj: self.linear(&name("mlp.down_proj"), [hidden, inner], feed_forward_bias)?,
             },
         })
     }
 
     fn linear(&mut self, name: &str, [outputs, inputs]: [usize; 2], has_bias: bool) -> Result<Linear> {
         Ok(Linear {
-            weight: self.tensor(&format!("{name}.weight"), &[outputs, inputs])?,
-            bias: has_bias.then(|| self.tensor(&format!("{name}.bias"), &[outputs])).transpose()?,
+            weight: self.parameter(&format!("{name}.weight"), &[outputs, inputs])?,
+            bias: has_bias.then(|| self.parameter(&format!("{name}.bias"), &[outputs])).transpose()?,
+            adapter: None,
         })
     }
 
     fn norm(&mut self, name: &str) -> Result<RmsNorm> {
-        let weight = self.tensor(&format!("{name}.weight"), &[self.config.hidden_size])?;
+        let weight = self.parameter(&format!("{name}.weight"), &[self.config.hidden_size])?;
         Ok(RmsNorm { weight, epsilon: self.config.norm_epsilon })
     }
 
-    fn tensor(&mut self, name: &str, expected: &[usize]) -> Result<Tensor> {
+    /// A frozen parameter.
+    fn parameter(&mut self, name: &str, expected: &[usize]) -> Result<Var> {
         let wrong = |problem: String| Err(error_in(self.path, format!("`{name}` {problem}")));
         if !self.tensors.contains(name) {
             return wrong("is missing, though config.json calls for it".into());
@@ -85,7 +88,9 @@ impl Checkpoint<'_> {
             return wrong(format!("is {dtype}, but weights must be f32, bf16 or f16"));
         }
         self.used.insert(name.into());
-        Ok(tensor)
+        let parameter = Var::param(tensor);
+        parameter.set_trainable(false);
+        Ok(parameter)
     }
 
     /// A tensor that is left over means that the file holds some other model. Old files also store the rotary

@@ -7,12 +7,14 @@ use frit::prelude::*;
 
 use crate::files::Json;
 
+#[derive(Clone)]
 pub struct Config {
     base: f32,
     scaling: Scaling,
 }
 
 /// How a model slows its rotations to reach beyond the context that it was first trained on.
+#[derive(Clone)]
 enum Scaling {
     None,
     /// Slows all of them.
@@ -102,7 +104,7 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    pub fn new(frequencies: &Tensor, start: usize, length: usize) -> Self {
+    pub fn new(frequencies: &Tensor, start: usize, length: Dim) -> Self {
         let positions = (Tensor::arange(length) + start).to_dtype(DType::F32);
         let angles = positions.reshape([-1, 1, 1]) * frequencies;
         Self { cos: angles.cos(), signed_sin: angles.sin() * tensor![[-1.0], [1.0]] }

@@ -22,7 +22,7 @@ fn check(model: &TinyModel, sequences: &[Vec<u32>]) {
 }
 
 #[track_caller]
-fn assert_close(logits: &[f32], expected: &[f64], case: &str) {
+pub fn assert_close(logits: &[f32], expected: &[f64], case: &str) {
     assert_eq!(logits.len(), expected.len());
     for (&logit, expected) in logits.iter().zip(expected) {
         assert!((f64::from(logit) - expected).abs() < 3e-4, "{logit} is not {expected}: {case}");

@@ -3,6 +3,7 @@
 mod generation;
 mod loading;
 mod logits;
+mod lora;
 mod pretrained;
 mod reference;
 #[path = "../support/mod.rs"]
