@@ -14,7 +14,10 @@ DTYPES = {
     "bool": torch.bool,
     **{f"u{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
     **{f"i{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
-    **{"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64},
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
 }
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
 FLOATS = ["f16", "bf16", "f32", "f64"]
@@ -179,7 +182,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     lines = []
     for match in re.finditer(
-        r'^    (\w+)\(.*\) \{$|^        "(.*?)" =>', (TESTS / "pytorch/table.rs").read_text(), re.M
+        r'^    (\w+)\(.*\) \{$|^        "(.*?)" =>', (TESTS / "pytorch/table.rs").read_text(), re.MULTILINE
     ):
         if match[1]:
             family = match[1]

@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from . import language, torch_peer
+from . import language, torch_peer, training
+from .contestant import TARGET, Contestant, milliseconds
 from .rows import ROWS, Row
 
-TARGET = Path(__file__).parents[1] / "target"
 COMMANDS = {
     "frit": [str(TARGET / "release/race-frit")],
     "PyTorch": [sys.executable, "-m", "race.torch_peer"],
@@ -28,29 +27,8 @@ COMMANDS = {
     "candle": [str(TARGET / "native/release/race-candle")],
 }
 
-SETTLE_SECONDS = 0.1
-"""Lets one contestant's spinning threads go to sleep before the next starts."""
-
 HOPELESS = 5
 """A peer this many times slower than the fastest in the first round sits out the others."""
-
-
-class Contestant:
-    def __init__(self, name: str, folder: Path, stack: ExitStack) -> None:
-        self.name = name
-        command = [*COMMANDS[name], str(folder)]
-        self.process = stack.enter_context(
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        )
-
-    def ask(self, command: str) -> float | None:
-        assert self.process.stdin and self.process.stdout
-        print(command, file=self.process.stdin, flush=True)
-        answer = self.process.stdout.readline().strip()
-        if not answer:
-            raise SystemExit(f"{self.name} stopped at `{command}`")
-        time.sleep(SETTLE_SECONDS)
-        return None if answer == "absent" else float(answer)
 
 
 def write_inputs(row: Row, folder: Path) -> None:
@@ -83,10 +61,6 @@ def race(row: Row, folder: Path, contestants: list[Contestant], rounds: int) -> 
     return first_calls["frit"], {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
-def milliseconds(seconds: float | None) -> str:
-    return "" if seconds is None else np.format_float_positional(1000 * seconds, 3, fractional=False, trim="-")
-
-
 def race_rows(rows: list[Row], rounds: int, operations_per_second: float, bytes_per_second: float) -> None:
     columns = ["Row", "frit", "Fastest peer", "Ratio", "Floor", "First call", *list(COMMANDS)[1:]]
     print(f"\nTimes in ms. The ratio is the fastest peer's time over frit's.\n\n| {' | '.join(columns)} |")
@@ -94,7 +68,7 @@ def race_rows(rows: list[Row], rounds: int, operations_per_second: float, bytes_
     ratios: dict[str, list[float]] = {}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        contestants = [Contestant(name, folder, stack) for name in COMMANDS]
+        contestants = [Contestant(name, command, folder, stack) for name, command in COMMANDS.items()]
         for row in rows:
             first_call, medians = race(row, folder, contestants, rounds)
             ours = medians.pop("frit")
@@ -110,7 +84,8 @@ def race_rows(rows: list[Row], rounds: int, operations_per_second: float, bytes_
 
 
 def main() -> None:
-    names = [*ROWS, *dict.fromkeys(row.group for row in ROWS.values() if row.group not in ROWS), "language"]
+    names = [*ROWS, *dict.fromkeys(row.group for row in ROWS.values() if row.group not in ROWS)]
+    names += [*training.OPERATIONS, "training", "language"]
     parser = argparse.ArgumentParser("bench/run", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"rows or groups, by default all: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=7)
@@ -127,6 +102,8 @@ def main() -> None:
     print(f"This machine: {operations / 1e9:.0f} GFLOP/s in f32, {bandwidth / 1e9:.1f} GB/s read from memory.")
     if rows := [row for row in ROWS.values() if {row.name, row.group} & chosen]:
         race_rows(rows, arguments.rounds, operations, bandwidth)
+    if steps := [name for name in training.OPERATIONS if {name, "training"} & chosen]:
+        training.race(steps, arguments.rounds, operations)
     if "language" in chosen:
         language.race(arguments.rounds, operations, bandwidth)
 

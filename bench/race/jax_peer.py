@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from safetensors.numpy import load_file
 
-from .rows import Row
+from .rows import ROWS, Row
 from .worker import Run, serve
 
 
@@ -63,4 +63,4 @@ def prepare(row: Row, folder: Path) -> Run:
 
 
 if __name__ == "__main__":
-    serve(prepare)
+    serve(lambda name, folder: prepare(ROWS[name], folder))

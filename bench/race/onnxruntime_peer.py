@@ -5,7 +5,7 @@ from pathlib import Path
 import onnxruntime
 from safetensors.numpy import load_file
 
-from .rows import Row
+from .rows import ROWS, Row
 from .worker import Run, serve
 
 
@@ -17,4 +17,4 @@ def prepare(row: Row, folder: Path) -> Run:
 
 
 if __name__ == "__main__":
-    serve(prepare)
+    serve(lambda name, folder: prepare(ROWS[name], folder))

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from .rows import Row
+from .rows import ROWS, Row
 from .worker import Run, serve
 
 
@@ -85,4 +85,4 @@ def prepare(row: Row, folder: Path) -> Run:
 
 if __name__ == "__main__":
     with torch.no_grad():
-        serve(prepare)
+        serve(lambda name, folder: prepare(ROWS[name], folder))

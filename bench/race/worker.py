@@ -4,6 +4,8 @@ A contestant is a process that is given a folder, and answers each line of its s
 
 - `load ROW` reads `ROW.safetensors` or `ROW.onnx`, runs the row once and writes the result to `output` as f32. The
   answer is the seconds that the run took, or `absent` if the contestant sits the row out.
+- `run` runs it once more, and answers in the same way.
+- `ready` does nothing, and answers 0 once the contestant has started.
 - `time` runs the row for a while. The answer is the median of the seconds that the runs took.
 """
 
@@ -14,8 +16,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-
-from .rows import ROWS, Row
 
 Run = Callable[[], object]
 
@@ -37,13 +37,15 @@ def median_seconds(run: Run) -> float:
     return statistics.median(times)
 
 
-def serve(prepare: Callable[[Row, Path], Run]) -> None:
+def serve(prepare: Callable[[str, Path], Run]) -> None:
     folder = Path(sys.argv[-1])
     for line in sys.stdin:
-        if line.startswith("load "):
-            run = prepare(ROWS[line.split()[1]], folder)
+        command, _, row = line.strip().partition(" ")
+        if command == "load":
+            run = prepare(row, folder)
+        if command in ("load", "run"):
             seconds, output = timed(run)
             np.asarray(output, dtype="<f4").tofile(folder / "output")
         else:
-            seconds = median_seconds(run)
+            seconds = median_seconds(run) if command == "time" else 0
         print(seconds, flush=True)

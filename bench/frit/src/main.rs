@@ -1,6 +1,8 @@
 //! frit's side of the race: plain code on the public API. With `--limits` it measures the machine instead.
 
 mod limits;
+#[path = "../../../crates/frit/tests/workloads/models.rs"]
+mod training;
 
 use std::path::Path;
 
@@ -38,6 +40,9 @@ fn row(name: &str) -> Option<fn(&[Tensor]) -> Tensor> {
 }
 
 fn prepare(name: &str, folder: &Path) -> Result<Option<Run<Tensor>>> {
+    if let Some(mut workload) = training::Workload::new(name)? {
+        return Ok(Some(Box::new(move || Ok(workload.step()?))));
+    }
     let Some(row) = row(name) else { return Ok(None) };
     let file = frit::load(folder.join(format!("{name}.safetensors")))?;
     let inputs: Vec<Tensor> = file.names().map(|name| file.get(name)).collect();

@@ -9,7 +9,7 @@ use std::{env, fs, io};
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Computes a row once, from stored inputs to a stored result.
-pub type Run<Output> = Box<dyn Fn() -> Result<Output>>;
+pub type Run<Output> = Box<dyn FnMut() -> Result<Output>>;
 
 const ROUND: Duration = Duration::from_millis(200);
 const LEAST_RUNS: usize = 3;
@@ -22,32 +22,34 @@ pub fn serve<Output>(
     let folder = PathBuf::from(env::args_os().nth(1).ok_or("expected the folder of the inputs")?);
     let mut current = None;
     for line in io::stdin().lines() {
-        match (line?.split_once(' '), &current) {
-            (Some(("load", row)), _) => {
-                current = prepare(row, &folder)?;
-                let Some(run) = &current else {
-                    println!("absent");
-                    continue;
-                };
+        let line = line?;
+        let (command, row) = line.split_once(' ').unwrap_or((&line, ""));
+        if command == "load" {
+            current = prepare(row, &folder)?;
+        }
+        match (command, &mut current) {
+            ("ready", _) => println!("0"),
+            ("load", None) => println!("absent"),
+            ("load" | "run", Some(run)) => {
                 let (seconds, output) = timed(run)?;
                 let bytes: Vec<u8> = elements(output)?.into_iter().flat_map(f32::to_le_bytes).collect();
                 fs::write(folder.join("output"), bytes)?;
                 println!("{seconds}");
             }
-            (None, Some(run)) => println!("{}", median_seconds(run)?),
-            _ => return Err("expected `load ROW`, and then `time`".into()),
+            ("time", Some(run)) => println!("{}", median_seconds(run)?),
+            _ => return Err("expected `load ROW`, and then `run` or `time`".into()),
         }
     }
     Ok(())
 }
 
-fn timed<Output>(run: &Run<Output>) -> Result<(f64, Output)> {
+fn timed<Output>(run: &mut Run<Output>) -> Result<(f64, Output)> {
     let started = Instant::now();
     let output = black_box(run()?);
     Ok((started.elapsed().as_secs_f64(), output))
 }
 
-fn median_seconds<Output>(run: &Run<Output>) -> Result<f64> {
+fn median_seconds<Output>(run: &mut Run<Output>) -> Result<f64> {
     let (started, mut times) = (Instant::now(), Vec::new());
     while times.len() < LEAST_RUNS || started.elapsed() < ROUND {
         times.push(timed(run)?.0);
