@@ -18,6 +18,10 @@ const MOST_COPIES: i64 = 16;
 /// Fewer independent pieces than this are too few to share between threads.
 const FEW_PIECES: i64 = 16;
 
+/// Cutting rows into runs shorter than this slows every operand of a nest, which is worth it only while there are few.
+const SHORTEST_RUN: i64 = 8;
+const FEW_USES: usize = 6;
+
 /// The scope of the output loops. Every other scope is the body of a reduction.
 pub(crate) const OUTPUT_SCOPE: usize = 0;
 
@@ -170,7 +174,7 @@ impl Nest {
     }
 
     /// The position in a reshape's source, splitting loops where the source's axes begin. `None` if that would need
-    /// a division, as a slice across the source's rows does.
+    /// a division, as a slice across the source's rows does, or would leave the innermost loop too short.
     pub fn through_reshape(&mut self, id: UseId, shape: &[Dim], source: &[Dim]) -> Option<Index> {
         let groups = reshape_groups(source, shape);
         'restart: loop {
@@ -180,7 +184,7 @@ impl Nest {
                 let sizes: PerAxis<Dim> = targets.iter().map(|&axis| shape[axis]).collect();
                 let mut rest = address(&positions, &Layout::row_major(&sizes));
                 for &source_axis in sources[1..].iter().rev() {
-                    let size = source[source_axis];
+                    let (size, is_last) = (source[source_axis], source_axis + 1 == source.len());
                     let mut outer = Affine::constant(rest.constant / size);
                     let mut inner = Affine::constant(rest.constant % size);
                     for &(axis, multiple) in &rest.terms {
@@ -188,7 +192,10 @@ impl Nest {
                             outer.add_term(axis, multiple / size);
                         } else if multiple * (self.sizes[axis] - 1) < size {
                             inner.add_term(axis, multiple);
-                        } else if size % multiple == 0 && self.split(axis, size / multiple) {
+                        } else if size % multiple == 0
+                            && !(is_last && size < SHORTEST_RUN && self.uses.len() > FEW_USES)
+                            && self.split(axis, size / multiple)
+                        {
                             continue 'restart;
                         } else {
                             return None;
