@@ -18,8 +18,7 @@ const MOST_COPIES: i64 = 16;
 /// Fewer independent pieces than this are too few to share between threads.
 const FEW_PIECES: i64 = 16;
 
-/// Cutting rows into runs shorter than this slows every operand of a nest, which is worth it only while there are few.
-const SHORTEST_RUN: i64 = 8;
+/// Cutting rows into short axes slows every operand of a nest, which is worth it only while it has this few.
 const FEW_USES: usize = 6;
 
 /// The scope of the output loops. Every other scope is the body of a reduction.
@@ -193,7 +192,7 @@ impl Nest {
                         } else if multiple * (self.sizes[axis] - 1) < size {
                             inner.add_term(axis, multiple);
                         } else if size % multiple == 0
-                            && !(is_last && size < SHORTEST_RUN && self.uses.len() > FEW_USES)
+                            && !(is_last && size <= SHORT_AXIS && self.uses.len() > FEW_USES)
                             && self.split(axis, size / multiple)
                         {
                             continue 'restart;

@@ -54,6 +54,11 @@ fn reshapes_fuse_by_splitting_loops() {
     let (x, scale) = (data(&[8, 32, 7, 7]), data(&[32, 1, 1]));
     let groups = normalized(&(&x * &scale).reshape([8, 4, -1]), [2]);
     assert_eq!(cost([(groups.reshape([8, 32, 7, 7]) * &scale).relu()]), (1, 8 * 32 * 49));
+
+    // Rows of 2 would slow all that follows, so the copy is a kernel of its own.
+    let doubled = data(&[8, 32, 7, 8]).repeat_interleave(2, -1);
+    assert_eq!(cost([&doubled + 1]).0, 1);
+    assert_eq!(cost([normalized(&(doubled * data(&[8, 32, 7, 16])), [0, 2, 3])]).0, 2);
 }
 
 #[test]
@@ -116,4 +121,37 @@ fn a_value_that_is_held_and_needed_again_is_stored() {
         assert_eq!(frit::explain([&held]).unwrap().kernel_count(), expected_kernels);
         held.sum(..).item::<f32>().unwrap();
     }
+}
+
+#[test]
+fn composites_fuse_like_any_other_code() {
+    let (x, images) = (data(&[64, 100]), data(&[2, 3, 16, 16]));
+    assert_eq!(cost([x.var(1) + x.logsumexp(1) + x.norm(1)]), (1, 64));
+    assert_eq!(cost([x.mish().tril().masked_fill(x.isnan(), 0)]), (1, 6400));
+    assert_eq!(cost([x.unfold(1, 9, 1).mean(-1)]), (1, 64 * 92));
+    assert_eq!(cost([images.relu().max_pool2d(2)]), (1, 6 * 64));
+    assert_eq!(cost([Tensor::einsum("ij,ij->i", [&x, &x.exp()])]), (1, 64));
+}
+
+#[test]
+fn einsum_takes_the_cheap_order() {
+    let (matrix, vector) = (data(&[100, 100]), data(&[100]));
+    assert_eq!(cost([Tensor::einsum("ij,jk,k->i", [&matrix, &matrix, &vector])]), (2, 2 * 100));
+}
+
+#[test]
+fn gradients_fuse_and_hold_no_more_than_they_must() {
+    let gradient = |x: &Tensor, function: &dyn Fn(Tensor) -> Tensor| {
+        cost(frit::grad(|[x]| Ok(function(x).square().sum(..)), [x]).unwrap())
+    };
+    let x = data(&[64, 100]);
+    assert_eq!(gradient(&x, &|x| x.gelu().softmax(1)), (1, 6400));
+    // The parts of a split are written side by side, with no zeros to add them to.
+    assert_eq!(gradient(&x, &|x| x.glu(1)).0, 2);
+    // A weight's gradient comes out of its product in the weight's own layout.
+    assert_eq!(gradient(&x, &|weight| data(&[8, 100]).matmul(weight.t())), (2, 6400 + 8 * 64));
+
+    let long = data(&[1, 2, 1000, 8]);
+    let (_, elements) = gradient(&long, &|x| nn::Attention::new().causal().apply(&x, &x, &x));
+    assert!(elements < 7 * 16_000, "{elements}");
 }

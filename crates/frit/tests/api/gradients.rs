@@ -69,6 +69,39 @@ fn windows() {
     assert_is(gradient(data(&[6]), |x| x.unfold(0, 2, 3)), [1, 1, 0, 1, 1, 0]);
 }
 
+/// These chains are linear, so the gradient of `y · f(x)` has the same product with `x`. In whole numbers that is exact.
+#[test]
+fn random_chains_of_views_are_transposed_exactly() -> frit::Result<()> {
+    for seed in 0..300 {
+        frit::seed(seed);
+        let whole = |shape: Vec<usize>| Tensor::randint(-3, 4, shape).to_dtype(DType::F32);
+        let mut draws = Tensor::randint(0, 840, [64]).to_vec::<i64>()?.into_iter().cycle();
+        let mut below = move |limit: usize| draws.next().unwrap() as usize % limit.max(1);
+        let x = whole(vec![1 + below(4), 1 + below(7), 4]);
+        let mut step = |x: Tensor| {
+            let (axis, other) = (below(x.rank().unwrap()), below(x.rank().unwrap()));
+            let size = x.size(axis).get().unwrap();
+            let changed = match below(9) {
+                0 => x.transpose(axis, other).flip(axis),
+                1 => x.slice(s![below(2)..;[2, -1, -2, 3][below(4)]]),
+                2 => x.unfold(axis, 1 + below(size), 1 + below(3)),
+                3 => x.repeat_interleave(2, axis),
+                4 => Tensor::cat(x.chunk(3, axis).into_iter().rev(), axis),
+                5 => x.narrow(axis, 0, size / 2) + x.narrow(axis, size - size / 2, size / 2) + x.sum(keep(axis)),
+                6 => x.slice_set(s![..;2], x.slice(s![..;-2]) * 2),
+                7 => x.pad_reflect([1, below(3)]),
+                _ => x.diagonal_offset(below(3) as i64 - 1),
+            };
+            if changed.numel().is_ok_and(|count| count < 2000) { changed } else { x }
+        };
+        let (result, pullback) = frit::vjp(|[x]| Ok((0..5).fold(x, |x, _| step(x))), [&x])?;
+        let y = whole(result.shape()?);
+        let [gradient] = pullback.call([&y])?;
+        assert_eq!(floats(&(gradient * x).sum(..)), floats(&(result * y).sum(..)), "seed {seed}");
+    }
+    Ok(())
+}
+
 #[test]
 fn attention_has_the_derivatives_of_its_formula() -> frit::Result<()> {
     let inputs = [data(&[1, 4, 3, 2]), data(&[1, 2, 5, 2]), data(&[1, 2, 5, 3]).flip(..), data(&[3, 5])];
