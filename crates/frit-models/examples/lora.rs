@@ -1,10 +1,13 @@
 //! Fine-tunes SmolLM2-135M on a text with LoRA, and shows how it continues that text before and after.
 //!
 //! ```text
-//! cargo run --release -p frit-models --example lora -- [STEPS] [TEXTFILE]
+//! cargo run --release -p frit-models --example lora -- [TEXTFILE] [--steps N]
 //! ```
 
-use std::{env, fs};
+#[path = "../../frit/examples/support/mod.rs"]
+mod support;
+
+use std::fs;
 
 use frit::data::Batches;
 use frit::prelude::*;
@@ -12,7 +15,6 @@ use frit::{Error, Result, nn, optim};
 use frit_models::{GenerateOptions, LanguageModel, LoraOptions, Session};
 
 const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const OUTPUT: &str = "target/lora";
 const BATCH_SIZE: usize = 2;
 const SEQUENCE_LENGTH: usize = 64;
 const PROMPT_LENGTH: usize = 8;
@@ -26,10 +28,11 @@ const DEFAULT_TEXT: &str = "The island of Quillmarrow is known for its glass bel
     who admires one is expected to steal it, and to send it back within a year.";
 
 fn main() -> Result<()> {
-    let mut arguments = env::args().skip(1);
-    let steps = arguments.next().map_or(Ok(30), |steps| steps.parse());
-    let steps: usize = steps.map_err(|_| Error::msg("the arguments are [STEPS] [TEXTFILE]"))?;
-    let text = arguments.next().map_or(Ok(DEFAULT_TEXT.into()), fs::read_to_string)?;
+    let (path, steps) = support::arguments(30)?;
+    let text = match path {
+        Some(path) => fs::read_to_string(&path).map_err(|error| Error::msg(format!("{}: {error}", path.display())))?,
+        None => DEFAULT_TEXT.into(),
+    };
 
     let base = LanguageModel::load(MODEL)?;
     let tokens = base.encode(&text)?;
@@ -44,18 +47,20 @@ fn main() -> Result<()> {
     let model = base.with_lora(&LoraOptions::new().rank(8).alpha(16.0))?;
     let optimizer = optim::AdamW::new(model.parameters(), 2e-3);
 
-    for [windows] in batches(&tokens)?.starting_at(0).take(steps) {
-        let start = std::time::Instant::now();
+    let mut progress = support::Progress::new(steps);
+    for (step, [windows]) in (0..steps).zip(batches(&tokens)?.starting_at(0)) {
         // Each position is asked for the token that follows it.
         let (inputs, labels) = (windows.slice(s![.., ..-1]), windows.slice(s![.., 1..]));
         let loss = nn::cross_entropy(model.forward(&inputs).flatten_axes(0, 1), labels.flatten());
         optimizer.step(&loss.backward()?.clip_norm(1.0))?;
-        println!("{} {:?} {:?}", loss.item::<f32>()?, start.elapsed(), frit::stats());
+        progress.record(step, loss.item()?);
     }
+    progress.finish("lora.svg")?;
 
-    model.save_lora(OUTPUT)?;
-    println!("After: {}", continued(&base.load_lora(OUTPUT)?, prompt)?);
-    println!("The adapters and the loss curve are in {OUTPUT}");
+    let folder = support::output("lora")?;
+    model.save_lora(&folder)?;
+    println!("The adapters are in {}", folder.display());
+    println!("After: {}", continued(&base.load_lora(&folder)?, prompt)?);
     Ok(())
 }
 

@@ -10,6 +10,12 @@ use support::{TinyModel, tokens};
 fn decoding_compiles_plans_and_allocates_nothing_after_the_first_tokens() {
     let folder = TinyModel { dtype: "BF16", ..TinyModel::new() }.write();
     let model = LanguageModel::load(folder.path()).unwrap();
+    let plans_after_a_prompt = || {
+        frit::eval([Session::new(&model).logits(&tokens(5)).unwrap()]).unwrap();
+        frit::stats().plans_built
+    };
+    assert_eq!(plans_after_a_prompt(), plans_after_a_prompt(), "reading the weights takes no plan of its own");
+
     let trainable = model.with_lora(&LoraOptions::new()).unwrap();
     for (model, temperature) in [(&model, 0.0), (&model, 1.0), (&trainable, 0.0)] {
         let mut session = Session::new(model);

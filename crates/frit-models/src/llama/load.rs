@@ -88,9 +88,10 @@ impl Checkpoint<'_> {
             return wrong(format!("is {dtype}, but weights must be f32, bf16 or f16"));
         }
         self.used.insert(name.into());
-        let parameter = Var::param(tensor);
+        // Frozen first, it holds the file's own tensor. Otherwise the first evaluation would need a plan of its own.
+        let parameter = Var::param(0.0);
         parameter.set_trainable(false);
-        Ok(parameter)
+        parameter.set(tensor).map(|()| parameter)
     }
 
     /// A tensor that is left over means that the file holds some other model. Old files also store the rotary
