@@ -67,3 +67,36 @@ fn a_loop_that_is_never_read_does_not_hold_all_its_inputs() {
     }
     assert_eq!(total.item::<f32>().unwrap(), 100.0);
 }
+
+/// The most bytes that are live after any of the first 50 steps, and after any of 500 more.
+fn early_and_late_bytes(mut step: impl FnMut() -> frit::Result<()>) -> [u64; 2] {
+    [50, 500].map(|steps| (0..steps).map(|_| step().map(|()| frit::stats().live_bytes).unwrap()).max().unwrap())
+}
+
+#[test]
+fn descent_by_a_transform_keeps_no_history() {
+    let _turn = turn();
+    let mut x = ones(30, 30);
+    let [early, late] = early_and_late_bytes(|| {
+        let [slope] = frit::grad(|[x]| Ok(x.matmul(&x).tanh().sum(..)), [&x])?;
+        x -= slope * 0.01;
+        frit::eval([&x])
+    });
+    assert_eq!(early, late);
+}
+
+#[test]
+fn running_statistics_that_nothing_reads_keep_no_activations() {
+    let _turn = turn();
+    let (weight, mean, mut grads) = (Var::param(ones(30, 30)), Var::new(Tensor::zeros([30])), frit::Grads::default());
+    let mut losses = Vec::new();
+    let [early, late] = early_and_late_bytes(|| {
+        let hidden = ones(100, 30).matmul(&weight);
+        mean.set(&mean * 0.9 + hidden.mean(0).detach() * 0.1)?;
+        let loss = hidden.tanh().mean(..);
+        losses.push(loss.clone());
+        grads.accumulate(loss.backward()?)
+    });
+    assert_eq!(late - early, 500 * 4, "each loss holds its own value and no more");
+    assert!(mean.get().allclose(30).unwrap());
+}

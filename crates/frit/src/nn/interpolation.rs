@@ -6,8 +6,8 @@ use super::Sizes;
 use crate::record::{check_shape, fault, record, require};
 use crate::{IntoShape, Operand, Tensor};
 
-/// The positions and weights are listed in memory, whose lack would abort.
-const MOST_TAPS: usize = 1 << 28;
+/// The positions and weights along an axis are listed in memory, which for one this long takes about a gigabyte.
+const LONGEST_AXIS: usize = 1 << 24;
 
 /// Resizes the last axes of a tensor, as PyTorch's `interpolate` does.
 ///
@@ -138,6 +138,8 @@ impl Interpolation {
         let is_whole = factor.is_none_or(|factor| factor * from as f64 == to as f64);
         match self.mode {
             _ if from == to && is_whole => return Ok(x.clone()),
+            // As in PyTorch, these ignore a factor that rounds to no change.
+            Mode::Nearest | Mode::Linear if from == to && !self.antialias => return Ok(x.clone()),
             Mode::Nearest | Mode::NearestExact if to.is_multiple_of(from) && is_whole => {
                 return Ok(x.repeat_interleave(to / from, axis));
             }
@@ -147,7 +149,7 @@ impl Interpolation {
             }
             _ => {}
         }
-        require!(from.max(to) <= MOST_TAPS / 8, Shape, "cannot resize {from} to {to}: the limit is {}", MOST_TAPS / 8);
+        require!(from.max(to) <= LONGEST_AXIS, Shape, "cannot resize {from} to {to}: the limit is {LONGEST_AXIS}");
         let step = match self.align_corners {
             true => (from - 1) as f64 / (to - 1).max(1) as f64 * f64::from(to > 1),
             false => factor.map_or(from as f64 / to as f64, f64::recip),

@@ -4,6 +4,7 @@ use frit_ir::{Dim, Number, ReduceOp, Result, Shape};
 
 use super::Sizes;
 use super::sizes::GivenSizes;
+use super::sizes::sealed::Sizes as _;
 use crate::arguments::Argument;
 use crate::record::{named, record, require};
 use crate::{Axis, IntoShape, Operand, Tensor, keep};
@@ -46,7 +47,6 @@ impl Pooling {
     /// Windows of this shape.
     #[track_caller]
     pub fn new(window: impl IntoShape) -> Self {
-        use super::sizes::sealed::Sizes;
         let (window, padding, dilation) = (named("pooling", || window.sizes()), 0.given(), 1.given());
         Self { window, stride: None, padding, dilation, ceil_mode: false, count_include_pad: true }
     }
@@ -94,22 +94,30 @@ impl Pooling {
             let (windows, dtype) = (self.windows(&input)?, input.dtype()?);
             require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
             let sums = |x: &Tensor, windows| Tensor::from(pooled(x, windows, Number::Integer(0), |taps| taps.sum(-1)));
-            let sizes = input.value()?.shape().iter().rev();
-            input.in_float(|x| {
-                // How many taps count is the product of how many do along each axis.
-                let along = |counts: Tensor, (axis, &size): (&Windows, &Dim)| {
-                    let margin = if self.count_include_pad { axis.padding } else { 0 };
-                    let counted = Windows { padding: axis.padding - margin, overhang: axis.overhang - margin, ..*axis };
-                    let inside = Tensor::from(counted.taps_inside(size + 2 * margin));
-                    counts.unsqueeze(0) * inside.reshape(spread(axis.count, counts.rank().unwrap_or(0)))
-                };
-                sums(x, &windows) / windows.iter().rev().zip(sizes).fold(Tensor::ones(()), along)
-            })
+            // The taps that count are those that fall on a plane of ones, which covers the padding if that counts.
+            let margin = |axis: &Windows| if self.count_include_pad { axis.padding } else { 0 };
+            let inner = |axis: &Windows| Windows {
+                padding: axis.padding - margin(axis),
+                overhang: axis.overhang - margin(axis),
+                ..*axis
+            };
+            let counted: Vec<Windows> = windows.iter().map(inner).collect();
+            let sizes = &input.value()?.shape()[input.rank()? - windows.len()..];
+            let plane: Vec<Dim> = sizes.iter().zip(&windows).map(|(&size, axis)| size + 2 * margin(axis)).collect();
+            let counts = if counted.iter().all(|axis| axis.padding == 0 && axis.overhang <= 0) {
+                Tensor::full((), windows.iter().map(|axis| axis.taps as f64).product::<f64>())
+            } else {
+                sums(&Tensor::ones(plane), &counted)
+            };
+            input.in_float(|x| sums(x, &windows) / counts)
         })
     }
 
+    fn over(axes: usize, window: impl Sizes) -> Result<Self> {
+        Ok(Self::new(&window.given().resolve("window", axes, 1)?[..]))
+    }
+
     fn windows(&self, input: &Tensor) -> Result<Vec<Windows>> {
-        use super::sizes::sealed::Sizes;
         let (shape, window) = (input.value()?.shape(), self.window.clone()?);
         let axes = window.len();
         require!(axes <= shape.len(), Shape, "the window {window:?} has more axes than the input {shape:?}");
@@ -131,22 +139,6 @@ impl Pooling {
         };
         shape[shape.len() - axes..].iter().enumerate().map(along).collect()
     }
-}
-
-impl Windows {
-    /// How many taps of each window fall on an input of `size`, as `f32`. If all do, it is a scalar in disguise, which
-    /// costs no load.
-    fn taps_inside(self, size: Dim) -> Result<Tensor> {
-        if self.padding == 0 && self.overhang <= 0 {
-            return Ok(Tensor::full([self.count], self.taps as f64));
-        }
-        pooled(&Tensor::ones([size]), &[self], Number::Integer(0), |taps| taps.sum(-1))
-    }
-}
-
-/// The shape of a vector with `after` axes of size 1 after it.
-fn spread(count: Dim, after: usize) -> Vec<Dim> {
-    [count].into_iter().chain(std::iter::repeat_n(Dim::ONE, after)).collect()
 }
 
 /// Reduces one axis at a time. With the last one last, the other passes read whole rows. With it first, a tie goes to
@@ -185,14 +177,13 @@ macro_rules! plain {
         #[doc = concat!("The greatest of each window over the last ", $axes, " of the axes.")]
         #[track_caller]
         pub fn $max(&self, window: impl Sizes) -> Self {
-            record(stringify!($max), || Ok(Pooling::new(&window.given().resolve("window", $axes, 1)?[..]).max(self)))
+            record(stringify!($max), || Ok(Pooling::over($axes, window)?.max(self)))
         }
 
         #[doc = concat!("The mean of each window over the last ", $axes, " of the axes.")]
         #[track_caller]
         pub fn $average(&self, window: impl Sizes) -> Self {
-            let pooling = || Ok::<_, frit_ir::Error>(Pooling::new(&window.given().resolve("window", $axes, 1)?[..]));
-            record(stringify!($average), || Ok(pooling()?.average(self)))
+            record(stringify!($average), || Ok(Pooling::over($axes, window)?.average(self)))
         }
     )*};
 }

@@ -184,3 +184,48 @@ fn other_errors_convert() {
     assert_eq!("tpu:0".parse::<Device>().unwrap_err().kind(), ErrorKind::Device);
     assert!(frit::set_threads(0).is_err());
 }
+
+/// Whatever is accepted has the shape that it promised, and a gradient.
+#[test]
+fn no_argument_makes_an_operation_panic() {
+    let operations: [fn(&Tensor, i64, i64) -> Tensor; 22] = [
+        |x, a, b| x.unfold(-1, a, b),
+        |x, a, b| x.unflatten(0, [a, b]),
+        |x, a, b| x.flatten_axes(a, b).movedim(b, a),
+        |x, a, b| x.split_with_sizes([a, b], -1).remove(1),
+        |x, a, b| x.split(a, b).remove(0),
+        |x, a, b| x.tile([a, b]),
+        |x, a, b| x.repeat_interleave(a, b),
+        |x, a, b| x.roll(a, b),
+        |x, a, b| x.pad([a, b, b, a]),
+        |x, a, b| x.pad_reflect([a, b]),
+        |x, a, b| x.pad_replicate([a, b]),
+        |x, a, b| x.pad_circular([a, b]),
+        |x, a, b| x.tril_offset(a).triu_offset(b),
+        |x, a, b| x.diag_offset(a).diagonal_offset(b),
+        |x, a, b| x.topk_smallest(a, b).0.cumprod(b),
+        |x, a, b| x.norm_p(a, b as f64) + x.var_correction(a, b as u32),
+        |x, a, b| x.sum(..) * Tensor::arange_step(a, b, a) * Tensor::randint(a, b, ()),
+        |x, a, b| x.multinomial(a).sum(..) * x.multinomial_replacement(b).one_hot(a),
+        |x, a, b| nn::Pooling::new([a]).stride(b).padding(a / 2).ceil_mode().average(x),
+        |x, a, b| nn::Pooling::new([2, a]).dilation(b).padding([1, 0]).max(x),
+        |x, a, b| x.adaptive_max_pool2d([a, b]),
+        |x, a, b| nn::Interpolation::cubic().antialias().scale(x, [a as f64 / 2.0, b as f64]),
+    ];
+    let numbers = [i64::MIN, -3, -1, 0, 1, 2, 3, i32::MAX.into(), 1 << 40, i64::MAX];
+    for shape in [&[][..], &[0], &[3], &[0, 2], &[2, 0], &[1, 1], &[2, 3]] {
+        let x = Var::param(Tensor::ones(shape));
+        for (operation, a, b) in operations.iter().flat_map(|op| numbers.map(|a| numbers.map(|b| (op, a, b)))).flatten()
+        {
+            let result = operation(&x.get(), a, b);
+            let grads = result.sum(..).backward();
+            if result.numel().is_ok_and(|count| count < 100) && a.unsigned_abs().max(b.unsigned_abs()) < 9 {
+                let Ok(elements) = result.to_dtype(DType::F32).to_vec::<f32>() else { continue };
+                assert_eq!(elements.len(), result.numel().unwrap());
+                if result.requires_grad() {
+                    assert_eq!(crate::floats(&grads.unwrap().get(&x).unwrap()).len(), x.get().numel().unwrap());
+                }
+            }
+        }
+    }
+}

@@ -127,6 +127,25 @@ fn attention_has_the_derivatives_of_its_formula() -> frit::Result<()> {
     Ok(())
 }
 
+/// From the second size on, the plans are symbolic.
+#[test]
+fn tuned_gradients_stay_right_as_sizes_change() -> frit::Result<()> {
+    let loss = |[images, filters, table]: [Tensor; 3]| {
+        let features = nn::Convolution::new().stride([1, 2]).padding(1).apply(images, filters).tanh().avg_pool2d(2);
+        let tokens = features.flatten_axes(2, 3).transpose(1, 2);
+        let tokens = &tokens + table.index_select(0, Tensor::arange(tokens.size(1)) % 3);
+        Ok(nn::Attention::new().causal().apply(&tokens, &tokens, &tokens).matmul(table.t()).sin().sum(..))
+    };
+    for (batch, height, width) in [(2, 6, 9), (3, 8, 13), (5, 21, 30), (1, 2, 3), (0, 4, 4), (4, 10, 11)] {
+        let inputs = [data(&[batch, 2, height, width]), data(&[6, 2, 3, 3]), data(&[3, 6])];
+        let double = frit::grad(loss, inputs.each_ref().map(|input| input.to_dtype(DType::F64)))?;
+        for (single, double) in frit::grad(loss, inputs)?.iter().zip(double) {
+            assert_within(single, &floats(&double), 1e-3);
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn a_gradient_has_the_dtype_of_its_parameter() {
     let half = gradient(data(&[2, 3]).to_dtype(DType::BF16), |weight| Tensor::ones([4096, 2]).matmul(weight));

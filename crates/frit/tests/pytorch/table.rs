@@ -101,7 +101,7 @@ cases! {
         "F.logsigmoid(x)" => x.log_sigmoid();
         "F.gelu(x, approximate='tanh')" => x.gelu_tanh();
         "F.glu(x, -1)" => x.glu(-1);
-        "x.lerp(x * 0 + 2, 0.75)" => x.lerp(x * 0 + 2, 0.75);
+        "x.lerp(x.clamp(1.25, 2), 0.75)" => x.lerp(x.clamp(1.25, 2), 0.75);
     }
 
     pairs(x, y) {
