@@ -56,9 +56,9 @@ impl LoraOptions {
         if let Some(key) = variants.into_iter().find(is_on) {
             return Err(json.error(format!("`{key}` is not supported")));
         }
-        // These start from changed weights, which the folder does not hold.
-        let start = json.value("init_lora_weights").and_then(|start| start.as_str()).unwrap_or_default();
-        if ["pissa", "olora", "corda", "loftq"].iter().any(|method| start.starts_with(method)) {
+        // Other ways to start, such as PiSSA, change the base's weights, and the folder does not hold those.
+        let start = json.value("init_lora_weights").and_then(|start| start.as_str());
+        if let Some(start) = start.filter(|start| !["gaussian", "orthogonal", "eva"].contains(start)) {
             return Err(json.error(format!("`init_lora_weights` {start:?} is not supported")));
         }
         let (rank, alpha) = (json.required("r")?, json.required("lora_alpha")?);
@@ -131,7 +131,7 @@ impl LanguageModel {
     ///
     /// # Errors
     ///
-    /// If a file is missing or damaged, the adapters do not fit this model, or they are a variant of LoRA, such as DoRA.
+    /// If a file is missing or damaged, or the adapters do not fit this model or are not plain LoRA.
     pub fn load_lora(&self, folder: impl AsRef<Path>) -> Result<Self> {
         let settings = Json::read(&folder.as_ref().join(SETTINGS_FILE))?;
         let adapted = self.with_lora(&LoraOptions::parse(&settings)?).map_err(|error| settings.error(error))?;

@@ -8,7 +8,9 @@ use crate::{Layer, Module, Tensor};
 
 macro_rules! windowed {
     ($reduce:ident $what:literal: $($name:ident $axes:literal),*) => {$(
-        #[doc = concat!("The ", $what, " of each window over the last ", $axes, " of the axes. [`Pooling`] does the work.")]
+        #[doc = concat!("The ", $what, " of each window over the last ", $axes, " of the axes.")]
+        ///
+        /// [`Pooling`] does the work.
         #[derive(Debug, Module)]
         #[must_use]
         pub struct $name {

@@ -92,7 +92,9 @@ macro_rules! options {
             /// as `weight_ih_l0`.
             #[track_caller]
             pub fn new(input_size: impl IntoDim, hidden_size: impl IntoDim) -> Self {
-                Site::make(stringify!($name), |site| Self { stack: Stack::new(site, Self::CELL, input_size, hidden_size) })
+                Site::make(stringify!($name), |site| Self {
+                    stack: Stack::new(site, Self::CELL, input_size, hidden_size),
+                })
             }
 
             /// Feeds the outputs of each of this many layers to the next, and draws the parameters afresh.

@@ -180,8 +180,13 @@ macro_rules! options {
 
             /// Leaves out every bias.
             pub fn no_bias(self) -> Self {
-                let (linear1, linear2) = (self.linear1.no_bias(), self.linear2.no_bias());
-                Self { linear1, linear2, $($attention: self.$attention.no_bias(),)* $($norm: self.$norm.no_bias(),)* ..self }
+                Self {
+                    $($attention: self.$attention.no_bias(),)*
+                    linear1: self.linear1.no_bias(),
+                    linear2: self.linear2.no_bias(),
+                    $($norm: self.$norm.no_bias(),)*
+                    ..self
+                }
             }
         }
     };
