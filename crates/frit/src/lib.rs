@@ -22,6 +22,24 @@
 //! let bad = Tensor::ones([2, 2]).matmul(Tensor::ones([3, 4])).relu();
 //! assert_eq!(bad.check().unwrap_err().kind(), frit::ErrorKind::Shape);
 //! ```
+//!
+//! Gradients are tensors too, so a step of training is fused as a whole. See [`nn`], [`optim`] and [`grad`].
+//!
+//! ```
+//! use frit::{nn, optim, prelude::*};
+//!
+//! frit::seed(0);
+//! let (x, model) = (Tensor::randn([64, 3]), nn::Linear::new(3, 1));
+//! let optimizer = optim::Sgd::new(model.parameters(), 0.2);
+//! for _ in 0..100 {
+//!     let loss = nn::mse_loss(model.forward(&x), x.sum(keep(1)));
+//!     optimizer.step(&loss.backward()?)?;
+//! }
+//! assert!((&model.weight - 1).abs().max(..).item::<f32>()? < 1e-3);
+//! # frit::Result::Ok(())
+//! ```
+//!
+//! The feature `linalg` adds decompositions and solvers, and `ndarray` adds conversions.
 
 #![forbid(unsafe_code)]
 

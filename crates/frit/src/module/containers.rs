@@ -46,7 +46,7 @@ macro_rules! pointers {
         impl<M: Layer + ?Sized> Layer for $pointer {
             #[track_caller]
             fn forward(&self, x: &Tensor) -> Tensor {
-                M::forward(self, x)
+                M::forward_from_caller(self, x)
             }
         }
     )*};

@@ -121,4 +121,12 @@ pub trait Module: Send + Sync {
 pub trait Layer: Module {
     /// Records the layer's work on `x`. A mistake gives a failed tensor.
     fn forward(&self, x: &Tensor) -> Tensor;
+
+    /// Carries the caller's line through a `dyn Layer`. If `forward` did, an error inside a user's own `forward` would
+    /// name the line that called it, and not the faulty one.
+    #[doc(hidden)]
+    #[track_caller]
+    fn forward_from_caller(&self, x: &Tensor) -> Tensor {
+        self.forward(x)
+    }
 }

@@ -24,18 +24,8 @@ use crate::{Layer, Module, Tensor, Visitor};
 #[must_use]
 pub struct Sequential {
     #[module(flatten)]
-    children: Vec<Box<dyn Child>>,
+    children: Vec<Box<dyn Layer>>,
 }
-
-/// A layer whose `dyn` form is told the caller's line.
-trait Child: Layer {
-    #[track_caller]
-    fn run(&self, x: &Tensor) -> Tensor {
-        self.forward(x)
-    }
-}
-
-impl<L: Layer> Child for L {}
 
 impl Sequential {
     /// A chain of no layers, which gives back its input.
@@ -56,7 +46,7 @@ impl Sequential {
 
     /// The layers in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &dyn Layer> + DoubleEndedIterator {
-        self.children.iter().map(|child| &**child as &dyn Layer)
+        self.children.iter().map(|child| &**child)
     }
 }
 
@@ -65,7 +55,7 @@ impl Layer for Sequential {
     fn forward(&self, x: &Tensor) -> Tensor {
         let mut x = x.clone();
         for child in &self.children {
-            x = Child::run(&**child, &x);
+            x = child.forward(&x);
         }
         x
     }

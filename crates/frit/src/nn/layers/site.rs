@@ -10,7 +10,7 @@ use crate::{Module, Tensor, Visitor};
 
 /// What a layer is called, and where the user made it.
 ///
-/// Rust does not pass the caller's line through `dyn Layer`, so there an error gives this one in its place.
+/// Rust does not pass the caller's line through a bare `&dyn Layer`, so there an error gives this one in its place.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Site {
     pub name: &'static str,

@@ -94,6 +94,8 @@ fn the_line_is_the_users_through_containers() {
     let (x, message) = (Tensor::ones([2, 3]), "Linear: the input [2, 3] must end in 4 features");
     let nested = nn::Sequential::new().append(nn::Relu).append(nn::Sequential::from_iter([nn::Linear::new(4, 2)]));
     assert_fails(nested.forward(&x), Shape, message);
+    let boxed: Box<dyn Layer> = Box::new(nested);
+    assert_fails(boxed.forward(&x), Shape, message);
 
     let (line, chain) = (line!(), nn::Sequential::new().append_fn(|x| x.softmax(2)));
     assert_fails_at(line, chain.forward(&x), Shape, "softmax: axis 2 is out of range");
