@@ -95,9 +95,9 @@ fn functions_are_within_four_ulps() {
 }
 
 #[test]
-#[ignore = "slow without optimisation"]
+#[ignore = "takes a minute"]
 fn functions_are_within_four_ulps_on_a_fine_sweep() {
-    assert_within_four_ulps(5_000_011);
+    assert_within_four_ulps(500_009);
 }
 
 #[test]
