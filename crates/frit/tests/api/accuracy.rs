@@ -97,7 +97,7 @@ fn functions_are_within_four_ulps() {
 #[test]
 #[ignore = "takes a minute"]
 fn functions_are_within_four_ulps_on_a_fine_sweep() {
-    assert_within_four_ulps(500_009);
+    assert_within_four_ulps(2_000_003);
 }
 
 #[test]
