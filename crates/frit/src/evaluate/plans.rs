@@ -19,8 +19,9 @@ use rustc_hash::FxHashMap;
 use super::capture::Capture;
 use super::encode::Key;
 
-/// In words of keys, of which a node has about ten. A plan takes some forty bytes a word.
-const CAPACITY: usize = 1 << 20;
+/// In words of keys, of which a node has about ten. A plan takes some forty bytes a word. This holds all the plans of
+/// a training step over a few thousand steps of a recurrent layer, which would otherwise push one another out.
+const CAPACITY: usize = 1 << 22;
 
 const MOST_PLANS_PER_STRUCTURE: usize = 32;
 
