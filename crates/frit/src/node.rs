@@ -157,8 +157,7 @@ impl Node {
             backlog: AtomicU32::new(backlog),
         });
         if let Some(history) = &node.history {
-            let inputs = node.inputs().unwrap_or_default();
-            history.follow(&node, &inputs);
+            history.follow(&node, node.content().inputs());
         }
         node
     }

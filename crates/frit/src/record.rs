@@ -17,7 +17,7 @@ use crate::node::{Content, Input, Node, Type, Value};
 const MOST_AXES: usize = 32;
 
 /// Leaves room for sizes in bytes, and sums of them, in an `i64`.
-const MOST_ELEMENTS: i64 = 1 << 56;
+pub(crate) const MOST_ELEMENTS: i64 = 1 << 56;
 
 thread_local! {
     /// The operation that the user called and where. Those that it is made of speak in its name.
@@ -49,6 +49,15 @@ pub(crate) fn in_name_of<T>(call: Option<(&'static str, Origin)>, body: impl FnO
 #[inline]
 pub(crate) fn record(name: &'static str, body: impl FnOnce() -> Result<Tensor>) -> Tensor {
     named(name, body).into()
+}
+
+/// Records the operation `name`, which has several results. After a mistake each of them is failed.
+#[track_caller]
+pub(crate) fn record_all<const N: usize>(
+    name: &'static str,
+    body: impl FnOnce() -> Result<[Tensor; N]>,
+) -> [Tensor; N] {
+    named(name, body).unwrap_or_else(|error| std::array::from_fn(|_| Tensor(Err(error.clone()))))
 }
 
 #[track_caller]
@@ -86,6 +95,11 @@ pub(crate) fn earliest_error<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) 
 pub(crate) fn values<const N: usize>(tensors: [&Tensor; N]) -> Result<[&Value; N]> {
     earliest_error(tensors)?;
     Ok(tensors.map(|tensor| tensor.0.as_ref().unwrap_or_else(|_| unreachable!("none has failed"))))
+}
+
+pub(crate) fn check_float(dtype: DType) -> Result<()> {
+    require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
+    Ok(())
 }
 
 pub(crate) fn check_shape(shape: &[Dim]) -> Result<()> {

@@ -95,4 +95,4 @@ macro_rules! for_integers {
         $callee!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
     };
 }
-use for_integers;
+pub(crate) use for_integers;

@@ -1,12 +1,10 @@
 //! Adding up what a value's users send back to it.
 
-use frit_ir::graph::Op;
 use frit_ir::{Dim, PerAxis, Result, Shape, View};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Tensor;
 use crate::node::Type;
-use crate::record::{node, values};
 
 /// One user's share of a gradient.
 #[derive(Clone)]
@@ -79,13 +77,6 @@ fn folded(windows: &Tensor, axis: usize, steps: [Dim; 2]) -> Result<Tensor> {
     view.steps.push(Some((axis, steps[1])));
     let zeros = Tensor::full(&room[..], 0).to_dtype(windows.dtype()?);
     Ok(zeros.updated(view, windows)?.unflatten(axis, [planes, span]).sum(axis))
-}
-
-impl Tensor {
-    pub(super) fn updated(&self, view: View, part: &Self) -> Result<Self> {
-        let [base, part] = values([self, part])?;
-        node(Op::Update(Box::new(view)), [base, part], base.dtype(), base.shape().clone())
-    }
 }
 
 impl Sum {

@@ -8,7 +8,7 @@ use frit_ir::{DType, Dim, Result, Shape};
 
 use crate::Tensor;
 use crate::node::{Content, Input, Type};
-use crate::record::{check_shape, named, node_of, require};
+use crate::record::{check_float, check_shape, node_of, require};
 
 /// A tensor of floats whose last two axes are a matrix.
 pub(super) struct Matrices {
@@ -23,7 +23,7 @@ pub(super) struct Matrices {
 impl Matrices {
     pub fn new(name: &'static str, tensor: Tensor) -> Result<Self> {
         let (shape, dtype) = (tensor.value()?.shape(), tensor.dtype()?);
-        require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
+        check_float(dtype)?;
         require!(shape.len() >= 2, Shape, "takes matrices, but the shape {shape:?} has fewer than two axes");
         let (batch, sizes) = shape.split_at(shape.len() - 2);
         Ok(Self { name, batch: batch.into(), rows: sizes[0], columns: sizes[1], tensor })
@@ -70,13 +70,4 @@ impl Matrices {
         let first = node_of(Some(Op::Host(Box::new(host))), Content::Pending(inputs), outputs)?;
         Ok(array::from_fn(|port| first.sibling(port).into()))
     }
-}
-
-/// Records the operation `name`, which has several results. After a mistake each of them is failed.
-#[track_caller]
-pub(super) fn record_all<const N: usize>(
-    name: &'static str,
-    body: impl FnOnce() -> Result<[Tensor; N]>,
-) -> [Tensor; N] {
-    named(name, body).unwrap_or_else(|error| array::from_fn(|_| Tensor(Err(error.clone()))))
 }

@@ -2,9 +2,9 @@
 
 use frit_ir::Dim;
 
-use super::batch::{Matrices, record_all};
+use super::batch::Matrices;
 use super::{derivatives, kernels};
-use crate::record::record;
+use crate::record::{record, record_all};
 use crate::{Operand, Tensor};
 
 /// The lower triangular `L` with `A = L Lᵀ`, for a symmetric `A` of which only the lower triangle is read.

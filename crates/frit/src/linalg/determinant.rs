@@ -1,9 +1,9 @@
 //! Determinants and their logarithms.
 
-use super::batch::{Matrices, record_all};
+use super::batch::Matrices;
 use super::derivatives::flipped;
 use super::{inverse, kernels};
-use crate::record::named;
+use crate::record::{named, record_all};
 use crate::{Operand, Tensor};
 
 /// The determinant. That of a matrix of whole numbers is a whole number, and is exact if they are few and small.

@@ -6,7 +6,7 @@ use super::Sizes;
 use super::sizes::GivenSizes;
 use super::sizes::sealed::Sizes as _;
 use crate::arguments::Argument;
-use crate::record::{named, record, require};
+use crate::record::{check_float, named, record, require};
 use crate::{Axis, IntoShape, Operand, Tensor, keep};
 
 /// The greatest or the mean of each window over the last axes, of which there are as many as the window has.
@@ -92,7 +92,7 @@ impl Pooling {
         record("avg_pool", || {
             let input = input.tensor();
             let (windows, dtype) = (self.windows(&input)?, input.dtype()?);
-            require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
+            check_float(dtype)?;
             let sums = |x: &Tensor, windows| Tensor::from(pooled(x, windows, Number::Integer(0), |taps| taps.sum(-1)));
             // The taps that count are those that fall on a plane of ones, which covers the padding if that counts.
             let margin = |axis: &Windows| if self.count_include_pad { axis.padding } else { 0 };

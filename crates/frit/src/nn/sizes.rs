@@ -2,6 +2,7 @@
 
 use frit_ir::{PerAxis, Result};
 
+use crate::arguments::for_integers;
 use crate::arguments::sealed::Axis as Integer;
 use crate::record::require;
 
@@ -45,7 +46,7 @@ macro_rules! integers {
     )*};
 }
 
-integers!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
+for_integers!(integers);
 
 macro_rules! lists {
     ($([$($generics:tt)*] $type:ty;)*) => {$(

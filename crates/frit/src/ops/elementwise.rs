@@ -88,6 +88,11 @@ impl Tensor {
         })
     }
 
+    /// An operand of a tuned kernel, which reads any float as it is. Other dtypes are cast to `dtype`.
+    pub(crate) fn float_or(&self, dtype: DType) -> Result<Self> {
+        Ok(if self.dtype()?.is_float() { self.clone() } else { self.to_dtype(dtype) })
+    }
+
     /// Computes a composite in at least `f32`, and rounds once at the end. Integers become `f32`.
     pub(crate) fn in_float(&self, body: impl FnOnce(&Self) -> Self) -> Result<Self> {
         let dtype = Some(self.dtype()?).filter(|dtype| dtype.is_float()).unwrap_or(DType::F32);

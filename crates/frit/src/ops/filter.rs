@@ -2,9 +2,8 @@
 
 use frit_ir::{DType, ErrorKind, Layout, Result};
 
-use super::order::both;
 use super::view::broadcast_with;
-use crate::record::{fault, named, record, require, values};
+use crate::record::{fault, record, record_all, require, values};
 use crate::{Axis, Operand, Tensor, s};
 
 /// # Filtering
@@ -69,21 +68,23 @@ impl Tensor {
     /// [`unique`](Self::unique), and how often each occurs, as `i64`.
     #[track_caller]
     pub fn unique_counts(&self) -> (Self, Self) {
-        both(named("unique_counts", || {
+        record_all("unique_counts", || {
             let Runs { values, starts, .. } = Runs::of(self)?;
             let bounds = starts.pad_value([0, 1], self.numel()?);
             Ok([values, bounds.slice(s![1..]) - starts])
-        }))
+        })
+        .into()
     }
 
     /// [`unique`](Self::unique), and for each element of this tensor its `i64` position there.
     #[track_caller]
     pub fn unique_inverse(&self) -> (Self, Self) {
-        both(named("unique_inverse", || {
+        record_all("unique_inverse", || {
             let Runs { values, order, is_start, .. } = Runs::of(self)?;
             let inverse = order.zeros_like().scatter(0, order, is_start.cumsum(0) - 1);
             Ok([values, inverse.reshaped(self.value()?.shape().clone())?])
-        }))
+        })
+        .into()
     }
 
     /// The row-major offsets at which this `bool` tensor is true.

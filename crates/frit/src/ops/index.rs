@@ -24,7 +24,7 @@ impl Tensor {
             let (view, shape) = Slice::view(slices.as_ref(), base.shape())?;
             let extra: Vec<usize> = (0..source.rank().saturating_sub(shape.len())).collect();
             let source = if extra.is_empty() { given.clone() } else { given.squeeze(extra) }.broadcast_to(&shape)?;
-            node(Op::Update(Box::new(view)), [base, source.value()?], base.dtype(), base.shape().clone())
+            self.updated(view, &source)
         })
     }
 

@@ -5,7 +5,7 @@ use frit_ir::graph::Op;
 use frit_ir::{DType, Dim, Result, Shape};
 
 use super::elementwise::widened;
-use super::view::broadcast_with;
+use super::view::{broadcast_with, joined};
 use crate::arguments::Argument;
 use crate::arguments::sealed::Operand as _;
 use crate::record::{node, record, require, values};
@@ -80,10 +80,6 @@ impl Tensor {
     }
 }
 
-fn joined(parts: &[&[Dim]]) -> Shape {
-    parts.iter().copied().flatten().copied().collect()
-}
-
 /// The product of matrices with equal batch axes.
 fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
     let dtype = Argument::common_dtype(&[left.argument(), right.argument()])?;
@@ -91,9 +87,7 @@ fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
     if widened(dtype) != DType::F32 {
         return Ok((left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2).to_dtype(dtype));
     }
-    let as_float =
-        |tensor: &Tensor| tensor.dtype().map(|own| tensor.to_dtype(if own.is_float() { own } else { dtype }));
-    let (left, right) = (as_float(left)?, as_float(right)?);
+    let (left, right) = (left.float_or(dtype)?, right.float_or(dtype)?);
     let [left, right] = values([&left, &right])?;
     let shape = joined(&[&left.shape()[..left.rank() - 1], &right.shape()[right.rank() - 1..]]);
     Ok(node(Op::Matmul, [left, right], DType::F32, shape)?.to_dtype(dtype))

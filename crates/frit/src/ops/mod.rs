@@ -21,4 +21,4 @@ mod scan;
 mod split;
 mod statistics;
 pub(crate) mod verify;
-mod view;
+pub(crate) mod view;

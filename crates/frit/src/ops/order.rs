@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use crate::arguments::Argument;
 use crate::arguments::sealed::Operand as _;
 use crate::node::{Content, Input, Type};
-use crate::record::{named, node_of, record, require};
+use crate::record::{named, node_of, record, record_all, require};
 use crate::{Axis, IntoDim, Operand, Tensor};
 
 /// # Sorting
@@ -25,13 +25,13 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sort(&self, axis: impl Axis) -> (Self, Self) {
-        both(named("sort", || self.sorted(axis, false, None)))
+        record_all("sort", || self.sorted(axis, false, None)).into()
     }
 
     /// As [`sort`](Self::sort), in falling order.
     #[track_caller]
     pub fn sort_descending(&self, axis: impl Axis) -> (Self, Self) {
-        both(named("sort_descending", || self.sorted(axis, true, None)))
+        record_all("sort_descending", || self.sorted(axis, true, None)).into()
     }
 
     /// The positions that [`sort`](Self::sort) gives.
@@ -43,13 +43,13 @@ impl Tensor {
     /// The `count` greatest elements along an axis, greatest first, and their `i64` positions.
     #[track_caller]
     pub fn topk(&self, count: impl IntoDim, axis: impl Axis) -> (Self, Self) {
-        both(named("topk", || self.sorted(axis, true, Some(count.dim()))))
+        record_all("topk", || self.sorted(axis, true, Some(count.dim()))).into()
     }
 
     /// As [`topk`](Self::topk), for the least elements.
     #[track_caller]
     pub fn topk_smallest(&self, count: impl IntoDim, axis: impl Axis) -> (Self, Self) {
-        both(named("topk_smallest", || self.sorted(axis, false, Some(count.dim()))))
+        record_all("topk_smallest", || self.sorted(axis, false, Some(count.dim()))).into()
     }
 
     /// For each of `values`, how many elements along this tensor's last axis are less. That axis must be sorted.
@@ -113,8 +113,4 @@ impl Tensor {
         let is_scalar = self.rank()? == 0;
         Ok([values, positions].map(|part| if is_scalar { part.squeeze(0) } else { part }))
     }
-}
-
-pub(super) fn both(result: Result<[Tensor; 2]>) -> (Tensor, Tensor) {
-    result.unwrap_or_else(|error| [Tensor(Err(error.clone())), Tensor(Err(error))]).into()
 }

@@ -1,9 +1,8 @@
 //! Padding.
 
-use frit_ir::graph::Op;
 use frit_ir::{Dim, PerAxis, Result, Shape, View};
 
-use crate::record::{check_shape, node, record, require, values};
+use crate::record::{check_shape, record, require, values};
 use crate::{IntoShape, Operand, Tensor};
 
 /// How much goes before and after an axis.
@@ -45,8 +44,7 @@ impl Tensor {
                 return self.cropped(&margins);
             }
             let inside = View { starts: added.iter().map(|pair| pair[0]).collect(), ..View::identity(shape.len()) };
-            let base = value.broadcast_to(&shape)?;
-            node(Op::Update(Box::new(inside)), values([&base, self])?, self.dtype()?, shape)?.cropped(&margins)
+            value.broadcast_to(&shape)?.updated(inside, self)?.cropped(&margins)
         })
     }
 

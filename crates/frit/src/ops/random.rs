@@ -14,7 +14,7 @@ use super::verify::verified;
 use crate::arguments::sealed::Operand;
 use crate::node::Input;
 use crate::record::{check_shape, named, record, require};
-use crate::transforms::with_item_number;
+use crate::transforms::item_number;
 use crate::{IntoDim, IntoShape, Tensor, keep};
 
 thread_local! {
@@ -82,7 +82,7 @@ fn bits(shape: &[Dim]) -> Result<Tensor> {
     let counters = Tensor::arange(count).to_dtype(DType::U32).reshaped(shape.into())?;
     let [low, high] = next_key().map(Operand::argument);
     // Under `vmap` each item draws for itself.
-    let high = with_item_number(|number| number.map_or(high.clone(), |number| (number ^ high).argument()));
+    let high = item_number().map_or(high.clone(), |number| (number ^ high).argument());
     let [low, high] = [low, high].map(|word| word.exactly(DType::U32));
     map(ScalarOp::Random, [counters.0.map(Input::Value), low, high], DType::U32)
 }

@@ -93,9 +93,9 @@ impl Tensor {
 
     fn extreme(&self, op: ReduceOp, axes: &dyn Listed) -> Result<Self> {
         let shape = self.value()?.shape();
-        let empty = axes.list(shape)?.into_iter().find(|&axis| shape[axis] == 0);
-        require!(empty.is_none(), Shape, "axis {} of {shape:?} has no elements to choose from", empty.unwrap_or(0));
         let listed = axes.list(shape)?;
+        let empty = listed.iter().copied().find(|&axis| shape[axis] == 0);
+        require!(empty.is_none(), Shape, "axis {} of {shape:?} has no elements to choose from", empty.unwrap_or(0));
         if listed.len() < 2 || op.gives_position() || !self.requires_grad() {
             return self.reduce(op, axes);
         }

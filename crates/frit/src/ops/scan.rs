@@ -3,9 +3,8 @@
 use frit_ir::graph::Op;
 use frit_ir::{ReduceOp, Result};
 
-use super::order::both;
 use super::reduce::{accumulated, summed};
-use crate::record::{named, node, record};
+use crate::record::{node, record, record_all};
 use crate::{Axis, Tensor};
 
 /// # Scans
@@ -33,13 +32,13 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn cummax(&self, axis: impl Axis) -> (Self, Self) {
-        both(named("cummax", || self.running_extreme(ReduceOp::Max, axis)))
+        record_all("cummax", || self.running_extreme(ReduceOp::Max, axis)).into()
     }
 
     /// As [`cummax`](Self::cummax), for the least element.
     #[track_caller]
     pub fn cummin(&self, axis: impl Axis) -> (Self, Self) {
-        both(named("cummin", || self.running_extreme(ReduceOp::Min, axis)))
+        record_all("cummin", || self.running_extreme(ReduceOp::Min, axis)).into()
     }
 
     fn running_total(&self, op: ReduceOp, axis: impl Axis) -> Result<Self> {

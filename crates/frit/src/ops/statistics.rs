@@ -2,7 +2,7 @@
 
 use frit_ir::{Dim, PerAxis, ReduceOp, Result};
 
-use crate::record::{record, require};
+use crate::record::{check_float, record};
 use crate::{Axes, Tensor, keep};
 
 /// # Statistics
@@ -98,7 +98,7 @@ impl Tensor {
     /// `body` is given the widened tensor, the axes and how many elements they span, and keeps those axes.
     fn over(&self, axes: &impl Axes, body: impl FnOnce(&Self, &[usize], Dim) -> Self) -> Result<Self> {
         let (dtype, shape) = (self.dtype()?, self.value()?.shape());
-        require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
+        check_float(dtype)?;
         let listed: PerAxis<usize> = axes.list(shape)?;
         let kept = self.in_float(|x| body(x, &listed, listed.iter().map(|&axis| shape[axis]).product()))?;
         Ok(if axes.keeps() { kept } else { kept.squeeze(&listed[..]) })

@@ -4,7 +4,7 @@ use frit_ir::dim::element_count;
 use frit_ir::graph::Op;
 use frit_ir::{Dim, Result, Shape, View};
 
-use crate::record::{check_shape, node, record, require};
+use crate::record::{check_shape, node, record, require, values};
 use crate::{Axes, Axis, IntoDim, IntoShape, Slice, Tensor};
 
 /// Grows `shape` to the shape that it and `other` broadcast to.
@@ -17,6 +17,10 @@ pub(super) fn broadcast_with(shape: &mut Shape, other: &[Dim]) -> Result<()> {
     shape.insert_from_slice(0, &other[..other.len().saturating_sub(shape.len())]);
     shape.iter_mut().rev().zip(other.iter().rev()).filter(|sizes| *sizes.0 == 1).for_each(|(own, size)| *own = *size);
     Ok(())
+}
+
+pub(crate) fn joined(parts: &[&[Dim]]) -> Shape {
+    parts.iter().copied().flatten().copied().collect()
 }
 
 /// `wanted` with its -1 worked out, if it holds as many elements as `source`.
@@ -39,6 +43,12 @@ impl Tensor {
     pub(crate) fn viewed(&self, view: View, shape: Shape) -> Result<Self> {
         let source = self.value()?;
         node(Op::View(Box::new(view)), [source], source.dtype(), shape)
+    }
+
+    /// This tensor, with what `view` selects replaced by `part`.
+    pub(crate) fn updated(&self, view: View, part: &Self) -> Result<Self> {
+        let [base, part] = values([self, part])?;
+        node(Op::Update(Box::new(view)), [base, part], base.dtype(), base.shape().clone())
     }
 
     /// A view whose axes are the given ones of this tensor, and new ones of size 1.

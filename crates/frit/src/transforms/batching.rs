@@ -2,12 +2,13 @@
 
 use frit_ir::graph::Op;
 use frit_ir::host::Host;
-use frit_ir::{Dim, Result, Shape, View};
+use frit_ir::{Dim, Result, View};
 use smallvec::SmallVec;
 
 use crate::Tensor;
 use crate::autograd::Role;
 use crate::node::{Content, Input, Node, Type};
+use crate::ops::view::joined;
 use crate::record::node_in_role;
 
 /// An input of a node that is being rewritten.
@@ -17,16 +18,12 @@ pub(super) enum Argument {
     Shared(Input),
 }
 
-fn with_first(first: Dim, rest: &[Dim]) -> Shape {
-    [first].into_iter().chain(rest.iter().copied()).collect()
-}
-
 impl Argument {
     /// With a batch axis, along which a shared one repeats.
     pub fn batch(&self, size: Dim) -> Result<Tensor> {
         match self {
             Self::Batch(batch) => Ok(batch.clone()),
-            Self::Shared(shared) => shared.tensor().broadcast_to(&with_first(size, shared.tensor().value()?.shape())),
+            Self::Shared(shared) => shared.tensor().broadcast_to(&joined(&[&[size], shared.tensor().value()?.shape()])),
         }
     }
 }
@@ -43,7 +40,7 @@ pub(super) fn batched(node: &Node, arguments: &[Argument], size: Dim, role: Role
                 Argument::Batch(batch) => {
                     let own = &batch.value()?.shape()[1..];
                     let added = vec![Dim::ONE; node.outputs[0].shape.len() - own.len()];
-                    input(batch.reshaped(with_first(size, &[&added, own].concat()))?)
+                    input(batch.reshaped(joined(&[&[size], &added, own]))?)
                 }
             };
             (None, arguments.iter().map(aligned).collect())
@@ -87,7 +84,7 @@ fn shifted(op: &Op, size: Dim) -> Op {
     let view = |view: &View| {
         let own = view.steps.iter().map(|step| step.map(|(axis, step)| (axis + 1, step)));
         let steps = [Some((0, Dim::ONE))].into_iter().chain(own).collect();
-        Box::new(View { steps, starts: with_first(Dim::ZERO, &view.starts) })
+        Box::new(View { steps, starts: joined(&[&[Dim::ZERO], &view.starts]) })
     };
     let mut op = op.clone();
     match &mut op {

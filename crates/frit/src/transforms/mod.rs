@@ -8,8 +8,8 @@ mod vmap;
 pub use self::check::gradcheck;
 pub(crate) use self::derivatives::gradients_of;
 pub use self::derivatives::{Pullback, custom_vjp, grad, jvp, value_and_grad, vjp};
+pub(crate) use self::vmap::item_number;
 pub use self::vmap::vmap;
-pub(crate) use self::vmap::with_item_number;
 use crate::{Operand, Tensor};
 
 /// What a transformed closure may return: a tensor, or an array or `Vec` of tensors.

@@ -19,9 +19,9 @@ thread_local! {
     static ITEM_NUMBER: RefCell<Option<Tensor>> = const { RefCell::new(None) };
 }
 
-/// Calls `body` with a `u32` scalar that differs from item to item, if a `vmap` is running.
-pub(crate) fn with_item_number<T>(body: impl FnOnce(Option<Tensor>) -> T) -> T {
-    body(ITEM_NUMBER.with_borrow(Clone::clone))
+/// A `u32` scalar that differs from item to item, if a `vmap` is running.
+pub(crate) fn item_number() -> Option<Tensor> {
+    ITEM_NUMBER.with_borrow(Clone::clone)
 }
 
 /// What `function` gives for each item along the first axis of `inputs`, stacked along a new first axis.
@@ -83,7 +83,7 @@ fn numbered<T>(number: &Tensor, size: Dim, body: impl FnOnce() -> T) -> T {
             ITEM_NUMBER.set(self.0.take());
         }
     }
-    let overall = with_item_number(|outer| outer.map_or(number.clone(), |outer| outer * size + number));
+    let overall = item_number().map_or(number.clone(), |outer| outer * size + number);
     let _outer = Restore(ITEM_NUMBER.replace(Some(overall)));
     body()
 }

@@ -21,9 +21,7 @@ pub(super) fn correlate(
     if dtype != DType::F32 && !is_half(dtype) {
         return multiply_windows(&input.to_dtype(dtype), &weight.to_dtype(dtype), &slides, shape);
     }
-    let as_float =
-        |tensor: &Tensor| tensor.dtype().map(|own| tensor.to_dtype(if own.is_float() { own } else { dtype }));
-    node(Op::Convolution(slides), values([&as_float(input)?, &as_float(weight)?])?, DType::F32, shape)
+    node(Op::Convolution(slides), values([&input.float_or(dtype)?, &weight.float_or(dtype)?])?, DType::F32, shape)
 }
 
 /// Views both operands as `[images, groups, filters, windows.., channels, taps..]`, and sums their products.
@@ -42,9 +40,8 @@ fn multiply_windows(input: &Tensor, weight: &Tensor, slides: &[Slide], shape: Sh
     let filters = View::of_axes(rank, [None, Some(0), Some(1)].into_iter().chain(repeated).chain((2..rank).map(Some)));
 
     let terms: Shape = shape.iter().chain(&kernel[2..]).copied().collect();
-    let view =
-        |tensor: &Tensor, view| node(Op::View(Box::new(view)), [tensor.value()?], tensor.dtype()?, terms.clone());
-    Ok((view(&padded, windows)? * view(weight, filters)?).sum((rank..terms.len()).collect::<Vec<_>>()))
+    Ok((padded.viewed(windows, terms.clone())? * weight.viewed(filters, terms.clone())?)
+        .sum((rank..terms.len()).collect::<Vec<_>>()))
 }
 
 /// Spreads the input out among zeros, so that every tap of every window falls on an element.
@@ -61,6 +58,5 @@ fn pad(input: &Tensor, slides: &[Slide], output: &[Dim], kernel: &[Dim]) -> Resu
     if shape == *source.shape() {
         return Ok(input.clone());
     }
-    let zeros = node(Op::Constant(0), [], source.dtype(), shape.clone())?;
-    node(Op::Update(Box::new(place)), [zeros.value()?, source], source.dtype(), shape)
+    node(Op::Constant(0), [], source.dtype(), shape)?.updated(place, input)
 }

@@ -4,13 +4,14 @@ mod correlate;
 mod methods;
 mod windows;
 
-use frit_ir::{DType, Dim, Result, Shape};
+use frit_ir::{DType, Dim, Result};
 
 use self::correlate::correlate;
 use super::Sizes;
 use super::sizes::GivenSizes;
 use super::sizes::sealed::Sizes as _;
 use crate::arguments::Argument;
+use crate::ops::view::joined;
 use crate::record::{earliest_error, named, record, require, values};
 use crate::{IntoDim, Operand, Tensor};
 
@@ -154,24 +155,20 @@ impl Convolution {
         let (slides, windows) = self.windows(pixels, taps, shapes)?;
 
         let images = batch.first().copied().unwrap_or(Dim::ONE);
-        let input = input.reshaped(joined(&[images, groups, given], pixels))?;
-        let mut weight = weight.reshaped(joined(&[groups, kernel[0] / groups, kernel[1]], taps))?;
+        let input = input.reshaped(joined(&[&[images, groups, given], pixels]))?;
+        let mut weight = weight.reshaped(joined(&[&[groups, kernel[0] / groups, kernel[1]], taps]))?;
         if self.transposed {
             weight = weight.transpose(1, 2).flip((3..=rank).collect::<Vec<_>>());
         }
-        let sums = correlate(&input, &weight, slides, joined(&[images, groups, filters], &windows), dtype)?;
+        let sums = correlate(&input, &weight, slides, joined(&[&[images, groups, filters], &windows]), dtype)?;
         let filters = groups * filters;
-        let mut sums = sums.reshaped(joined(batch, &joined(&[filters], &windows)))?;
+        let mut sums = sums.reshaped(joined(&[batch, &[filters], &windows]))?;
         if let Some(bias) = &self.bias {
             let shape = bias.value()?.shape();
             require!(shape[..] == [filters], Shape, "{shapes}: the bias must be [{filters}], not {shape:?}");
-            let column = bias.reshaped(joined(&[filters], &[Dim::ONE; 3][..taps.len()]))?;
+            let column = bias.reshaped(joined(&[&[filters], &[Dim::ONE; 3][..taps.len()]]))?;
             sums = column.to_dtype(sums.dtype()?) + sums;
         }
         Ok(sums.to_dtype(dtype))
     }
-}
-
-fn joined(first: &[Dim], second: &[Dim]) -> Shape {
-    first.iter().chain(second).copied().collect()
 }

@@ -6,10 +6,7 @@ use frit_ir::graph::Slide;
 use frit_ir::{Dim, Result, Shape};
 
 use super::{Convolution, Padding};
-use crate::record::require;
-
-/// No tensor has a longer axis, and sums of a few such lengths fit an `i64`.
-const LONGEST_AXIS: i64 = 1 << 56;
+use crate::record::{MOST_ELEMENTS, require};
 
 impl Convolution {
     /// The slide and the output's length along each spatial axis. `shapes` names the operands in errors.
@@ -46,7 +43,7 @@ impl Convolution {
                     Shape,
                     "the output padding {extra} must be less than the stride {stride} or the dilation {dilation}"
                 );
-                let fits = length.hint().saturating_mul(stride) <= LONGEST_AXIS;
+                let fits = length.hint().saturating_mul(stride) <= MOST_ELEMENTS;
                 require!(fits, Shape, "{shapes}: {length} pixels with a stride of {stride} make too many");
                 let whole = (length - 1) * stride + (reach + 1 + extra);
                 require!(length > 0, Shape, "{shapes}: the image is empty");

@@ -25,7 +25,7 @@ use self::site::Site;
 pub use self::transformer::{
     AttentionMask, MultiheadAttention, RotaryEmbedding, TransformerDecoderLayer, TransformerEncoderLayer,
 };
-use crate::record::require;
+use crate::record::check_float;
 use crate::{Dim, IntoDim, Tensor};
 
 /// A size that a constructor was given. If it is a bad one, the parameters that are made from it are failed tensors.
@@ -36,6 +36,6 @@ fn size(given: impl IntoDim) -> Dim {
 /// The shape of an input that must hold floats.
 fn shape_of_floats(x: &Tensor) -> Result<&Shape> {
     let dtype = x.dtype()?;
-    require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
+    check_float(dtype)?;
     Ok(x.value()?.shape())
 }

@@ -67,7 +67,7 @@ macro_rules! loss {
                 record(stringify!($function), || {
                     let (input, target) = ($input.tensor(), $target.tensor());
                     let dtype = values([&input, &target])?[0].dtype();
-                    require!(dtype.is_float(), DType, "takes floats, not {dtype}: use `to_dtype` first");
+                    crate::record::check_float(dtype)?;
                     let dtype = Argument::common_dtype(&[&input, &target].map(|it| Argument::Tensor(it.clone())))?;
                     Ok(self.loss(&input.to_dtype(widened(dtype)), &target)?.to_dtype(dtype))
                 })
