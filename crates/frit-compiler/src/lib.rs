@@ -35,7 +35,7 @@ pub fn compile(graph: &Graph, capabilities: Capabilities) -> Plan {
     let steps = launches.iter().map(|launch| lower::lower(&graph, &storage, launch)).collect();
     let outputs: Vec<_> = graph.outputs.iter().map(|&output| storage.region(output).clone()).collect();
     let steps = epilogue::attach_epilogues(steps, &outputs, storage.buffers.len());
-    let plan = memory::plan_memory(steps, outputs, &storage.buffers);
+    let plan = memory::plan_memory(steps, outputs[graph.discarded..].to_vec(), &storage.buffers);
     Switch::Kernels.report(format_args!("plan\n{plan}"));
     plan
 }

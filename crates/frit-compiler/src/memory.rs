@@ -103,7 +103,10 @@ impl Planner<'_> {
         let mut arena = Arena::default();
         for host in hosts {
             places[host] = match self.buffers[host] {
-                Buffer::Input { index, .. } => Place::Input(index),
+                Buffer::Input { index, is_constant, .. } => {
+                    plan.constants.extend(is_constant.then_some(index));
+                    Place::Input(index)
+                }
                 Buffer::Computed { bytes } if self.lifetimes[host].last == FOREVER => {
                     plan.allocations.push(bytes);
                     Place::Allocation(plan.allocations.len() - 1)

@@ -29,7 +29,7 @@ pub(crate) fn simplify(graph: &Graph) -> Graph {
         renamed.push(rewriter.add(Node { inputs, ..node.clone() }));
     }
     let outputs = graph.outputs.iter().map(|&output| renamed[output]).collect();
-    let mut graph = without_dead_nodes(Graph { nodes: rewriter.nodes, outputs });
+    let mut graph = without_dead_nodes(Graph { nodes: rewriter.nodes, outputs, discarded: graph.discarded });
     contract_multiply_adds(&mut graph);
     without_dead_nodes(graph)
 }
@@ -233,5 +233,5 @@ fn without_dead_nodes(graph: Graph) -> Graph {
             nodes.push(node);
         }
     }
-    Graph { nodes, outputs: graph.outputs.iter().map(|&output| renamed[output]).collect() }
+    Graph { nodes, outputs: graph.outputs.iter().map(|&output| renamed[output]).collect(), discarded: graph.discarded }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 /// A buffer before it is given a place.
 pub(crate) enum Buffer {
-    Input { index: usize, donated_bytes: Option<Dim> },
+    Input { index: usize, donated_bytes: Option<Dim>, is_constant: bool },
     Computed { bytes: Dim },
 }
 
@@ -34,7 +34,11 @@ impl Storage {
                 Op::View(_) | Op::Reshape => storage.alias(graph, id),
                 Op::Input(input) => {
                     let donated_bytes = input.donated.then(|| byte_count(node.dtype, &input.layout));
-                    let buffer = storage.add(Buffer::Input { index: input.index, donated_bytes });
+                    let buffer = storage.add(Buffer::Input {
+                        index: input.index,
+                        donated_bytes,
+                        is_constant: input.is_constant,
+                    });
                     storage.regions[id] = Some(Region { buffer, dtype: node.dtype, layout: input.layout.clone() });
                 }
                 Op::Output(port) => {

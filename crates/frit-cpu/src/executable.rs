@@ -77,13 +77,17 @@ impl Executable for CpuPlan {
         };
         let run =
             Run { pool: &self.pool, arguments, addresses: plan.places.iter().map(address).collect::<Result<_>>()? };
-        for (step, nest) in plan.steps.iter().zip(&self.nests) {
-            let started = Switch::Timings.is_on().then(Instant::now);
+        for (number, (step, nest)) in plan.steps.iter().zip(&self.nests).enumerate() {
+            let started = (Switch::Timings.is_on() || arguments.observer.is_some()).then(Instant::now);
             // SAFETY: the compiler keeps every region and access inside its buffer, and lets a step write only what
             // the plan allocated or the caller donated.
             let note = unsafe { run.step(step, nest.as_ref()) }?;
             if let Some(elapsed) = started.map(|started| started.elapsed()) {
                 Switch::Timings.report(format_args!("{elapsed:>10.1?}  {}{note}  // {}\n", step.name(), step.origin));
+                if let Some(observer) = arguments.observer {
+                    // SAFETY: the observer asks for regions of this plan, and no step is running.
+                    observer.after_step(number, elapsed, &|region| Ok(unsafe { run.read(region) }))?;
+                }
             }
         }
         Ok(plan.outputs.iter().filter_map(|output| buffer(plan.places[output.buffer]).cloned()).collect())
@@ -123,7 +127,9 @@ impl Run<'_> {
                         loops.iter().for_each(|(launch, operands)| launch.run_part(operands, &block));
                     });
                 }
-                Work::Host(ref function) => host::call(pool, function, &operands, &results, origin)?,
+                Work::Host(ref host) => {
+                    host::call(pool, host, host.function(self.arguments.functions), &operands, &results, origin)?
+                }
                 Work::Attention(options) => attention(pool, options, &operands, &results),
                 Work::AttentionGradient(options) => attention_gradient(pool, options, &operands, &results),
                 Work::Scan(op, axis) => scan::scan(pool, op, &operands[0], &results[0], axis),
@@ -139,6 +145,16 @@ impl Run<'_> {
             }
         }
         Ok(if loops.is_some_and(|(launch, _)| !launch.is_generated()) { ", interpreted" } else { "" })
+    }
+
+    unsafe fn read(&self, region: &Region) -> Vec<u8> {
+        let (layout, size) = (region.layout.bind(self.arguments.bindings), region.dtype.size_in_bytes());
+        // Words, so that every element is aligned.
+        let mut words = vec![0u64; (layout.element_count() * size).div_ceil(8)];
+        let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..layout.element_count() * size];
+        // SAFETY: the caller vouches for the region.
+        unsafe { Operand::new(self.addresses[region.buffer], region.dtype, &layout).copy_to(bytes) };
+        bytes.to_vec()
     }
 
     fn loop_operands(&self, nest: &LoopNest, kernel: &CompiledKernel) -> Operands {

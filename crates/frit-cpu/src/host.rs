@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::{Mutex, PoisonError};
 
 use frit_ir::graph::Origin;
-use frit_ir::host::{Host, Item};
+use frit_ir::host::{Closure, Host, Item};
 use frit_ir::{Result, error};
 use smallvec::SmallVec;
 
@@ -16,7 +16,14 @@ const TASK_ELEMENTS: usize = 1 << 10;
 
 /// # Safety
 /// The operands must be live. The results must be writable, and overlap nothing. Each item must be row-major.
-pub unsafe fn call(pool: &Pool, host: &Host, operands: &[Operand], results: &[Operand], origin: Origin) -> Result<()> {
+pub unsafe fn call(
+    pool: &Pool,
+    host: &Host,
+    function: &Closure,
+    operands: &[Operand],
+    results: &[Operand],
+    origin: Origin,
+) -> Result<()> {
     // A batch of empty items takes no memory, so it may be too long to walk.
     if results.iter().all(|result| result.sizes.contains(&0)) {
         return Ok(());
@@ -44,7 +51,7 @@ pub unsafe fn call(pool: &Pool, host: &Host, operands: &[Operand], results: &[Op
             };
             written.push(Item { dtype: *dtype, shape: &sizes[batch.len()..], bytes });
         }
-        (host.function)(&read, &mut written).map_err(|cause| (number, cause))
+        function(&read, &mut written).map_err(|cause| (number, cause))
     };
 
     let count: usize = batch.iter().product();

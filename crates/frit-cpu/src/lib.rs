@@ -73,16 +73,8 @@ impl Backend for Cpu {
     }
 
     fn read(&self, buffer: &Buffer, dtype: DType, layout: &Layout<i64>, target: &mut [u8]) -> Result<()> {
-        let size = dtype.size_in_bytes();
-        if target.is_empty() {
-            return Ok(());
-        }
-        assert!(target.len() == layout.element_count() * size && target.as_ptr().addr().is_multiple_of(size));
-        let source = Operand::new(HostMemory::of(buffer)?.address(), dtype, layout);
-        let dense = Layout::stored(&layout.to_dims().shape);
-        let target = Operand::new(target.as_mut_ptr(), dtype, &dense);
-        // SAFETY: the layout came with the buffer, and the target was just checked.
-        unsafe { strided::copy(size, &source.sizes, source.address, &source.strides, target.address, &target.strides) };
+        // SAFETY: the layout came with the buffer.
+        unsafe { Operand::new(HostMemory::of(buffer)?.address(), dtype, layout).copy_to(target) };
         Ok(())
     }
 

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use frit_ir::{DType, Layout, PerAxis, Result};
+use frit_ir::{DType, Dim, Layout, PerAxis, Result, Shape};
 
 use crate::pool::Pool;
+use crate::strided;
 
 /// Its address and strides come from a plan, so every position inside `sizes` is inside a live buffer.
 #[derive(Clone)]
@@ -45,6 +46,24 @@ impl Operand {
         let mut sizes = self.sizes.clone();
         sizes[axis] = 1;
         sizes
+    }
+
+    /// Copies the elements out in row-major order.
+    ///
+    /// # Safety
+    /// Its buffer must be live, and nothing may be writing it.
+    pub unsafe fn copy_to(&self, target: &mut [u8]) {
+        if target.is_empty() {
+            return;
+        }
+        let size = self.dtype.size_in_bytes();
+        assert!(
+            target.len() == self.sizes.iter().product::<usize>() * size && target.as_ptr().addr().is_multiple_of(size)
+        );
+        let shape: Shape = self.sizes.iter().map(|&size| Dim::new(size as i64)).collect();
+        let target = Self::new(target.as_mut_ptr(), self.dtype, &Layout::stored(&shape));
+        // SAFETY: the caller's promise, and the target was just checked.
+        unsafe { strided::copy(size, &self.sizes, self.address, &self.strides, target.address, &target.strides) };
     }
 
     /// The element at an offset.

@@ -3,8 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::time::Duration;
 
-use crate::plan::Plan;
+use crate::host::Closure;
+use crate::plan::{Plan, Region};
 use crate::symbols::Bindings;
 use crate::{DType, Layout, Result};
 
@@ -77,8 +79,20 @@ pub struct Arguments<'a> {
     pub inputs: &'a [Buffer],
     /// The bits of each scalar.
     pub scalars: &'a [u64],
+    /// The function of each host node.
+    pub functions: &'a [Closure],
     /// The value of each symbolic size.
     pub bindings: &'a Bindings,
+    /// Told of each step as it ends.
+    pub observer: Option<&'a dyn Observer>,
+}
+
+/// Watches a run, to time it or to check it.
+pub trait Observer {
+    /// Called when the step with this number has finished, before the next one starts. An error ends the run.
+    ///
+    /// `read` copies out any region of the plan as it is now, in row-major order.
+    fn after_step(&self, step: usize, elapsed: Duration, read: &dyn Fn(&Region) -> Result<Vec<u8>>) -> Result<()>;
 }
 
 /// A plan that is ready to run, from any number of threads at once.

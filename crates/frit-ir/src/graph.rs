@@ -86,6 +86,8 @@ pub struct Input {
     pub layout: Layout,
     /// Whether it fills its buffer and nothing else can read it afterwards, so that the plan may overwrite it.
     pub donated: bool,
+    /// Whether the same values are likely to be passed to every run.
+    pub is_constant: bool,
 }
 
 /// The options of attention.
@@ -158,6 +160,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// The nodes to store.
     pub outputs: Vec<NodeId>,
+    /// How many of the outputs, from the first, are computed and stored but not handed back.
+    pub discarded: usize,
 }
 
 impl Graph {

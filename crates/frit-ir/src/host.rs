@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use crate::{DType, Result, Shape};
 
@@ -18,15 +19,27 @@ pub struct Item<'a, Bytes> {
 /// Reads the operands and writes the results, which start as zeros.
 pub type Function = fn(&[Item<&[u8]>], &mut [Item<&mut [u8]>]) -> Result<()>;
 
+/// A [`Function`] that may hold values.
+pub type Closure = Arc<dyn Fn(&[Item<&[u8]>], &mut [Item<&mut [u8]>]) -> Result<()> + Send + Sync>;
+
+/// Where a node's function is.
+#[derive(Clone)]
+pub enum Callee {
+    /// In the node.
+    Held(Closure),
+    /// In this slot of the arguments, so that another closure needs no new plan, and no plan keeps one alive.
+    Argument(usize),
+}
+
 /// A function that is called once for each item of a batch, in any order and on any thread.
 ///
 /// It need not be called if no result has an element. If several items fail, the error is that of the first.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Host {
     /// What errors and plans call it.
     pub name: &'static str,
     /// What it does.
-    pub function: Function,
+    pub callee: Callee,
     /// How many leading axes are the batch. Every operand and result has the same.
     pub batch_rank: usize,
     /// The type of each output after the first.
@@ -34,24 +47,30 @@ pub struct Host {
 }
 
 impl Host {
-    /// Two functions of one name are told apart by their addresses.
-    fn identity(&self) -> (&str, u64, usize, &[(DType, Shape)]) {
-        (self.name, self.function as usize as u64, self.batch_rank, &self.further_outputs)
+    /// Its function, given those among the arguments.
+    pub fn function<'a>(&'a self, arguments: &'a [Closure]) -> &'a Closure {
+        match &self.callee {
+            Callee::Held(closure) => closure,
+            Callee::Argument(slot) => &arguments[*slot],
+        }
     }
 }
 
-impl PartialEq for Host {
+impl PartialEq for Callee {
     fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
+        match (self, other) {
+            (Self::Held(left), Self::Held(right)) => Arc::ptr_eq(left, right),
+            (Self::Argument(left), Self::Argument(right)) => left == right,
+            _ => false,
+        }
     }
 }
 
-impl Eq for Host {}
+impl Eq for Callee {}
 
-impl Hash for Host {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
-    }
+/// Nothing, so that the key of a plan is the same for every closure.
+impl Hash for Callee {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl fmt::Debug for Host {

@@ -173,8 +173,12 @@ pub struct Plan {
     pub allocations: Vec<Dim>,
     /// The size in bytes of each slot.
     pub slots: Vec<Dim>,
-    /// The graph's outputs.
+    /// The graph's outputs, but for those that it discards.
     pub outputs: Vec<Region>,
+    /// The arguments whose values are likely to be the same in every run, so that a back end may keep a packed form.
+    ///
+    /// This plan does not write them. Between its runs, another plan may.
+    pub constants: Vec<usize>,
 }
 
 impl fmt::Display for Plan {

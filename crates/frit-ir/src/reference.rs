@@ -5,7 +5,7 @@
 use std::cmp::Ordering;
 
 use crate::graph::{Attention, Graph, Node, Op, Slide};
-use crate::host::{Host, Item};
+use crate::host::{Closure, Host, Item};
 use crate::{DType, ErrorKind, Number, ReduceOp, Result, ScalarOp, View, error};
 
 /// A tensor's elements in row-major order.
@@ -54,8 +54,8 @@ fn moved(position: &[usize], axis: usize, at: usize) -> Vec<usize> {
     position
 }
 
-/// Evaluates the outputs of `graph`, given the whole buffer of each input and the bits of each scalar.
-pub fn evaluate(graph: &Graph, buffers: &[Vec<Number>], scalars: &[u64]) -> Result<Vec<Array>> {
+/// Evaluates the outputs of `graph`, given the whole buffer of each input and the other arguments.
+pub fn evaluate(graph: &Graph, buffers: &[Vec<Number>], scalars: &[u64], functions: &[Closure]) -> Result<Vec<Array>> {
     let mut values: Vec<Vec<Array>> = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
         let shape: Vec<usize> = node.shape.iter().map(|size| size.get() as usize).collect();
@@ -68,7 +68,7 @@ pub fn evaluate(graph: &Graph, buffers: &[Vec<Number>], scalars: &[u64]) -> Resu
             Op::Output(port) => vec![values[node.inputs[0]][*port].clone()],
             Op::Host(host) => {
                 let operands = node.inputs.iter().map(|&input| (graph.nodes[input].dtype, &values[input][0]));
-                call(host, node, &operands.collect::<Vec<_>>())?
+                call(host, host.function(functions), node, &operands.collect::<Vec<_>>())?
             }
             _ => compute(node, &shape, &node.inputs.iter().map(|&input| &values[input][0]).collect::<Vec<_>>())?,
         };
@@ -183,7 +183,7 @@ fn correlate(slides: &[Slide], input: &Array, weight: &Array, position: &[usize]
     positions(&weight.shape[2..]).map(term).fold(0.0, |sum, term| sum + term)
 }
 
-fn call(host: &Host, node: &Node, operands: &[(DType, &Array)]) -> Result<Vec<Array>> {
+fn call(host: &Host, function: &Closure, node: &Node, operands: &[(DType, &Array)]) -> Result<Vec<Array>> {
     /// Words, so that the bytes are aligned for any dtype.
     fn words(dtype: DType, shape: &[usize]) -> (Vec<u64>, usize) {
         let byte_count = shape.iter().product::<usize>() * dtype.size_in_bytes();
@@ -209,7 +209,7 @@ fn call(host: &Host, node: &Node, operands: &[(DType, &Array)]) -> Result<Vec<Ar
             let bytes = &mut bytemuck::cast_slice_mut(words)[..*length];
             to.push(Item { dtype: *dtype, shape: &shape[rank..], bytes });
         }
-        (host.function)(&from, &mut to)?;
+        function(&from, &mut to)?;
         for (result, Item { dtype, bytes, .. }) in results.iter_mut().zip(to) {
             result.elements.extend(bytes.chunks(dtype.size_in_bytes()).map(|bytes| Number::from_bytes(bytes, dtype)));
         }

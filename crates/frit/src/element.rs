@@ -10,7 +10,7 @@ pub trait Element: sealed::Element {
 }
 
 pub(crate) mod sealed {
-    pub trait Element: bytemuck::NoUninit + Send + Sync {
+    pub trait Element: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync {
         /// A type of the same size for which any bits are valid.
         type Raw: bytemuck::Pod;
 

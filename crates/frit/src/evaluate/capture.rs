@@ -11,6 +11,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use frit_ir::backend::Buffer;
 use frit_ir::graph::Op;
+use frit_ir::host::Closure;
 use frit_ir::{DType, Layout};
 
 use super::unsettled;
@@ -74,6 +75,8 @@ pub(crate) struct Capture {
     pub(super) buffers: Vec<Buffer>,
     /// Those of the edges, and then one for each constant, in that order.
     pub(super) scalars: Vec<u64>,
+    /// One for each host node, in that order.
+    pub(super) functions: Vec<Closure>,
     unread: Vec<Arc<Node>>,
     /// Whether it computes values in `Var`s that its roots do not need.
     pub(super) has_bystanders: bool,
@@ -267,7 +270,11 @@ impl Capture {
     fn gather_arguments(&mut self) {
         for entry in self.order.iter().map(|&position| &self.entries[position as usize]) {
             if let Some(op) = entry.op() {
-                self.scalars.extend(if let Op::Constant(bits) = op { Some(*bits) } else { None });
+                match op {
+                    Op::Constant(bits) => self.scalars.push(*bits),
+                    Op::Host(host) => self.functions.push(host.function(&[]).clone()),
+                    _ => {}
+                }
                 continue;
             }
             let Content::Stored(outputs) = &*entry.node.content() else {

@@ -4,6 +4,7 @@ use std::hash::{Hash, Hasher};
 
 use frit_ir::Shape;
 use frit_ir::graph::{Graph, Input, Node, Op};
+use frit_ir::host::{Callee, Host};
 use smallvec::smallvec;
 
 use super::capture::{Argument, Capture, Edge};
@@ -58,10 +59,11 @@ impl Capture {
     pub fn graph(&self) -> Graph {
         let (mut graph, mut ids) = (Graph::default(), vec![0; self.entries.len()]);
         let mut arguments = self.arguments.iter().enumerate().map(|(index, Argument { layout, donated })| {
-            Op::Input(Box::new(Input { index, layout: layout.to_dims(), donated: *donated }))
+            Op::Input(Box::new(Input { index, layout: layout.to_dims(), donated: *donated, is_constant: false }))
         });
         let constants = self.entries.iter().filter(|entry| matches!(entry.op(), Some(Op::Constant(_)))).count();
         let mut constants = (self.scalars.len() - constants..).map(Op::Scalar);
+        let mut functions = (0..).map(Callee::Argument);
         for &position in &self.order {
             let entry = &self.entries[position as usize];
             let origin = entry.node.origin;
@@ -80,6 +82,10 @@ impl Capture {
                 let op = match entry.op() {
                     None => arguments.next().expect("each stored output is an argument"),
                     Some(Op::Constant(_)) => constants.next().expect("the slots have no end"),
+                    Some(Op::Host(host)) if port == 0 => {
+                        let callee = functions.next().expect("the slots have no end");
+                        Op::Host(Box::new(Host { callee, ..(**host).clone() }))
+                    }
                     Some(op) if port == 0 => op.clone(),
                     Some(_) => {
                         inputs = smallvec![first];

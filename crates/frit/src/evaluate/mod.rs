@@ -87,7 +87,8 @@ fn run(runtime: &Runtime, capture: Capture) -> Result<()> {
         return Ok(());
     }
     let (prepared, bindings) = runtime.plans.find_or_build(&capture, &*runtime.backend)?;
-    let arguments = Arguments { inputs: &capture.buffers, scalars: &capture.scalars, bindings: &bindings };
+    let Capture { buffers: inputs, scalars, functions, .. } = &capture;
+    let arguments = Arguments { inputs, scalars, functions, bindings: &bindings, observer: None };
     let buffers = prepared.executable.run(arguments)?;
     let regions = buffers.into_iter().zip(&prepared.plan.outputs);
     let mut results = regions.map(|(buffer, region)| Stored { buffer, layout: region.layout.bind(&bindings) });

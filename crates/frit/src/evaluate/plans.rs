@@ -113,33 +113,3 @@ impl Prepared {
         self.guards.bind(values)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use frit_ir::graph::Op;
-    use frit_ir::host::{Function, Host};
-
-    use crate::record::node;
-    use crate::{Result, Tensor};
-
-    #[test]
-    fn two_functions_of_one_name_share_no_plan() -> Result<()> {
-        let functions: [Function; 2] = [
-            |x, y| {
-                y[0].bytes[0] = x[0].bytes[0] * 2;
-                Ok(())
-            },
-            |x, y| {
-                y[0].bytes[0] = x[0].bytes[0] + 100;
-                Ok(())
-            },
-        ];
-        let x = Tensor::from_vec(vec![0u8, 1, 2], [3]);
-        for (function, expected) in functions.into_iter().zip([[0, 2, 4], [100, 101, 102]]) {
-            let host = Host { name: "custom", function, batch_rank: 1, further_outputs: Vec::new() };
-            let y = node(Op::Host(Box::new(host)), [x.value()?], x.dtype()?, x.value()?.shape().clone())?;
-            assert_eq!(y.to_vec::<u8>()?, expected);
-        }
-        Ok(())
-    }
-}

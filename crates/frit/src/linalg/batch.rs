@@ -1,9 +1,10 @@
 //! Records a kernel as a node that runs on each matrix of a batch.
 
 use std::array;
+use std::sync::Arc;
 
 use frit_ir::graph::Op;
-use frit_ir::host::{Function, Host};
+use frit_ir::host::{Callee, Function, Host};
 use frit_ir::{DType, Dim, Result, Shape};
 
 use crate::Tensor;
@@ -62,7 +63,8 @@ impl Matrices {
         let shapes = shapes.map(|shape| Shape::from([&self.batch, shape].concat()));
         shapes.iter().try_for_each(|shape| check_shape(shape))?;
         let further_outputs = shapes[1..].iter().map(|shape| (DType::F64, shape.clone())).collect();
-        let host = Host { name: self.name, function, batch_rank: self.batch.len(), further_outputs };
+        let callee = Callee::Held(Arc::new(function));
+        let host = Host { name: self.name, callee, batch_rank: self.batch.len(), further_outputs };
 
         let operands = [&self.tensor].into_iter().chain(other);
         let inputs = operands.map(|operand| operand.to_dtype(DType::F64).0.map(Input::Value)).collect::<Result<_>>()?;

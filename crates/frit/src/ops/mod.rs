@@ -7,6 +7,7 @@ mod einsum;
 pub(crate) mod elementwise;
 mod filter;
 mod functions;
+pub(crate) mod host;
 mod index;
 mod join;
 mod logic;

@@ -8,6 +8,7 @@ mod errors;
 mod files;
 mod fusion;
 mod gradients;
+mod host_op;
 mod layers;
 #[cfg(feature = "linalg")]
 mod linalg;

@@ -45,7 +45,7 @@ fn expected(runtime: &Runtime, tensor: &Tensor) -> Array {
         read(runtime, &Stored { buffer: buffer.clone(), layout }, node.dtype)
     };
     let buffers: Vec<_> = capture.buffers.iter().zip(inputs).map(whole).collect();
-    reference::evaluate(&graph, &buffers, &capture.scalars).unwrap().remove(0)
+    reference::evaluate(&graph, &buffers, &capture.scalars, &capture.functions).unwrap().remove(0)
 }
 
 fn evaluated(runtime: &Runtime, tensor: &Tensor) -> Vec<Number> {
