@@ -26,13 +26,14 @@ const LONGEST_REDUCTION: i64 = 1 << 16;
 
 /// Compiles `graph` for a back end with these capabilities.
 pub fn compile(graph: &Graph, capabilities: Capabilities) -> Plan {
-    Switch::Graph.report(format_args!("graph\n{graph}"));
-    let graph = simplify::simplify(graph);
-    Switch::Graph.report(format_args!("simplified graph\n{graph}"));
+    plan(&simplify::simplify(graph), capabilities)
+}
 
-    let mut storage = storage::Storage::of_unfusable_nodes(&graph);
-    let launches = fuse::fuse(&graph, &mut storage, capabilities);
-    let steps = launches.iter().map(|launch| lower::lower(&graph, &storage, launch)).collect();
+/// The passes that follow `simplify`.
+fn plan(graph: &Graph, capabilities: Capabilities) -> Plan {
+    let mut storage = storage::Storage::of_unfusable_nodes(graph);
+    let launches = fuse::fuse(graph, &mut storage, capabilities);
+    let steps = launches.iter().map(|launch| lower::lower(graph, &storage, launch)).collect();
     let outputs: Vec<_> = graph.outputs.iter().map(|&output| storage.region(output).clone()).collect();
     let steps = epilogue::attach_epilogues(steps, &outputs, storage.buffers.len());
     let plan = memory::plan_memory(steps, outputs[graph.discarded..].to_vec(), &storage.buffers);

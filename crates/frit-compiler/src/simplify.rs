@@ -3,6 +3,7 @@
 //! Afterwards equal nodes are one node, views of views are one view, empty tensors are constants, no reduction is
 //! too long, and nothing is dead. No rewrite changes a value, except for fused multiply-adds and the order of sums.
 
+use frit_ir::diagnostics::Switch;
 use frit_ir::dim::element_count;
 use frit_ir::dtype::is_half;
 use frit_ir::graph::{Graph, Node, NodeId, Op};
@@ -22,6 +23,7 @@ const FEW_COLUMNS: i64 = 256;
 const NEARBY_NODES: usize = 64;
 
 pub(crate) fn simplify(graph: &Graph) -> Graph {
+    Switch::Graph.report(format_args!("graph\n{graph}"));
     let mut rewriter = Rewriter::default();
     let mut renamed = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
@@ -31,7 +33,9 @@ pub(crate) fn simplify(graph: &Graph) -> Graph {
     let outputs = graph.outputs.iter().map(|&output| renamed[output]).collect();
     let mut graph = without_dead_nodes(Graph { nodes: rewriter.nodes, outputs, discarded: graph.discarded });
     contract_multiply_adds(&mut graph);
-    without_dead_nodes(graph)
+    let graph = without_dead_nodes(graph);
+    Switch::Graph.report(format_args!("simplified graph\n{graph}"));
+    graph
 }
 
 /// All of a node but its origin.
@@ -217,7 +221,7 @@ fn contract_multiply_adds(graph: &mut Graph) {
     }
 }
 
-fn without_dead_nodes(graph: Graph) -> Graph {
+pub(crate) fn without_dead_nodes(graph: Graph) -> Graph {
     let mut alive = vec![false; graph.nodes.len()];
     graph.outputs.iter().for_each(|&output| alive[output] = true);
     for (id, node) in graph.nodes.iter().enumerate().rev() {

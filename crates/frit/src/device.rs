@@ -9,6 +9,7 @@ use frit_ir::backend::Backend;
 use frit_ir::{Error, ErrorKind, Result, error};
 
 use crate::evaluate::PlanCache;
+use crate::insight::checked_if_asked;
 
 /// More than any one machine has cores.
 const MOST_THREADS: usize = 4096;
@@ -55,7 +56,7 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub fn new(backend: impl Backend + 'static) -> Self {
-        Self { backend: Box::new(backend), plans: PlanCache::default() }
+        Self { backend: checked_if_asked(Box::new(backend)), plans: PlanCache::default() }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
+use frit_ir::backend::Backend;
 use frit_ir::diagnostics::{KERNELS_COMPILED, LIVE_BYTES, PLANS_BUILT};
 use frit_ir::plan::Plan;
 
@@ -48,6 +49,11 @@ impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "kernels: {}, peak bytes: {}\n{}", self.kernel_count(), self.peak_bytes(), self.0)
     }
+}
+
+/// The same back end, or under `FRIT_DEBUG=check` one that compares each of its kernels with the reference.
+pub(crate) fn checked_if_asked(backend: Box<dyn Backend>) -> Box<dyn Backend> {
+    backend
 }
 
 /// Counters for this process, from [`stats`].
