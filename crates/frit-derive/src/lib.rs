@@ -1,6 +1,7 @@
-//! `#[derive(Module)]`. This crate is internal to frit, and promises nothing between versions: use `frit::Module`.
+//! `#[derive(Module)]`, and part of `s!`. This crate is internal to frit, and promises nothing between versions.
 
 mod field;
+mod range;
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -19,6 +20,12 @@ use crate::field::Field;
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     syn::parse(input).and_then(|input| expand(&input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// Part of `s!`.
+#[proc_macro]
+pub fn with_converted_ends(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    range::with_converted_ends(input.into()).into()
 }
 
 fn expand(input: &DeriveInput) -> Result<TokenStream> {

@@ -57,12 +57,17 @@ impl Dim {
         if self.term() == other.term() { self } else { self.combine(Operator::Max, other) }
     }
 
-    pub(crate) fn term(self) -> Term {
+    /// The lesser of two, likewise.
+    pub fn lesser(self, other: Self) -> Self {
+        if self.term() == other.term() { self } else { self.combine(Operator::Min, other) }
+    }
+
+    fn term(self) -> Term {
         self.expression.map_or(Term::Number(self.value), Term::Expression)
     }
 
     #[inline]
-    fn combine(self, operator: Operator, other: Self) -> Self {
+    pub(crate) fn combine(self, operator: Operator, other: Self) -> Self {
         let value = operator.apply(self.value, other.value);
         if self.is_number() && other.is_number() {
             return Self::new(value);

@@ -130,7 +130,8 @@ impl Layout {
 impl Layout<i64> {
     /// [`Layout::row_major`] in plain numbers, for a tensor that is stored.
     pub fn stored(shape: &[Dim]) -> Self {
-        Layout::row_major(shape).bind(&Bindings::default())
+        Layout::row_major(&shape.iter().map(|size| Dim::new(size.get())).collect::<PerAxis<_>>())
+            .bind(&Bindings::default())
     }
 
     /// The number of elements.

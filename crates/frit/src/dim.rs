@@ -1,10 +1,11 @@
 //! Sizes as users hold them.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
 use std::{fmt, ops};
 
-use frit_ir::{Error, ErrorKind, Result, error};
+use frit_ir::{Error, ErrorKind, Result, error, symbols};
 
 use crate::IntoDim;
 use crate::record::{fault, named, require};
@@ -14,6 +15,9 @@ static RECENT_ERRORS: Mutex<VecDeque<Error>> = Mutex::new(VecDeque::new());
 const MOST_RECENT_ERRORS: usize = 256;
 
 /// The size of an axis, with integer arithmetic. It goes wherever a size, a position or a number does.
+///
+/// Inside [`compile`](crate::compile) it may be symbolic. Each comparison is then answered for the sizes at hand, and
+/// a call for which the answer differs traces again.
 ///
 /// Like a tensor, a `Dim` can be failed. The operation that is given it then fails with its error.
 ///
@@ -31,6 +35,8 @@ pub struct Dim(std::result::Result<frit_ir::Dim, u64>);
 
 impl Dim {
     pub(crate) fn new(size: Result<frit_ir::Dim>) -> Self {
+        // A tensor that has outlived its trace has the sizes that it was traced with.
+        let size = size.map(|size| if symbols::varies(size) { size } else { size.hint().into() });
         Self(size.map_err(|error| {
             let (serial, mut recent) =
                 (error::serial(&error), RECENT_ERRORS.lock().unwrap_or_else(PoisonError::into_inner));
@@ -41,14 +47,33 @@ impl Dim {
     }
 
     pub(crate) fn inner(self) -> Result<frit_ir::Dim> {
-        self.0.map_err(|serial| {
+        let size = self.0.map_err(|serial| {
             let recent = RECENT_ERRORS.lock().unwrap_or_else(PoisonError::into_inner);
             let known = recent.iter().find(|error| error::serial(error) == serial).cloned();
             known.unwrap_or_else(|| fault(ErrorKind::Shape, "a size comes from an operation that failed"))
-        })
+        })?;
+        let is_current = size.is_number() || symbols::varies(size);
+        require!(is_current, Shape, "a symbolic size means nothing outside its trace, or on another thread");
+        Ok(size)
+    }
+
+    /// The lesser of two sizes. Unlike a comparison, this holds a trace to neither answer.
+    #[track_caller]
+    #[must_use]
+    pub fn min(self, other: impl IntoDim) -> Self {
+        Self::new(named("min", || Ok(self.inner()?.lesser(other.dim()?))))
+    }
+
+    /// The greater of two sizes, likewise.
+    #[track_caller]
+    #[must_use]
+    pub fn max(self, other: impl IntoDim) -> Self {
+        Self::new(named("max", || Ok(self.inner()?.greater(other.dim()?))))
     }
 
     /// The size as a number. An error if it is failed or negative.
+    ///
+    /// Inside [`compile`](crate::compile), the trace then holds for this size only.
     #[track_caller]
     pub fn get(self) -> Result<usize> {
         named("Dim::get", || {
@@ -59,7 +84,7 @@ impl Dim {
 }
 
 macro_rules! arithmetic {
-    ($($(#[$doc:meta])* $name:ident $method:ident $symbol:tt $checked:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $method:ident $symbol:tt $checked:ident $divides:literal;)*) => {$(
         $(#[$doc])*
         impl<T: IntoDim> ops::$name<T> for Dim {
             type Output = Dim;
@@ -67,9 +92,13 @@ macro_rules! arithmetic {
             fn $method(self, other: T) -> Dim {
                 Dim::new(named(stringify!($method), || {
                     let (left, right) = (self.inner()?, other.dim()?);
-                    let is_defined = left.hint().$checked(right.hint()).is_some();
+                    // The comparisons are guards: a symbolic result that saturates, or a divisor of 0, traces again.
+                    let result = left $symbol right;
+                    let is_defined = left.hint().$checked(right.hint()).is_some()
+                        && (result.is_number() || result > i64::MIN && result < i64::MAX)
+                        && (!$divides || right != 0);
                     require!(is_defined, Shape, "the size {left} {} {right} cannot be computed", stringify!($symbol));
-                    Ok(left $symbol right)
+                    Ok(result)
                 }))
             }
         }
@@ -85,13 +114,13 @@ macro_rules! arithmetic {
 }
 
 arithmetic! {
-    Add add + checked_add;
-    Sub sub - checked_sub;
-    Mul mul * checked_mul;
+    Add add + checked_add false;
+    Sub sub - checked_sub false;
+    Mul mul * checked_mul false;
     /// Rounds so that the remainder is never negative.
-    Div div / checked_div;
+    Div div / checked_div true;
     /// Never negative.
-    Rem rem % checked_rem;
+    Rem rem % checked_rem true;
 }
 
 impl ops::Neg for Dim {
@@ -115,11 +144,29 @@ macro_rules! from_integers {
 
 from_integers!(i32 i64 isize u32 u64 usize);
 
+macro_rules! comparisons {
+    ($($method:ident)*) => {$(
+        fn $method(&self, other: &T) -> bool {
+            matches!((self.0, other.dim()), (Ok(left), Ok(right)) if left.$method(&right))
+        }
+    )*};
+}
+
 /// A failed `Dim` equals nothing.
 impl<T: IntoDim> PartialEq<T> for Dim {
     fn eq(&self, other: &T) -> bool {
         matches!((self.0, other.dim()), (Ok(left), Ok(right)) if left == right)
     }
+}
+
+/// A failed `Dim` is neither less nor greater than anything.
+impl<T: IntoDim> PartialOrd<T> for Dim {
+    fn partial_cmp(&self, other: &T) -> Option<Ordering> {
+        self.0.ok()?.partial_cmp(&other.dim().ok()?)
+    }
+
+    // Each is spelled out, so that a trace is held only to what was asked.
+    comparisons!(lt le gt ge);
 }
 
 impl fmt::Display for Dim {

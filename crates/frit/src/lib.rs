@@ -50,9 +50,11 @@ mod arguments;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod autograd;
+mod compiled;
 pub mod data;
 mod device;
 mod dim;
+mod dim_var;
 mod display;
 mod element;
 mod evaluate;
@@ -67,6 +69,7 @@ mod ops;
 pub mod optim;
 mod record;
 mod tensor;
+mod tracer;
 mod transforms;
 pub mod typed;
 mod var;
@@ -77,8 +80,10 @@ pub use half::{bf16, f16};
 
 pub use crate::arguments::{Axes, Axis, IntoDim, IntoShape, Keep, Operand, Slice, SliceRange, keep};
 pub use crate::autograd::{Grads, no_grad};
+pub use crate::compiled::{Compiled, CompiledVec, compile, compile_vec};
 pub use crate::device::{Device, set_default_device, set_threads};
 pub use crate::dim::Dim;
+pub use crate::dim_var::DimVar;
 pub use crate::display::{PrintOptions, set_print_options};
 pub use crate::element::Element;
 pub use crate::evaluate::eval;
@@ -101,5 +106,8 @@ pub mod prelude {
 /// What the macros expand to. Not part of the public API.
 #[doc(hidden)]
 pub mod __private {
+    pub use frit_derive::with_converted_ends;
+
+    pub use crate::arguments::slice::position;
     pub use crate::ops::create::literal;
 }

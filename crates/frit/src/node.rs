@@ -6,11 +6,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use frit_ir::backend::Buffer;
 use frit_ir::graph::{Op, Origin};
-use frit_ir::{DType, Layout, Result, Shape};
+use frit_ir::{DType, Error, Layout, Result, Shape};
 use smallvec::SmallVec;
 
 use crate::Tensor;
 use crate::autograd::{History, Role};
+use crate::device::DeviceId;
+use crate::tracer;
 
 /// A pending graph of this many nodes evaluates itself, so that a loop whose result is never read stays in bounds.
 const MOST_PENDING: u32 = 1 << 15;
@@ -35,11 +37,21 @@ pub(crate) struct Type {
 pub(crate) struct Stored {
     pub buffer: Buffer,
     pub layout: Layout<i64>,
+    pub device: DeviceId,
 }
 
 /// Row-major bytes that are read when they are first needed.
 pub(crate) trait Source: Send + Sync {
     fn read(&self, target: &mut [u8]) -> Result<()>;
+}
+
+/// The source of a tensor that only stands for others. It holds the reason.
+pub(crate) struct Unreadable(pub &'static str);
+
+impl Source for Unreadable {
+    fn read(&self, _: &mut [u8]) -> Result<()> {
+        Err(Error::msg(self.0))
+    }
 }
 
 #[derive(Clone)]
@@ -64,6 +76,10 @@ pub(crate) struct Node {
     pub outputs: SmallVec<[Type; 1]>,
     pub origin: Origin,
     pub history: Option<Box<History>>,
+    /// `None` if it comes from no data.
+    pub device: Option<DeviceId>,
+    /// The trace of `compile` that recorded it, or 0.
+    pub trace: u32,
     content: Mutex<Content>,
     /// Whether to store it if an evaluation computes it and leaves it alive.
     pub wanted: AtomicBool,
@@ -78,12 +94,21 @@ pub(crate) struct Node {
 }
 
 impl Value {
+    pub fn kind(&self) -> &Type {
+        &self.node.outputs[usize::from(self.port)]
+    }
+
     pub fn dtype(&self) -> DType {
-        self.node.outputs[usize::from(self.port)].dtype
+        self.kind().dtype
     }
 
     pub fn shape(&self) -> &Shape {
-        &self.node.outputs[usize::from(self.port)].shape
+        &self.kind().shape
+    }
+
+    /// The same for every clone, and for no other value that is alive.
+    pub fn identity(&self) -> (usize, u8) {
+        (Arc::as_ptr(&self.node).addr(), self.port)
     }
 
     pub fn rank(&self) -> usize {
@@ -96,6 +121,21 @@ impl Value {
         } else {
             None
         }
+    }
+}
+
+impl Stored {
+    /// Whether it starts its buffer, and has no gaps or other order.
+    pub fn is_row_major(&self) -> bool {
+        let mut next = 1;
+        let mut axes = self.layout.shape.iter().zip(&self.layout.strides).rev();
+        self.layout.offset == 0
+            && axes.all(|(&size, &stride)| size == 1 || stride == mem::replace(&mut next, stride * size))
+    }
+
+    /// Whether a plan that is given it may use all of its buffer for a tensor of the same size.
+    pub fn fills_buffer(&self, dtype: DType) -> bool {
+        self.layout.element_count() * dtype.size_in_bytes() == self.buffer.byte_count()
     }
 }
 
@@ -137,6 +177,7 @@ impl Content {
 impl Node {
     #[inline]
     pub fn new(
+        device: Option<DeviceId>,
         op: Option<Op>,
         content: Content,
         outputs: SmallVec<[Type; 1]>,
@@ -149,6 +190,8 @@ impl Node {
             op,
             outputs,
             origin,
+            device,
+            trace: tracer::serial(),
             content: Mutex::new(content),
             wanted: AtomicBool::new(false),
             running: AtomicBool::new(false),
@@ -186,6 +229,7 @@ impl Node {
     pub fn is_overdue(&self) -> bool {
         self.depth.load(Relaxed).max(self.backlog.load(Relaxed)) > MOST_PENDING
             && !self.history.as_ref().is_some_and(|history| history.is_batched)
+            && self.trace == 0
     }
 
     /// Replaces its inputs by its result.

@@ -11,8 +11,9 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::Tensor;
 use crate::autograd::Role;
+use crate::device::DeviceId;
 use crate::evaluate::evaluate;
-use crate::node::{Content, Input, Node, Type, Value};
+use crate::node::{Content, Input, Node, Stored, Type, Value};
 
 const MOST_AXES: usize = 32;
 
@@ -104,8 +105,8 @@ pub(crate) fn check_float(dtype: DType) -> Result<()> {
 
 pub(crate) fn check_shape(shape: &[Dim]) -> Result<()> {
     require!(shape.len() <= MOST_AXES, Shape, "a tensor has at most {MOST_AXES} axes, not {}", shape.len());
-    require!(shape.iter().all(|size| size.hint() >= 0), Shape, "the shape {shape:?} has a negative size");
-    let count = shape.iter().fold(1i64, |count, size| count.saturating_mul(size.hint().max(1)));
+    require!(shape.iter().all(|&size| size >= 0), Shape, "the shape {shape:?} has a negative size");
+    let count: Dim = shape.iter().map(|size| size.greater(Dim::ONE)).product();
     require!(count <= MOST_ELEMENTS, Shape, "the shape {shape:?} has too many elements");
     Ok(())
 }
@@ -123,8 +124,28 @@ pub(crate) fn node_in_role(
     outputs: SmallVec<[Type; 1]>,
     role: Role,
 ) -> Result<Tensor> {
+    let mut device = None;
+    if let Content::Pending(inputs) = &content {
+        // The other inputs of an identity are never read.
+        let read = if matches!(op, Some(Op::Identity)) { &inputs[..1] } else { inputs };
+        for own in read.iter().filter_map(|input| input.value()?.node.device) {
+            let first = *device.get_or_insert(own);
+            require!(first == own, Device, "the tensors are on two devices, {first} and {own}: move one with `to`");
+        }
+    }
+    node_on(device, op, content, outputs, role)
+}
+
+#[inline]
+pub(crate) fn node_on(
+    device: Option<DeviceId>,
+    op: Option<Op>,
+    content: Content,
+    outputs: SmallVec<[Type; 1]>,
+    role: Role,
+) -> Result<Tensor> {
     check_shape(&outputs[0].shape)?;
-    let value = Value { node: Node::new(op, content, outputs, call().1, role), port: 0 };
+    let value = Value { node: Node::new(device, op, content, outputs, call().1, role), port: 0 };
     // What is too large to store may still be fine to reduce.
     if value.node.is_overdue()
         && let Err(error) = evaluate(&[&value])
@@ -136,6 +157,12 @@ pub(crate) fn node_in_role(
 }
 
 impl Tensor {
+    /// One that has been computed, and is tied to its device unless that is `None`.
+    pub(crate) fn from_stored(stored: Stored, dtype: DType, device: Option<DeviceId>) -> Result<Self> {
+        let outputs = smallvec![Type { dtype, shape: stored.layout.shape.iter().map(|&size| size.into()).collect() }];
+        node_on(device, None, Content::Stored([stored].into()), outputs, Role::Computed)
+    }
+
     /// Another output of the same node.
     pub(crate) fn sibling(&self, port: usize) -> Result<Self> {
         Ok(Self(Ok(Value { node: self.value()?.node.clone(), port: port as u8 })))

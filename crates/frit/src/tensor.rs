@@ -3,11 +3,10 @@
 use frit_ir::dim::element_count;
 use frit_ir::{DType, Error, ErrorKind, Result};
 
-use crate::device::runtime;
-use crate::evaluate::evaluate;
+use crate::evaluate::stored;
 use crate::node::Value;
 use crate::record::{fault, named, require};
-use crate::{Axis, Device, Dim, Element};
+use crate::{Axis, Dim, Element};
 
 /// An immutable array of any rank and element type. Cheap to clone, and `Send + Sync`.
 ///
@@ -42,17 +41,6 @@ impl Tensor {
     /// The type of the elements.
     pub fn dtype(&self) -> Result<DType> {
         Ok(self.value()?.dtype())
-    }
-
-    /// The device that computes and holds it.
-    pub fn device(&self) -> Result<Device> {
-        self.check().map(|()| Device::cpu())
-    }
-
-    /// The same values on `device`.
-    pub fn to(&self, device: &Device) -> Self {
-        let Device(crate::device::Kind::Cpu) = device;
-        self.clone()
     }
 
     /// The number of axes.
@@ -112,17 +100,11 @@ impl Tensor {
     /// Evaluates, and copies the elements out as any type of their size.
     pub(crate) fn read<T: bytemuck::Pod>(&self) -> Result<Vec<T>> {
         let value = self.value()?;
-        evaluate(&[value])?;
-        let stored = value.stored().expect("evaluation stores its roots");
+        let stored = stored(value)?;
         let count = stored.layout.element_count();
         let mut elements = bytemuck::allocation::try_zeroed_vec(count)
             .map_err(|()| fault(ErrorKind::OutOfMemory, format_args!("out of memory for {count} elements")))?;
-        runtime()?.backend.read(
-            &stored.buffer,
-            value.dtype(),
-            &stored.layout,
-            bytemuck::cast_slice_mut(&mut elements),
-        )?;
+        stored.read(value.dtype(), bytemuck::cast_slice_mut(&mut elements))?;
         Ok(elements)
     }
 }

@@ -6,8 +6,9 @@ use std::{fmt, mem};
 use crate::autograd::{History, Role};
 use crate::evaluate::{evaluate, settle_with_its_inputs};
 use crate::node::Value;
-use crate::record::{earliest_error, named, record, require};
-use crate::{Operand, Result, Tensor};
+use crate::ops::host::is_in_host_op;
+use crate::record::{earliest_error, named, require};
+use crate::{Operand, Result, Tensor, tracer};
 
 /// A shared slot that holds a tensor: a trainable parameter, or state such as a key-value cache. A clone is the same
 /// slot.
@@ -27,16 +28,21 @@ use crate::{Operand, Result, Tensor};
 pub struct Var(Arc<Mutex<Slot>>);
 
 /// How a parameter's value names its `Var`, which holds it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct WeakVar(Weak<Mutex<Slot>>);
 
-struct Slot {
-    tensor: Tensor,
-    is_trainable: bool,
+#[derive(Clone)]
+pub(crate) struct Slot {
+    pub tensor: Tensor,
+    pub is_trainable: bool,
     /// Whether it has ever been trainable, which tells a frozen weight from plain state.
-    is_parameter: bool,
-    /// How many times it has been set.
-    version: u64,
+    pub is_parameter: bool,
+    /// Whether it belongs to a `DimVar`.
+    pub is_size: bool,
+    /// How many times its tensor has been replaced.
+    pub version: u64,
+    /// How many times its values have changed, which a compiled call may do without replacing a tensor that no one saw.
+    pub edition: u64,
 }
 
 impl Slot {
@@ -55,6 +61,15 @@ impl Slot {
         adopted.value()?.node.want();
         Ok(adopted)
     }
+
+    /// Gives the old tensor, and the new one as it is held.
+    pub fn replace(&mut self, var: &Var, tensor: &Tensor) -> Result<(Tensor, Value)> {
+        let new = self.adopted(tensor, var.downgrade(), self.version + 1)?;
+        (self.version, self.edition) = (self.version + 1, self.edition + 1);
+        let old = mem::replace(&mut self.tensor, new.clone());
+        old.0.iter().for_each(|old| History::outdate(&old.node));
+        Ok((old, new.0?))
+    }
 }
 
 impl Var {
@@ -70,16 +85,25 @@ impl Var {
         named("Var::param", || Self::holding(tensor.tensor(), true))
     }
 
+    pub(crate) fn of_size(tensor: Tensor) -> Self {
+        let var = Self::holding(tensor, false);
+        var.lock().is_size = true;
+        var
+    }
+
     fn holding(tensor: Tensor, is_trainable: bool) -> Self {
-        Self(Arc::new_cyclic(|weak| {
-            let slot = Slot { tensor, is_trainable, is_parameter: is_trainable, version: 0 };
+        let var = Self(Arc::new_cyclic(|weak| {
+            let slot =
+                Slot { tensor, is_trainable, is_parameter: is_trainable, is_size: false, version: 0, edition: 0 };
             Mutex::new(Slot { tensor: slot.adopted(&slot.tensor, WeakVar(weak.clone()), 0).into(), ..slot })
-        }))
+        }));
+        tracer::note_birth(&var);
+        var
     }
 
     /// The tensor that it holds now. A later `set` does not change the result.
     pub fn get(&self) -> Tensor {
-        self.slot().tensor.clone()
+        refuse_in_host_op().map(|()| self.with_slot(|slot| slot.tensor.clone())).into()
     }
 
     /// Replaces the tensor, computing nothing. No gradient passes back into where the new one came from.
@@ -96,7 +120,7 @@ impl Var {
 
     /// Whether [`backward`](Tensor::backward) gives a gradient for it.
     pub fn is_trainable(&self) -> bool {
-        self.slot().is_trainable
+        self.with_slot(|slot| slot.is_trainable)
     }
 
     /// Freezes it or makes it trainable, for the operations that are recorded from now on.
@@ -104,22 +128,29 @@ impl Var {
     /// One that does not hold floats stays frozen.
     #[track_caller]
     pub fn set_trainable(&self, is_trainable: bool) {
-        let mut slot = self.slot();
-        if slot.is_trainable != is_trainable && slot.tensor.dtype().is_ok_and(|dtype| dtype.is_float()) {
-            (slot.is_trainable, slot.is_parameter) = (is_trainable, true);
-            slot.tensor = record("set_trainable", || slot.adopted(&slot.tensor, self.downgrade(), slot.version));
-        }
+        let change = |slot: &mut Slot| {
+            if slot.is_trainable != is_trainable && slot.tensor.dtype().is_ok_and(|dtype| dtype.is_float()) {
+                (slot.is_trainable, slot.is_parameter) = (is_trainable, true);
+                slot.tensor = slot.adopted(&slot.tensor, self.downgrade(), slot.version).into();
+            }
+        };
+        named("set_trainable", || self.with_slot(change));
     }
 
     pub(crate) fn is_parameter(&self) -> bool {
-        self.slot().is_parameter
+        self.with_slot(|slot| slot.is_parameter)
     }
 
     /// As `set`, for a caller that cannot return an error. The next to read it gets a failed tensor instead.
     pub(crate) fn set_or_fail(&self, tensor: &Tensor) {
         if let Err(error) = self.replace(tensor) {
-            self.slot().tensor = Tensor(Err(error));
+            self.with_slot(|slot| slot.tensor = Tensor(Err(error)));
         }
+    }
+
+    /// As `set`, for a tensor that no evaluation need go out of its way to store.
+    pub(crate) fn set_unneeded(&self, tensor: &Tensor) -> Result<()> {
+        self.replace(tensor).map(drop)
     }
 
     /// Computes the tensors, and only then sets each `Var`. After an error none has changed.
@@ -153,15 +184,9 @@ impl Var {
         })
     }
 
-    /// Gives the old tensor, and the new one as it is held.
     fn replace(&self, tensor: &Tensor) -> Result<(Tensor, Value)> {
-        let mut slot = self.slot();
-        let new = slot.adopted(tensor, self.downgrade(), slot.version + 1)?;
-        slot.version += 1;
-        let old = mem::replace(&mut slot.tensor, new.clone());
-        drop(slot);
-        old.0.iter().for_each(|old| History::outdate(&old.node));
-        Ok((old, new.0?))
+        refuse_in_host_op()?;
+        self.with_slot(|slot| slot.replace(self, tensor))
     }
 
     /// The same for every clone, and for no other `Var` that is alive.
@@ -170,16 +195,30 @@ impl Var {
     }
 
     pub(crate) fn version(&self) -> u64 {
-        self.slot().version
+        self.with_slot(|slot| slot.version)
     }
 
-    fn downgrade(&self) -> WeakVar {
+    pub(crate) fn downgrade(&self) -> WeakVar {
         WeakVar(Arc::downgrade(&self.0))
     }
 
-    fn slot(&self) -> MutexGuard<'_, Slot> {
+    /// Inside a trace, `body` is given the trace's own copy of the slot.
+    fn with_slot<T>(&self, body: impl FnOnce(&mut Slot) -> T) -> T {
+        match tracer::stand_in(self) {
+            Some(stand_in) => body(&mut stand_in.borrow_mut()),
+            None => body(&mut self.lock()),
+        }
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Slot> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The plan that called the closure may have locked the `Var`, and may be overwriting it.
+fn refuse_in_host_op() -> Result<()> {
+    require!(!is_in_host_op(), Other, "the closure of a `host_op` cannot use a `Var`: pass it as an input");
+    Ok(())
 }
 
 impl WeakVar {

@@ -26,7 +26,7 @@ pub fn keep<A: super::Axes>(axes: A) -> Keep<A> {
     Keep(axes)
 }
 
-pub(super) fn resolve(axis: i128, count: usize, shape: &[Dim]) -> Result<usize> {
+pub(crate) fn resolve(axis: i128, count: usize, shape: &[Dim]) -> Result<usize> {
     let count = count as i128;
     require!((-count..count).contains(&axis), Shape, "axis {axis} is out of range for the shape {shape:?}");
     Ok(axis.rem_euclid(count) as usize)

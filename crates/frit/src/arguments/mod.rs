@@ -5,8 +5,9 @@
 mod axes;
 mod operand;
 mod shape;
-mod slice;
+pub(crate) mod slice;
 
+pub(crate) use self::axes::resolve as resolve_axis;
 pub use self::axes::{Keep, keep};
 pub(crate) use self::operand::Argument;
 pub use self::slice::Slice;

@@ -1,14 +1,14 @@
 //! Operands, and the dtype in which they meet.
 
-use frit_ir::dtype;
 use frit_ir::graph::Op;
-use frit_ir::{DType, ErrorKind, Number, Result, Shape};
+use frit_ir::{DType, ErrorKind, Number, Result, Shape, dtype, symbols};
 use half::{bf16, f16};
 
 use super::for_integers;
 use super::sealed::Operand;
 use crate::node::Input;
-use crate::record::{earliest_error, fault, node, require};
+use crate::record::{earliest_error, fault, node};
+use crate::tracer::{self, Fed};
 use crate::{Dim, Tensor, Var};
 
 #[derive(Clone)]
@@ -16,6 +16,8 @@ pub enum Argument {
     Tensor(Tensor),
     /// A number, and the dtype that it has when no tensor gives it one.
     Number(Number, DType),
+    /// A size that is symbolic in the running trace. It is promoted as an integer is.
+    Size(frit_ir::Dim),
 }
 
 impl Argument {
@@ -23,6 +25,7 @@ impl Argument {
         match self {
             Self::Tensor(tensor) => tensor,
             Self::Number(_, dtype) => self.cast(dtype),
+            Self::Size(_) => self.cast(DType::I64),
         }
     }
 
@@ -33,13 +36,16 @@ impl Argument {
             Self::Tensor(Tensor(Ok(value))) if value.dtype() == dtype => Ok(Input::Value(value)),
             Self::Tensor(tensor) => tensor.to_dtype(dtype).0.map(Input::Value),
             Self::Number(number, _) => Ok(Input::Scalar(number.to_bits(dtype), dtype)),
+            Self::Size(size) => tracer::feed(Fed::Size(size), dtype).0.map(Input::Value),
         }
     }
 
     /// An input of `dtype`. A number that is out of an integer dtype's range is an error.
     pub(crate) fn exactly(self, dtype: DType) -> Result<Input> {
-        if let Self::Number(number, _) = self {
-            require!(self.fits(dtype), DType, "{} is out of range for {dtype}", number.float());
+        if !self.fits(dtype)
+            && let Self::Number(number, _) = self.clone().pinned()
+        {
+            return Err(fault(ErrorKind::DType, format_args!("{} is out of range for {dtype}", number.float())));
         }
         self.wrapped(dtype)
     }
@@ -53,9 +59,28 @@ impl Argument {
     }
 
     pub(crate) fn fits(&self, dtype: DType) -> bool {
-        let (Self::Number(number, _), true) = (self, dtype.is_integer()) else { return true };
+        if !self.is_number() || !dtype.is_integer() {
+            return true;
+        }
         let (least, greatest) = dtype::integer_range(dtype);
-        !number.is_nan() && (least..=greatest).contains(&number.integer())
+        match *self {
+            Self::Number(number, _) => !number.is_nan() && (least..=greatest).contains(&number.integer()),
+            _ => self.size().is_some_and(|size| size >= least as i64 && size <= greatest.min(i64::MAX.into()) as i64),
+        }
+    }
+
+    /// An integer, which may be symbolic.
+    pub(crate) fn size(&self) -> Option<frit_ir::Dim> {
+        match *self {
+            Self::Number(Number::Integer(number), DType::I64) => i64::try_from(number).ok().map(frit_ir::Dim::new),
+            Self::Size(size) => Some(size),
+            _ => None,
+        }
+    }
+
+    /// With a symbolic size as the number that it is now, to which the trace is then held.
+    pub(crate) fn pinned(self) -> Self {
+        if let Self::Size(size) = self { size.get().argument() } else { self }
     }
 
     /// PyTorch's rule. Tensors with axes decide, then scalar tensors, then numbers, and each of the later ones only
@@ -69,6 +94,7 @@ impl Argument {
             let (standing, dtype) = match argument {
                 Self::Tensor(tensor) => tensor.value().map(|value| (usize::from(value.rank() == 0), value.dtype()))?,
                 Self::Number(_, dtype) => (2, *dtype),
+                Self::Size(_) => (2, DType::I64),
             };
             by_standing[standing] = Some(by_standing[standing].map_or(Ok(dtype), |other| promote(other, dtype))?);
         }
@@ -77,7 +103,7 @@ impl Argument {
     }
 
     pub(crate) fn is_number(&self) -> bool {
-        matches!(self, Self::Number(..))
+        !matches!(self, Self::Tensor(_))
     }
 }
 
@@ -109,7 +135,7 @@ operands! {
     f16, |number| f64::from(number).argument();
     bf16, |number| f64::from(number).argument();
     Dim, |size| size.inner().map_or_else(|error| Tensor(Err(error)).argument(), Operand::argument);
-    frit_ir::Dim, |size| size.get().argument();
+    frit_ir::Dim, |size| if symbols::varies(size) { Argument::Size(size) } else { size.hint().argument() };
 }
 
 macro_rules! integers {

@@ -19,7 +19,7 @@ use crate::record::{named, require};
 /// | `1..7;2` | every second position of a range |
 /// | `..;-1`, `1..7;-2` | a range from its end backwards, so the second gives 6, 4, 2 |
 ///
-/// Negative positions count from the end. Positions and steps are integers or [`Dim`](crate::Dim)s.
+/// Negative positions count from the end. Positions and steps are integers or [`Dim`](crate::Dim)s, in any mixture.
 ///
 /// ```
 /// use frit::prelude::*;
@@ -31,10 +31,18 @@ use crate::record::{named, require};
 #[macro_export]
 macro_rules! s {
     ($($range:expr $(; $step:expr)?),* $(,)?) => {{
-        #[allow(clippy::reversed_empty_ranges)]
-        let slices: [$crate::Slice; _] = [$($crate::Slice::new($range)$(.step($step))?),*];
+        let slices: [$crate::Slice; _] = [$(
+            $crate::Slice::new($crate::__private::with_converted_ends!([$crate::__private::position] $range))
+                $(.step($step))?
+        ),*];
         slices
     }};
+}
+
+/// What `s!` makes of each end of a range.
+#[track_caller]
+pub fn position(position: impl super::IntoDim) -> Dim {
+    Dim::new(named("slice", || position.dim()))
 }
 
 /// What to select along one axis. [`s!`](crate::s) makes a list of them.

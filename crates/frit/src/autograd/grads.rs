@@ -10,7 +10,7 @@ use crate::evaluate::{evaluate, with_values};
 use crate::node::Value;
 use crate::ops::elementwise::widened;
 use crate::record::{named, record, require};
-use crate::{Tensor, Var};
+use crate::{Tensor, Var, tracer};
 
 /// The gradient of each trainable [`Var`] that a loss depends on. They are lazy, like every tensor.
 ///
@@ -48,9 +48,14 @@ impl Tensor {
             );
             let mut pairs = Vec::new();
             for (leaf, gradient) in pull_back(&[(self.clone(), self.ones_like())], PARAMETERS)? {
-                if let Some(Role::Parameter { var, version }) = leaf.history.as_ref().map(|history| &history.role)
-                    && let Some(var) = var.upgrade()
-                {
+                let Some(Role::Parameter { var, version }) = leaf.history.as_ref().map(|history| &history.role) else {
+                    continue;
+                };
+                let var = var.upgrade();
+                if var.is_none() || leaf.trace != tracer::serial() {
+                    tracer::note_gradient_outside();
+                }
+                if let Some(var) = var {
                     if var.version() != *version {
                         return Err(stale());
                     }

@@ -18,8 +18,8 @@ pub use self::grads::Grads;
 pub(crate) use self::history::{History, Mode, PARAMETERS, Role, Rule, next_serial};
 pub(crate) use self::reverse::pull_back;
 use crate::Tensor;
-use crate::node::{Content, Input, Type};
-use crate::record::{node_in_role, record};
+use crate::node::{Content, Input};
+use crate::record::{node_in_role, node_on, record};
 
 /// Runs `body` with no gradient passing through the operations that it records on this thread.
 ///
@@ -62,12 +62,22 @@ impl Tensor {
         self.detach().in_role(Role::Custom(Rule::of_arrays(rule)), &inputs)
     }
 
+    /// As `with_gradient`, for a tensor that is stored and has no history. The result is stored too.
+    pub(crate) fn stored_with_rule(self, rule: Rule, inputs: &[&Self]) -> Result<Self> {
+        let Some(stored) = self.value()?.stored().filter(|_| inputs.iter().any(|input| input.requires_grad())) else {
+            return Ok(self);
+        };
+        let result = self.in_role(Role::Custom(rule), inputs)?;
+        result.value()?.node.store([stored].into());
+        Ok(result)
+    }
+
     /// A new node for the same values. `others` are inputs that only its role looks at.
     pub(crate) fn in_role(&self, role: Role, others: &[&Self]) -> Result<Self> {
         let value = self.value()?;
-        let outputs = smallvec![Type { dtype: value.dtype(), shape: value.shape().clone() }];
+        let outputs = smallvec![value.kind().clone()];
         if let (Some(stored), Role::Cut | Role::Parameter { .. }) = (value.stored(), &role) {
-            return node_in_role(None, Content::Stored([stored].into()), outputs, role);
+            return node_on(value.node.device, None, Content::Stored([stored].into()), outputs, role);
         }
         let inputs = [self].into_iter().chain(others.iter().copied()).map(|input| input.0.clone().map(Input::Value));
         node_in_role(Some(Op::Identity), Content::Pending(inputs.collect::<Result<_>>()?), outputs, role)

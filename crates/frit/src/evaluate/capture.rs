@@ -12,10 +12,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use frit_ir::backend::Buffer;
 use frit_ir::graph::Op;
 use frit_ir::host::Closure;
-use frit_ir::{DType, Layout};
+use frit_ir::{DType, Layout, Result};
 
 use super::unsettled;
-use crate::node::{Content, Input, Node, Stored, Value};
+use crate::device::{DeviceId, Runtime};
+use crate::node::{Content, Input, Node, Stored, Type, Value};
 
 /// Room for a typical expression, so that a small capture allocates each list once.
 const USUAL_NODES: usize = 30;
@@ -62,6 +63,8 @@ pub(super) enum Edge {
 pub(super) struct Argument {
     pub layout: Layout<i64>,
     pub donated: bool,
+    dtype: DType,
+    device: Option<DeviceId>,
 }
 
 #[derive(Default)]
@@ -102,7 +105,7 @@ impl Edge {
 
 impl Capture {
     /// Captures the graph in order to run it. Fails with the nodes that must first be read from their files.
-    pub(super) fn claim(roots: &[&Value], outputs: Outputs) -> Result<Self, Vec<Arc<Node>>> {
+    pub(super) fn claim(roots: &[&Value], outputs: Outputs) -> std::result::Result<Self, Vec<Arc<Node>>> {
         let (mut capture, _lock) = Self::locked(roots, outputs);
         if !capture.unread.is_empty() {
             return Err(mem::take(&mut capture.unread));
@@ -279,18 +282,34 @@ impl Capture {
             }
             let Content::Stored(outputs) = &*entry.node.content() else {
                 let layout = Layout::stored(&entry.node.outputs[0].shape);
-                self.arguments.push(Argument { layout, donated: false });
+                self.arguments.push(Argument {
+                    layout,
+                    donated: false,
+                    dtype: entry.node.outputs[0].dtype,
+                    device: None,
+                });
                 self.unread.push(entry.node.clone());
                 continue;
             };
-            for (Stored { buffer, layout }, output) in outputs.iter().zip(&entry.node.outputs) {
-                let donated = !entry.survives
-                    && Arc::strong_count(buffer) == 1
-                    && layout.element_count() * output.dtype.size_in_bytes() == buffer.byte_count();
-                self.arguments.push(Argument { layout: layout.clone(), donated });
+            for (stored @ Stored { buffer, layout, device }, &Type { dtype, .. }) in
+                outputs.iter().zip(&entry.node.outputs)
+            {
+                let donated = !entry.survives && Arc::strong_count(buffer) == 1 && stored.fills_buffer(dtype);
+                self.arguments.push(Argument { layout: layout.clone(), donated, dtype, device: Some(*device) });
                 self.buffers.push(buffer.clone());
             }
         }
+    }
+
+    /// Copies over the arguments that are on no device of their own, and happen to be stored on another.
+    pub(super) fn move_to(&mut self, runtime: &Runtime) -> Result<()> {
+        for (argument, buffer) in self.arguments.iter_mut().zip(&mut self.buffers) {
+            if let Some(device) = argument.device.filter(|&device| device != runtime.device) {
+                let source = Stored { buffer: buffer.clone(), layout: argument.layout.clone(), device };
+                Stored { buffer: *buffer, layout: argument.layout, .. } = runtime.copy_of(&source, argument.dtype)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn inputs(&self, entry: &Entry) -> &[Edge] {

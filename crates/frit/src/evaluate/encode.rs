@@ -58,7 +58,7 @@ impl Capture {
 
     pub fn graph(&self) -> Graph {
         let (mut graph, mut ids) = (Graph::default(), vec![0; self.entries.len()]);
-        let mut arguments = self.arguments.iter().enumerate().map(|(index, Argument { layout, donated })| {
+        let mut arguments = self.arguments.iter().enumerate().map(|(index, Argument { layout, donated, .. })| {
             Op::Input(Box::new(Input { index, layout: layout.to_dims(), donated: *donated, is_constant: false }))
         });
         let constants = self.entries.iter().filter(|entry| matches!(entry.op(), Some(Op::Constant(_)))).count();

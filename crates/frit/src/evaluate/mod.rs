@@ -15,12 +15,12 @@ use frit_ir::{ErrorKind, Layout, Result};
 
 pub(crate) use self::capture::Capture;
 use self::capture::Outputs;
-pub(crate) use self::plans::PlanCache;
+pub(crate) use self::plans::{PlanCache, Prepared};
 pub(crate) use self::unsettled::settle_with_its_inputs;
-use crate::device::{Runtime, runtime};
+use crate::device::Runtime;
 use crate::node::{Content, Node, Stored, Value};
 use crate::record::{earliest_error, named};
-use crate::{Operand, Tensor};
+use crate::{Operand, Tensor, tracer};
 
 /// Computes several tensors in one plan, so that they share their work. Reading them afterwards computes nothing.
 ///
@@ -54,11 +54,28 @@ pub(crate) fn with_values<T>(
     })
 }
 
+/// Computes a value in order to look at it.
+pub(crate) fn stored(value: &Value) -> Result<Stored> {
+    tracer::refuse_reading()?;
+    if let Some(stored) = value.stored() {
+        return Ok(stored);
+    }
+    evaluate(&[value])?;
+    Ok(value.stored().expect("evaluation stores its roots"))
+}
+
+/// Inside a trace this only notes that each call must compute them.
 pub(crate) fn evaluate(roots: &[&Value]) -> Result<()> {
-    if roots.iter().all(|root| matches!(*root.node.content(), Content::Stored(_))) {
+    if tracer::note_evaluation(roots) || roots.iter().all(|root| matches!(*root.node.content(), Content::Stored(_))) {
         return Ok(());
     }
-    evaluate_on(&*runtime()?, roots)
+    let device = roots.iter().find_map(|root| root.node.device);
+    let is_here = |root: &&Value| root.node.device.is_none_or(|own| Some(own) == device);
+    if roots.iter().all(is_here) {
+        return evaluate_on(&*Runtime::of(device)?, roots);
+    }
+    let (here, elsewhere): (Vec<_>, Vec<_>) = roots.iter().copied().partition(is_here);
+    evaluate(&here).and_then(|()| evaluate(&elsewhere))
 }
 
 fn evaluate_on(runtime: &Runtime, roots: &[&Value]) -> Result<()> {
@@ -82,16 +99,23 @@ fn claim(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<Captur
     }
 }
 
-fn run(runtime: &Runtime, capture: Capture) -> Result<()> {
+fn run(runtime: &Runtime, mut capture: Capture) -> Result<()> {
     if capture.outputs().next().is_none() {
         return Ok(());
     }
-    let (prepared, bindings) = runtime.plans.find_or_build(&capture, &*runtime.backend)?;
+    let _span = tracing::debug_span!("evaluate", nodes = capture.entries.len()).entered();
+    capture.move_to(runtime)?;
+    let (cached, bindings) = runtime.plans.find_or_build(&capture, &*runtime.backend)?;
+    let prepared = &cached.prepared;
     let Capture { buffers: inputs, scalars, functions, .. } = &capture;
     let arguments = Arguments { inputs, scalars, functions, bindings: &bindings, observer: None };
     let buffers = prepared.executable.run(arguments)?;
     let regions = buffers.into_iter().zip(&prepared.plan.outputs);
-    let mut results = regions.map(|(buffer, region)| Stored { buffer, layout: region.layout.bind(&bindings) });
+    let mut results = regions.map(|(buffer, region)| Stored {
+        buffer,
+        layout: region.layout.bind(&bindings),
+        device: runtime.device,
+    });
     capture.outputs().for_each(|node| node.store(results.by_ref().take(node.outputs.len()).collect()));
     Ok(())
 }
@@ -108,7 +132,7 @@ fn read_sources(runtime: &Runtime, nodes: &[Arc<Node>]) -> Result<()> {
         if let Content::Unread(source) = &*content {
             runtime.backend.write(&mut buffer, &mut |bytes| source.read(bytes))?;
             let layout = Layout::stored(&node.outputs[0].shape);
-            *content = Content::Stored([Stored { buffer, layout }].into());
+            *content = Content::Stored([Stored { buffer, layout, device: runtime.device }].into());
         }
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use frit_ir::backend::{Backend, Executable};
+use frit_ir::backend::{Backend, Capabilities, Executable};
 use frit_ir::cache::Cache;
 use frit_ir::diagnostics::{PLANS_BUILT, Switch};
 use frit_ir::plan::Plan;
@@ -26,16 +26,21 @@ const CAPACITY: usize = 1 << 22;
 const MOST_PLANS_PER_STRUCTURE: usize = 32;
 
 /// The plans for one structure, newest first.
-type Plans = Arc<[Arc<Prepared>]>;
+type Plans = Arc<[Arc<Cached>]>;
 
 pub(crate) struct PlanCache(Mutex<Cache<Vec<u32>, Plans>>);
 
-pub(super) struct Prepared {
+/// A plan that is ready to run wherever its guards hold.
+pub(crate) struct Prepared {
     pub plan: Arc<Plan>,
     pub executable: Box<dyn Executable>,
+    pub guards: Guards,
+}
+
+pub(super) struct Cached {
+    pub prepared: Prepared,
     /// Each size of the key that it was built for, and the symbol that stands for it, if one does.
     sizes: Vec<(i64, Option<u32>)>,
-    guards: Guards,
 }
 
 impl Default for PlanCache {
@@ -45,25 +50,44 @@ impl Default for PlanCache {
 }
 
 impl PlanCache {
-    pub(super) fn find_or_build(&self, capture: &Capture, backend: &dyn Backend) -> Result<(Arc<Prepared>, Bindings)> {
+    pub(super) fn find_or_build(&self, capture: &Capture, backend: &dyn Backend) -> Result<(Arc<Cached>, Bindings)> {
         let Key { structure, sizes } = capture.key();
         let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let known = cache().get(&structure).cloned().unwrap_or_default();
-        if let Some(found) = known.iter().find_map(|prepared| Some((prepared.clone(), prepared.bind(&sizes)?))) {
+        if let Some(found) = known.iter().find_map(|cached| Some((cached.clone(), cached.bind(&sizes)?))) {
             return Ok(found);
         }
-        let prepared = Arc::new(Prepared::build(capture, backend, &sizes, known.first().map(Arc::as_ref))?);
-        let bindings = prepared.bind(&sizes).expect("a plan holds for the sizes that it was built for");
-        let plans: Arc<[_]> = [&prepared].into_iter().chain(&*known).take(MOST_PLANS_PER_STRUCTURE).cloned().collect();
+        let cached = Arc::new(Cached::build(capture, backend, &sizes, known.first().map(Arc::as_ref))?);
+        let bindings = cached.bind(&sizes).expect("a plan holds for the sizes that it was built for");
+        let plans: Arc<[_]> = [&cached].into_iter().chain(&*known).take(MOST_PLANS_PER_STRUCTURE).cloned().collect();
         let weight = structure.len() * plans.len();
         cache().insert(structure, plans, weight);
-        Ok((prepared, bindings))
+        Ok((cached, bindings))
     }
 }
 
 impl Prepared {
-    fn build(capture: &Capture, backend: &dyn Backend, sizes: &[i64], previous: Option<&Self>) -> Result<Self> {
+    pub fn new(
+        backend: &dyn Backend,
+        nodes: usize,
+        compile: impl FnOnce(Capabilities) -> (Plan, Guards),
+    ) -> Result<Self> {
         let started = Instant::now();
+        let (plan, guards) = compile(backend.capabilities());
+        let plan = Arc::new(plan);
+        let executable = backend.prepare(plan.clone())?;
+        PLANS_BUILT.fetch_add(1, Relaxed);
+        Switch::Timings.report(format_args!(
+            "planned {nodes} nodes as {} kernels in {:.1?}\n",
+            plan.steps.len(),
+            started.elapsed()
+        ));
+        Ok(Self { plan, executable, guards })
+    }
+}
+
+impl Cached {
+    fn build(capture: &Capture, backend: &dyn Backend, sizes: &[i64], previous: Option<&Self>) -> Result<Self> {
         // Sizes that have moved together so far share a symbol. The compiler always asks about 0 and 1.
         let (mut symbols, mut values) = (FxHashMap::default(), Vec::new());
         let classify = |(position, &size): (usize, &i64)| {
@@ -79,7 +103,8 @@ impl Prepared {
         let sizes: Vec<_> = sizes.iter().enumerate().map(classify).collect();
 
         let mut graph = capture.graph();
-        let (plan, guards) = symbols::trace(&values, |symbols| {
+        let nodes = graph.nodes.len();
+        let mut compile = |symbols: &[Dim], capabilities| {
             let mut remaining = sizes.iter();
             let mut substitute = |dim: &mut Dim| {
                 let &(size, symbol) = remaining.next().expect("the key has every size of the graph");
@@ -90,13 +115,11 @@ impl Prepared {
                 node.op.for_each_dim(&mut substitute);
                 node.shape.iter_mut().for_each(&mut substitute);
             }
-            Arc::new(frit_compiler::compile(&graph, backend.capabilities()))
-        });
-        let executable = backend.prepare(plan.clone())?;
-        PLANS_BUILT.fetch_add(1, Relaxed);
-        let (nodes, steps) = (graph.nodes.len(), plan.steps.len());
-        Switch::Timings.report(format_args!("planned {nodes} nodes as {steps} kernels in {:.1?}\n", started.elapsed()));
-        Ok(Self { plan, executable, sizes, guards })
+            frit_compiler::compile(&graph, capabilities)
+        };
+        let prepared =
+            Prepared::new(backend, nodes, |capabilities| symbols::trace(&values, |it| compile(it, capabilities)))?;
+        Ok(Self { prepared, sizes })
     }
 
     fn bind(&self, sizes: &[i64]) -> Option<Bindings> {
@@ -110,6 +133,6 @@ impl Prepared {
                 return None;
             }
         }
-        self.guards.bind(values)
+        self.prepared.guards.bind(values)
     }
 }

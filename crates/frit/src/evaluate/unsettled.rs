@@ -18,7 +18,7 @@ thread_local! {
 }
 
 pub(crate) fn settle_with_its_inputs(value: &Value) {
-    if value.node.is_pending() {
+    if value.node.trace == 0 && value.node.is_pending() {
         UNSETTLED.with_borrow_mut(|unsettled| {
             unsettled.truncate(MOST_VALUES - 1);
             unsettled.push_front(Arc::downgrade(&value.node));

@@ -8,8 +8,10 @@ use smallvec::smallvec;
 use super::failure::{cannot_load, invalid};
 use super::input::Span;
 use crate::Tensor;
+use crate::autograd::Role;
+use crate::device::runtime;
 use crate::node::{Content, Source, Type};
-use crate::record::{check_shape, node_of};
+use crate::record::{check_shape, node_on};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ByteOrder {
@@ -45,7 +47,10 @@ impl Array {
         if needed > found {
             return Err(invalid(format!("needs {needed} bytes, but has {found}: the file is cut off")));
         }
-        node_of(None, Content::Unread(Box::new(self)), smallvec![Type { dtype, shape }]).map_err(io::Error::other)
+        let (content, outputs) = (Content::Unread(Box::new(self)), smallvec![Type { dtype, shape }]);
+        let tensor =
+            runtime().and_then(|runtime| node_on(Some(runtime.device), None, content, outputs, Role::Computed));
+        tensor.map_err(io::Error::other)
     }
 }
 

@@ -24,6 +24,7 @@ pub use self::tensors::Tensors;
 use crate::evaluate::evaluate;
 use crate::node::Value;
 use crate::record::{earliest_error, named};
+use crate::tracer;
 use crate::{Operand, Tensor};
 
 /// What a reader gives.
@@ -138,6 +139,7 @@ fn write(path: &Path, names: &[&str], tensors: &[Tensor]) -> Result<()> {
     let values = tensors.iter().map(Tensor::value).collect::<Result<Vec<_>>>()?;
     let entries: Vec<Entry> = names.iter().copied().zip(values.iter().copied()).collect();
     let encode = encoder(path, &entries).map_err(|error| cannot_save(path, error))?;
+    tracer::refuse_reading()?;
     evaluate(&values)?;
     output::replace(path, |output| encode(output, &entries)).map_err(|error| cannot_save(path, error))
 }

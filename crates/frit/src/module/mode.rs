@@ -1,25 +1,26 @@
 //! Whether a layer is being trained.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use super::{Leaf, Module, Visitor};
+use crate::DimVar;
 
 /// The field from which a layer learns whether it is being trained. It starts in training, and is never saved.
 ///
 /// [`Module::set_training`] sets all those in a model.
 #[derive(Debug, Default)]
 pub struct Mode {
-    is_evaluating: AtomicBool,
+    /// 0 or 1, in a slot that compiled functions follow.
+    is_evaluating: DimVar,
 }
 
 impl Mode {
     /// Whether the layer is being trained, rather than evaluated.
     pub fn is_training(&self) -> bool {
-        !self.is_evaluating.load(Relaxed)
+        self.is_evaluating.get() == 0
     }
 
     pub(super) fn set(&self, is_training: bool) {
-        self.is_evaluating.store(!is_training, Relaxed);
+        // Only a `host_op`'s closure is refused, and it may change nothing.
+        let _ = self.is_evaluating.set(usize::from(!is_training));
     }
 }
 

@@ -159,13 +159,13 @@ impl Interpolation {
         let width = outputs.iter().map(Vec::len).max().unwrap_or(1);
         let table = || (0..width).flat_map(|tap| outputs.iter().map(move |taps| (taps, tap)));
         let positions = table().map(|(taps, tap)| taps[tap.min(taps.len() - 1)].0.clamp(0, from as i64 - 1));
-        let chosen = x.index_select(axis, Tensor::from_vec(positions.collect(), [width, to]));
+        let chosen = x.index_select(axis, Tensor::table(positions.collect(), [width, to]));
         if self.only_selects() {
             return Ok(chosen.first_max(axis));
         }
         let shape: Vec<usize> = [width, to].into_iter().chain(std::iter::repeat_n(1, rank - axis - 1)).collect();
         let weights = table().map(|(taps, tap)| taps.get(tap).map_or(0.0, |tap| tap.1)).collect();
-        let weights = Tensor::from_vec(weights, shape).to_dtype(if dtype == DType::F64 { dtype } else { DType::F32 });
+        let weights = Tensor::table(weights, shape).to_dtype(if dtype == DType::F64 { dtype } else { DType::F32 });
         Ok(weights.eq(0).select(0, chosen * &weights).sum(axis))
     }
 

@@ -3,13 +3,13 @@
 use frit_ir::backend::HostVector;
 use frit_ir::dim::element_count;
 use frit_ir::graph::Op;
-use frit_ir::{DType, ErrorKind, Layout, Number};
+use frit_ir::{DType, ErrorKind, Layout, Number, Result};
 use smallvec::smallvec;
 
 use crate::arguments::Argument;
 use crate::device::runtime;
-use crate::node::{Content, Stored, Type};
-use crate::record::{check_shape, fault, node, node_of, record, require};
+use crate::node::Stored;
+use crate::record::{check_shape, fault, node, record, require};
 use crate::{Element, IntoDim, IntoShape, Operand, Tensor};
 
 /// A tensor from nested lists of literals, which become `f32`, `i64` or `bool`.
@@ -79,15 +79,26 @@ impl Tensor {
     /// A tensor of `elements` in row-major order. It keeps their type, and takes the `Vec` without a copy.
     #[track_caller]
     pub fn from_vec<T: Element>(elements: Vec<T>, shape: impl IntoShape) -> Self {
-        record("from_vec", || {
-            let shape = shape.sizes()?;
-            check_shape(&shape)?;
-            let (wanted, given) = (element_count(&shape), elements.len());
-            require!(wanted == given as i64, Shape, "the shape {shape:?} holds {wanted} elements, not {given}");
-            let buffer = runtime()?.backend.upload(HostVector::new(elements))?;
-            let stored = Stored { buffer, layout: Layout::stored(&shape) };
-            node_of(None, Content::Stored([stored].into()), smallvec![Type { dtype: T::DTYPE, shape }])
-        })
+        record("from_vec", || Self::uploaded(elements, shape, true))
+    }
+
+    /// As `from_vec`, for a table of an operation's own, which follows the device of what it meets.
+    pub(crate) fn table<T: Element>(elements: Vec<T>, shape: impl IntoShape) -> Self {
+        Self::uploaded(elements, shape, false).into()
+    }
+
+    fn uploaded<T: Element>(elements: Vec<T>, shape: impl IntoShape, is_tied: bool) -> Result<Self> {
+        let shape = shape.sizes()?;
+        check_shape(&shape)?;
+        let (wanted, given) = (element_count(&shape), elements.len());
+        require!(wanted == given as i64, Shape, "the shape {shape:?} holds {wanted} elements, not {given}");
+        let runtime = runtime()?;
+        let (buffer, device) = (runtime.backend.upload(HostVector::new(elements))?, runtime.device);
+        Self::from_stored(
+            Stored { buffer, layout: Layout::stored(&shape), device },
+            T::DTYPE,
+            is_tied.then_some(device),
+        )
     }
 
     /// `value` everywhere. A number becomes `f32`, `i64` or `bool`.
@@ -156,6 +167,14 @@ impl Tensor {
         record("arange", || {
             let arguments = [start.argument(), end.argument(), step.argument()];
             let dtype = Argument::common_dtype(&arguments)?;
+            if let [Some(start), Some(end), Some(step)] = arguments.each_ref().map(Argument::size)
+                && ![start, end, step].iter().all(|size| size.is_number())
+            {
+                let (span, stride) = if step < 0 { (start - end, step * -1) } else { (end - start, step) };
+                require!(span >= 0 && stride > 0, Shape, "cannot go from {start} to {end} in steps of {step}");
+                return Ok(Self::arange((span + stride - 1) / stride) * step + start);
+            }
+            let arguments = arguments.map(Argument::pinned);
             let [Argument::Number(start, _), Argument::Number(end, _), Argument::Number(step, _)] = arguments else {
                 return Err(fault(ErrorKind::DType, "takes numbers, not tensors"));
             };
@@ -186,7 +205,7 @@ impl Tensor {
     pub fn linspace(start: impl Into<f64>, end: impl Into<f64>, count: impl IntoDim) -> Self {
         let (start, end) = (start.into(), end.into());
         record("linspace", || {
-            let fraction = Self::arange(count).to_dtype(DType::F64) / (count.dim()?.get().saturating_sub(1)).max(1);
+            let fraction = Self::arange(count).to_dtype(DType::F64) / (count.dim()? - 1).greater(1.into());
             Ok(((1.0 - &fraction) * start + fraction * end).to_dtype(DType::F32))
         })
     }

@@ -24,7 +24,7 @@ impl Tensor {
         record("nonzero", || {
             let offsets = self.to_dtype(DType::Bool).true_offsets()?.unsqueeze(1);
             let Layout { shape, strides, .. } = Layout::stored(self.value()?.shape());
-            let [sizes, strides] = [shape, strides].map(|each| Self::from_vec(each.to_vec(), [each.len()]));
+            let [sizes, strides] = [shape, strides].map(|each| Self::table(each.to_vec(), [each.len()]));
             Ok(if self.rank()? == 1 { offsets } else { offsets.floor_div(strides) % sizes })
         })
     }
@@ -102,7 +102,7 @@ impl Tensor {
             kept += usize::from(flag != 0);
         }
         offsets.truncate(count);
-        Ok(Self::from_vec(offsets, [count]))
+        Ok(Self::table(offsets, [count]))
     }
 }
 

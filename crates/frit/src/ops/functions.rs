@@ -199,7 +199,7 @@ impl Tensor {
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Self {
         record("pow", || {
-            let arguments = [self.argument(), exponent.argument()];
+            let arguments = [self.argument(), exponent.argument().pinned()];
             let dtype = Argument::common_dtype(&arguments)?;
             let (Argument::Number(exponent, _), false) = (&arguments[1], dtype == DType::Bool) else {
                 return promoted(ScalarOp::Pow, arguments);

@@ -16,7 +16,6 @@ thread_local! {
 }
 
 /// Whether this thread is running a user's closure in the middle of a plan.
-#[expect(dead_code)]
 pub(crate) fn is_in_host_op() -> bool {
     IS_IN_CLOSURE.get()
 }

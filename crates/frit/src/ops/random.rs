@@ -11,15 +11,47 @@ use half::{bf16, f16};
 
 use super::elementwise::{map, widened};
 use super::verify::verified;
+use crate::arguments::Argument;
 use crate::arguments::sealed::Operand;
 use crate::node::Input;
 use crate::record::{check_shape, named, record, require};
+use crate::tracer::{Fed, feed};
 use crate::transforms::item_number;
 use crate::{IntoDim, IntoShape, Tensor, keep};
 
 thread_local! {
-    /// The seed, and the number of draws since it was set.
-    static GENERATOR: Cell<(u64, u64)> = Cell::new((RandomState::new().hash_one(0), 0));
+    static GENERATOR: Cell<Generator> = Cell::new(Generator { seed: Some(RandomState::new().hash_one(0)), draws: 0 });
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Generator {
+    /// `None` in a trace, which goes on from the state that each call will find.
+    pub seed: Option<u64>,
+    /// Since the seed was set, or the trace began.
+    pub draws: u64,
+}
+
+impl Generator {
+    pub const UNKNOWN: Self = Self { seed: None, draws: 0 };
+
+    pub fn current() -> Self {
+        GENERATOR.get()
+    }
+
+    /// Makes it this thread's, and gives the one that was.
+    pub fn install(self) -> Self {
+        GENERATOR.replace(self)
+    }
+
+    /// The state that `later` describes, when it goes on from this one.
+    pub fn then(self, later: Self) -> Self {
+        if later.seed.is_some() { later } else { Self { draws: self.draws.wrapping_add(later.draws), ..self } }
+    }
+
+    /// The key of the draw that comes after `skipped` others.
+    pub fn key(self, skipped: u64) -> Option<[u32; 2]> {
+        Some(threefry(bytemuck::cast(self.draws.wrapping_add(skipped)), bytemuck::cast(self.seed?)))
+    }
 }
 
 /// Seeds this thread's generator. Until then each thread has a seed of its own that differs from run to run.
@@ -34,7 +66,7 @@ thread_local! {
 /// # frit::Result::Ok(())
 /// ```
 pub fn seed(seed: u64) {
-    GENERATOR.set((seed, 0));
+    GENERATOR.set(Generator { seed: Some(seed), draws: 0 });
 }
 
 /// The state of this thread's generator, as a small tensor that can be saved with others.
@@ -50,8 +82,12 @@ pub fn seed(seed: u64) {
 /// ```
 #[track_caller]
 pub fn rng_state() -> Tensor {
-    let (seed, draws) = GENERATOR.get();
-    Tensor::from_vec(vec![seed.cast_signed(), draws.cast_signed()], [2])
+    record("rng_state", || {
+        Ok(match GENERATOR.get() {
+            Generator { seed: Some(seed), draws } => Tensor::table(vec![seed.cast_signed(), draws.cast_signed()], [2]),
+            Generator { draws, .. } => Tensor::stack([Fed::Seed, Fed::Draws(draws)].map(|it| feed(it, DType::I64)), 0),
+        })
+    })
 }
 
 /// Takes this thread's generator back to a state that [`rng_state`] gave, on any thread or in any run.
@@ -63,15 +99,16 @@ pub fn set_rng_state(state: impl crate::Operand) -> Result<()> {
         require!(dtype == DType::I64, DType, "a generator's state is i64, not {dtype}");
         require!(shape == [2], Shape, "a generator's state has the shape [2], not {shape:?}");
         let words = state.to_vec::<i64>()?;
-        GENERATOR.set((words[0].cast_unsigned(), words[1].cast_unsigned()));
+        GENERATOR.set(Generator { seed: Some(words[0].cast_unsigned()), draws: words[1].cast_unsigned() });
         Ok(())
     })
 }
 
-fn next_key() -> [u32; 2] {
-    let (seed, draws) = GENERATOR.get();
-    GENERATOR.set((seed, draws.wrapping_add(1)));
-    threefry(bytemuck::cast(draws), bytemuck::cast(seed))
+fn next_key() -> [Argument; 2] {
+    let generator = Generator::current();
+    generator.then(Generator { seed: None, draws: 1 }).install();
+    let fed = |word| feed(Fed::Key { draw: generator.draws, word }, DType::U32).argument();
+    generator.key(0).map_or_else(|| [0, 1].map(fed), |key| key.map(Operand::argument))
 }
 
 /// 32 random bits for each element.
@@ -80,7 +117,7 @@ fn bits(shape: &[Dim]) -> Result<Tensor> {
     let count = element_count(shape);
     require!(count <= 1i64 << 32, Shape, "one draw has at most 2^32 elements, and {shape:?} has more");
     let counters = Tensor::arange(count).to_dtype(DType::U32).reshaped(shape.into())?;
-    let [low, high] = next_key().map(Operand::argument);
+    let [low, high] = next_key();
     // Under `vmap` each item draws for itself.
     let high = item_number().map_or(high.clone(), |number| (number ^ high).argument());
     let [low, high] = [low, high].map(|word| word.exactly(DType::U32));

@@ -40,7 +40,7 @@ impl State {
         let mut seen = FxHashSet::default();
         let vars = parameters.into_iter().map(|var| var.borrow().clone()).filter(|var| seen.insert(var.address()));
         let parameters: Vec<_> = vars.map(|var| Parameter::new(rule, var)).collect();
-        let steps = Tensor::from_vec(vec![0i64; parameters.len()], [parameters.len()]);
+        let steps = Tensor::table(vec![0i64; parameters.len()], [parameters.len()]);
         Self { lr: Var::new(rate("optimizer", lr)), steps: Var::new(steps), parameters }
     }
 
@@ -71,7 +71,7 @@ impl State {
         let gradients: Vec<_> = self.parameters.iter().map(|parameter| step.grads.get(&parameter.var)).collect();
         earliest_error(gradients.iter().flatten().chain([&self.lr.get()]))?;
         let taken = gradients.iter().map(|gradient| i64::from(gradient.is_some())).collect();
-        let steps = &self.steps + Tensor::from_vec(taken, [gradients.len()]);
+        let steps = &self.steps + Tensor::table(taken, [gradients.len()]);
 
         let is_double = |parameter: &Parameter| matches!(parameter.var.get().dtype(), Ok(DType::F64));
         let widest = if self.parameters.iter().any(is_double) { DType::F64 } else { DType::F32 };
@@ -94,7 +94,7 @@ impl State {
 /// Stored, so that every rate makes the same graph.
 #[track_caller]
 fn rate(name: &'static str, lr: f64) -> Tensor {
-    record(name, || check_not_negative([("lr", lr)]).map(|()| Tensor::from_vec(vec![lr], ())))
+    record(name, || check_not_negative([("lr", lr)]).map(|()| Tensor::table(vec![lr], ())))
 }
 
 impl Parameter {

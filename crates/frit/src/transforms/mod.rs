@@ -16,7 +16,7 @@ use crate::{Operand, Tensor};
 pub trait Outputs: sealed::Outputs {}
 impl<T: sealed::Outputs> Outputs for T {}
 
-mod sealed {
+pub(crate) mod sealed {
     use crate::Tensor;
 
     pub trait Outputs {
@@ -58,7 +58,7 @@ mod sealed {
 }
 
 /// A user's closure as one on lists, whose operations speak in their own names and not in the transform's.
-fn on_lists<const N: usize, O: Outputs>(
+pub(crate) fn on_lists<const N: usize, O: Outputs>(
     function: impl FnOnce([Tensor; N]) -> crate::Result<O>,
 ) -> impl FnOnce(Vec<Tensor>) -> crate::Result<Vec<Tensor>> {
     use sealed::Outputs;
@@ -68,7 +68,7 @@ fn on_lists<const N: usize, O: Outputs>(
     }
 }
 
-fn tensors(operands: impl IntoIterator<Item = impl Operand>) -> crate::Result<Vec<Tensor>> {
+pub(crate) fn tensors(operands: impl IntoIterator<Item = impl Operand>) -> crate::Result<Vec<Tensor>> {
     let tensors: Vec<Tensor> = operands.into_iter().map(|operand| operand.tensor()).collect();
     crate::record::earliest_error(&tensors).map(|()| tensors)
 }

@@ -3,15 +3,15 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use frit_ir::{DType, Dim, ErrorKind, Result, error};
+use frit_ir::{DType, Dim, Result};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::batching::{Argument, batched};
 use super::{Outputs, on_lists, tensors};
 use crate::autograd::{Role, Rule, next_serial};
-use crate::node::{Content, Input, Node, Source, Type, Value};
-use crate::record::{in_name_of, named, node_in_role, require};
+use crate::node::{Content, Input, Node, Type, Unreadable, Value};
+use crate::record::{in_name_of, named, node_on, require};
 use crate::{Operand, Tensor};
 
 thread_local! {
@@ -89,18 +89,10 @@ fn numbered<T>(number: &Tensor, size: Dim, body: impl FnOnce() -> T) -> T {
 }
 
 fn item_of(batch: &Tensor) -> Result<Tensor> {
-    struct Unreadable;
-    impl Source for Unreadable {
-        fn read(&self, _: &mut [u8]) -> Result<()> {
-            Err(error::new(
-                ErrorKind::Other,
-                "cannot read a value inside `vmap`, where a tensor stands for a whole batch",
-            ))
-        }
-    }
+    let source = Unreadable("cannot read a value inside `vmap`, where a tensor stands for a whole batch");
     let batch = batch.value()?;
     let outputs = smallvec![Type { dtype: batch.dtype(), shape: batch.shape()[1..].into() }];
-    node_in_role(None, Content::Unread(Box::new(Unreadable)), outputs, Role::Item(batch.source()))
+    node_on(batch.node.device, None, Content::Unread(Box::new(source)), outputs, Role::Item(batch.source()))
 }
 
 /// The batched nodes behind `outputs` that were made after `serial`, each after its inputs.

@@ -3,6 +3,7 @@
 mod accuracy;
 #[cfg(feature = "ndarray")]
 mod arrays;
+mod compiled;
 mod convolution;
 mod errors;
 mod files;

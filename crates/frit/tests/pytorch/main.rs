@@ -1,5 +1,5 @@
 //! Every operation, from one table: against the values and gradients that PyTorch gave, which
-//! `scripts/make_case_fixtures.py` records, against finite differences, and under `vmap`.
+//! `scripts/make_case_fixtures.py` records, against finite differences, under `vmap`, and compiled.
 
 mod recorded;
 mod table;
@@ -53,7 +53,8 @@ macro_rules! cases {
 
             const ROWS: &[(&str, crate::Operation)] = &[$(($expression, cases!(@operation $operands $body))),*];
             cases!(@tests $family: values::agree_with_pytorch, transformed::gradients_agree_with_pytorch,
-                transformed::derivatives_agree_with_finite_differences, transformed::vmap_agrees_with_a_loop);
+                transformed::derivatives_agree_with_finite_differences, transformed::vmap_agrees_with_a_loop,
+                transformed::a_compiled_row_agrees_at_other_sizes);
         }
     )*};
     (@tests $family:ident: $($module:ident::$property:ident),*) => {$(

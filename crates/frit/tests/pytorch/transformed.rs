@@ -112,3 +112,38 @@ fn mapped(
     };
     frit::vmap(|items| Ok(operation(&choose(items))), batches)
 }
+
+/// With every axis dynamic, and the gradients too, at sizes for which the first trace will mostly serve.
+pub fn a_compiled_row_agrees_at_other_sizes(case: &Case) -> Outcome {
+    let shapes: Vec<&[usize]> = case.gradient_inputs.iter().map(|input| &input.shape[..]).collect();
+    let function = |operands: [Tensor; 2]| {
+        let operation = |operands: &[Tensor; 2]| (case.operation)(&operands[..shapes.len()]);
+        let slopes = gradients(operation, &operands).into_iter().flatten();
+        Ok([operation(&operands)].into_iter().chain(slopes).collect::<Vec<_>>())
+    };
+    let axes = shapes.iter().enumerate().flat_map(|(input, shape)| (0..shape.len()).map(move |axis| (input, axis)));
+    let compiled =
+        axes.fold(frit::compile(function), |it, (input, axis)| it.dynamic(input, axis, format!("{input} {axis}")));
+    // Only some axes can grow where a row has sizes of its own.
+    for (first_axis, growth) in [(0, 4), (0, 6), (0, 7), (2, 0), (2, 2), (2, 5)] {
+        let grown = |(axis, &size): (usize, &usize)| if axis < first_axis || size == 1 { size } else { size + growth };
+        let input = |(shape, salt): (&&[usize], _)| {
+            scattered(&shape.iter().enumerate().map(grown).collect::<Vec<_>>(), salt, [0.1, 0.9]).to_dtype(DType::F32)
+        };
+        let (operands, _) = pair(shapes.iter().zip(0..).map(input).collect());
+        let recorded =
+            |results: frit::Result<Vec<Tensor>>| results?.iter().map(Recorded::of).collect::<frit::Result<Vec<_>>>();
+        match (recorded(compiled.call(operands.each_ref())), recorded(function(operands))) {
+            (Err(error), _) if error.to_string().contains("cannot read a tensor's value inside a trace") => {}
+            (Err(_), Err(_)) => {}
+            (found, expected) => {
+                let (found, expected) = (found?, expected?);
+                assert_eq!(found.len(), expected.len());
+                let difference =
+                    found.iter().zip(&expected).find_map(|(found, expected)| found.difference(expected, 4.0));
+                difference.map_or(Ok(()), |difference| Err(format!("grown by {growth}: {difference}")))?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -15,7 +15,7 @@ use self::generator::Generator;
 use self::sample::Sample;
 use super::{Capture, evaluate_on};
 use crate::Tensor;
-use crate::device::Runtime;
+use crate::device::{DeviceId, Runtime};
 use crate::node::Stored;
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
@@ -24,7 +24,11 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
     start.parse().unwrap()..end.parse().unwrap()
 }
 
-fn read(runtime: &Runtime, Stored { buffer, layout }: &Stored, dtype: DType) -> Vec<Number> {
+fn cpu(executor: Executor, threads: usize) -> Runtime {
+    Runtime::new(DeviceId::CPU, Box::new(Cpu::new(executor, threads)))
+}
+
+fn read(runtime: &Runtime, Stored { buffer, layout, .. }: &Stored, dtype: DType) -> Vec<Number> {
     let (count, size) = (layout.element_count(), dtype.size_in_bytes());
     let mut words = vec![0u64; count];
     let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..count * size];
@@ -42,7 +46,7 @@ fn expected(runtime: &Runtime, tensor: &Tensor) -> Array {
     let whole = |(buffer, node): (&frit_ir::backend::Buffer, &frit_ir::graph::Node)| {
         let count = (buffer.byte_count() / node.dtype.size_in_bytes()) as i64;
         let layout = Layout { shape: [count][..].into(), strides: [1][..].into(), offset: 0 };
-        read(runtime, &Stored { buffer: buffer.clone(), layout }, node.dtype)
+        read(runtime, &Stored { buffer: buffer.clone(), layout, device: runtime.device }, node.dtype)
     };
     let buffers: Vec<_> = capture.buffers.iter().zip(inputs).map(whole).collect();
     reference::evaluate(&graph, &buffers, &capture.scalars, &capture.functions).unwrap().remove(0)
@@ -74,7 +78,7 @@ fn check(runtime: &Runtime, samples: &[Sample], context: &str) {
 
 /// Each seed comes at several sizes, so that the later rounds build and reuse symbolic plans.
 fn matches_the_reference(executor: Executor, seeds: Range<u64>) {
-    let runtime = Runtime::new(Cpu::new(executor, 2));
+    let runtime = cpu(executor, 2);
     for seed in seeds {
         for round in 0..4 {
             check(&runtime, &Generator::samples(seed, round), &format!("seed {seed}, round {round}"));
@@ -122,7 +126,7 @@ fn large_cases() -> Vec<Tensor> {
 #[test]
 fn large_shapes_match_the_reference_with_the_same_bits_for_any_number_of_threads() {
     for executor in [Executor::Jit, Executor::Interpreter] {
-        let runtimes = [1, 2, 7].map(|threads| Runtime::new(Cpu::new(executor, threads)));
+        let runtimes = [1, 2, 7].map(|threads| cpu(executor, threads));
         let results = runtimes
             .each_ref()
             .map(|runtime| large_cases().iter().map(|tensor| evaluated(runtime, tensor)).collect::<Vec<_>>());
@@ -142,7 +146,7 @@ fn the_executors_give_the_same_bits_for_each_element() {
             let functions = [x.exp(), x.log(), x.sin(), x.cos(), x.tanh(), x.gelu(), x.tan(), x.asinh(), x.acos()];
             Tensor::stack(functions.into_iter().chain([x.pow(1.7), &x % 0.3, &x * &x + &x]), 0)
         });
-        let numbers = evaluated(&Runtime::new(Cpu::new(executor, 1)), &Tensor::stack(results, 0));
+        let numbers = evaluated(&cpu(executor, 1), &Tensor::stack(results, 0));
         numbers.into_iter().map(|number| (!number.is_nan()).then(|| number.to_bits(DType::F64))).collect::<Vec<_>>()
     };
     assert!(bits(Executor::Jit) == bits(Executor::Interpreter));

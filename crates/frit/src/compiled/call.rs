@@ -1,0 +1,204 @@
+//! One call of a trace: check that it applies, gather the arguments, run the plan, and set the `Var`s.
+
+use std::sync::atomic::{Ordering::Acquire, fence};
+use std::sync::{Arc, MutexGuard};
+
+use frit_ir::backend::{Arguments, Buffer};
+use frit_ir::symbols::Bindings;
+use frit_ir::{Layout, Result};
+use smallvec::SmallVec;
+
+use super::plans::Sizes;
+use super::program::Source;
+use super::trace::{Trace, TracedVar, Write};
+use crate::Tensor;
+use crate::autograd::Mode;
+use crate::device::Runtime;
+use crate::evaluate::{evaluate, stored};
+use crate::node::{Stored, Value};
+use crate::ops::random::Generator;
+use crate::tracer::Leaf;
+use crate::var::Slot;
+
+/// On the stack for a small function.
+type List<T> = SmallVec<[T; 4]>;
+
+/// A `Var` during a call.
+enum Held<'a> {
+    /// Its tensor and edition.
+    Read(Tensor, u64),
+    /// The call sets it, so others wait.
+    Locked(MutexGuard<'a, Slot>),
+}
+
+pub(super) struct Call<'a> {
+    pub trace: &'a Trace,
+    pub inputs: &'a [&'a Value],
+    vars: List<Held<'a>>,
+    symbols: List<i64>,
+    pub bindings: Bindings,
+    /// As the call found it.
+    pub generator: Generator,
+}
+
+#[derive(Default)]
+struct Gathered {
+    buffers: List<Buffer>,
+    strided: Vec<(usize, Layout<i64>)>,
+    scalars: SmallVec<[u64; 16]>,
+}
+
+impl<'a> Call<'a> {
+    /// `None` unless the closure would record the same for these inputs, and for the `Var`s as they are now.
+    pub fn admit(trace: &'a Trace, inputs: &'a [&'a Value]) -> Option<Self> {
+        let admits_inputs = |bindings| {
+            trace.inputs.iter().zip(inputs).all(|(traced, input)| traced.admits(input, bindings, trace.device))
+        };
+        if trace.tracks != Mode::current().tracks || trace.inputs.len() != inputs.len() || !admits_inputs(None) {
+            return None;
+        }
+        // All at once, so that the call sees all of another's changes or none.
+        let slots: List<_> = trace.vars.iter().map(|traced| traced.var.lock()).collect();
+        let size = |&(leaf, axis): &(Leaf, usize)| match leaf {
+            Leaf::Input(input) => inputs[input].shape().get(axis).map(|size| size.hint()),
+            Leaf::Var(var) => slots[var].tensor.0.as_ref().ok()?.shape().get(axis).map(|size| size.hint()),
+            Leaf::Fed(_) => None,
+        };
+        let symbols: List<i64> = trace.symbols.iter().map(size).collect::<Option<_>>()?;
+        let bindings = trace.guards.bind(symbols.iter().copied())?;
+        let admits = |(traced, slot): (&TracedVar, &MutexGuard<Slot>)| match (&traced.before, &slot.tensor.0) {
+            (Some(before), Ok(value)) => before.admits(value, Some(&bindings), trace.device),
+            (before, found) => before.is_none() && (found.is_err() || trace.is_single_use),
+        };
+        if !(symbols.is_empty() || admits_inputs(Some(&bindings))) || !trace.vars.iter().zip(&slots).all(admits) {
+            return None;
+        }
+        let hold = |(traced, slot): (&TracedVar, MutexGuard<'a, Slot>)| match traced.write {
+            Some(_) => Held::Locked(slot),
+            None => Held::Read(slot.tensor.clone(), slot.edition),
+        };
+        let vars = trace.vars.iter().zip(slots).map(hold).collect();
+        Some(Self { trace, inputs, vars, symbols, bindings, generator: Generator::current() })
+    }
+
+    /// The tensor and the edition of one of the trace's `Var`s.
+    pub fn var(&self, position: usize) -> (&Tensor, u64) {
+        match &self.vars[position] {
+            Held::Read(tensor, edition) => (tensor, *edition),
+            Held::Locked(slot) => (&slot.tensor, slot.edition),
+        }
+    }
+
+    pub fn run(mut self) -> Result<Vec<Tensor>> {
+        let _span = tracing::debug_span!("call").entered();
+        let (trace, runtime) = (self.trace, self.trace.device.runtime()?);
+        // First, since what a gradient may need must not be overwritten.
+        let kept = trace.recompute.as_ref().map(|recompute| (recompute, recompute.leaves_before(&self)));
+        let Gathered { mut buffers, strided, scalars } = self.gather(&runtime)?;
+        let sizes = Sizes { symbols: &self.symbols, strided: &strided };
+        let (replay, bindings) = trace.plans.find_or_build(trace, &sizes, &runtime)?;
+        for &argument in &replay.overwritten {
+            self.make_own(argument, &mut buffers[argument], &runtime)?;
+        }
+        let functions = &trace.program.functions;
+        let arguments =
+            Arguments { inputs: &buffers, scalars: &scalars, functions, bindings: &bindings, observer: None };
+        let results = replay.prepared.executable.run(arguments)?;
+
+        let result = |output: usize| {
+            let layout = replay.prepared.plan.outputs[output].layout.bind(&bindings);
+            Stored { buffer: results[output].clone(), layout, device: runtime.device }
+        };
+        for (traced, held) in trace.vars.iter().zip(&mut self.vars) {
+            if let (Some(write), Held::Locked(slot)) = (&traced.write, held) {
+                trace.set(traced, write, slot, result(write.output))?;
+            }
+        }
+        self.generator.then(trace.generator).install();
+        let outputs = (0..trace.returned).map(|output| trace.tensor(output, result(output))).collect::<Result<_>>()?;
+        match kept {
+            Some((recompute, leaves)) => recompute.attach(outputs, leaves, &self),
+            None => Ok(outputs),
+        }
+    }
+
+    fn gather(&self, runtime: &Runtime) -> Result<Gathered> {
+        let program = &self.trace.program;
+        let folded = program.constants.values(|position| self.var(position))?;
+        let mut gathered = Gathered { scalars: program.scalars[..].into(), ..Gathered::default() };
+        gathered.buffers.reserve(program.sources.len());
+        for &(slot, fed, dtype) in &program.fed {
+            gathered.scalars[slot] = fed.bits(dtype, &self.bindings, self.generator);
+        }
+        for (argument, (source, dtype)) in program.sources.iter().enumerate() {
+            let (mut found, is_written) = match *source {
+                Source::Input(input) => (stored(self.inputs[input])?, false),
+                Source::Var(var) => (self.stored_var(var)?, self.trace.vars[var].write.is_some()),
+                Source::Captured(ref stored) => (stored.clone(), false),
+                Source::Folded(number) => (folded.as_ref().expect("the trace folds")[number].clone(), false),
+            };
+            if found.device != runtime.device || is_written && !found.is_row_major() {
+                found = runtime.copy_of(&found, *dtype)?;
+            } else if !found.is_row_major() {
+                gathered.strided.push((argument, found.layout));
+            }
+            gathered.buffers.push(found.buffer);
+        }
+        Ok(gathered)
+    }
+
+    /// If one is pending, all that are get computed together.
+    fn stored_var(&self, position: usize) -> Result<Stored> {
+        let value = self.var(position).0.value()?;
+        value.stored().map(Ok).unwrap_or_else(|| {
+            let read = |source: &(Source, _)| if let Source::Var(var) = source.0 { Some(var) } else { None };
+            let read = self.trace.program.sources.iter().filter_map(read).map(|var| self.var(var).0.value());
+            evaluate(&read.collect::<Result<Vec<_>>>()?)?;
+            stored(value)
+        })
+    }
+
+    /// Replaces a `Var`'s buffer, which the plan will overwrite, by a copy if anything else can see it.
+    fn make_own(&self, argument: usize, buffer: &mut Buffer, runtime: &Runtime) -> Result<()> {
+        let (Source::Var(var), dtype) = self.trace.program.sources[argument] else {
+            unreachable!("only `Var`s are donated")
+        };
+        let value = self.var(var).0.value()?;
+        let own = stored(value)?;
+        // It is held by its node, by `own` and by `buffer`.
+        let is_unseen =
+            Arc::strong_count(&value.node) == 1 && Arc::strong_count(buffer) == 3 && own.fills_buffer(dtype);
+        // The last thread to let go has then finished reading.
+        fence(Acquire);
+        if Arc::ptr_eq(&own.buffer, buffer) && !is_unseen {
+            *buffer = runtime.copy_of(&own, dtype)?.buffer;
+        }
+        Ok(())
+    }
+}
+
+impl Trace {
+    fn tensor(&self, output: usize, stored: Stored) -> Result<Tensor> {
+        Tensor::from_stored(stored, self.outputs[output].kind.dtype, self.outputs[output].device)
+    }
+
+    fn set(&self, traced: &TracedVar, write: &Write, slot: &mut Slot, new: Stored) -> Result<()> {
+        let is_same_place = |old: Stored| {
+            let is_same_layout = old.layout == new.layout || old.is_row_major() && new.is_row_major();
+            Arc::ptr_eq(&old.buffer, &new.buffer) && old.layout.shape == new.layout.shape && is_same_layout
+        };
+        // A tensor that no one else holds may as well have had these values all along.
+        let can_stay = |old: &Value| {
+            Arc::strong_count(&old.node) == 1
+                && old.dtype() == self.outputs[write.output].kind.dtype
+                && old.stored().is_some_and(is_same_place)
+        };
+        slot.is_parameter |= write.is_parameter;
+        if slot.is_trainable == write.is_trainable && slot.tensor.0.as_ref().is_ok_and(can_stay) {
+            slot.edition += 1;
+            return Ok(());
+        }
+        slot.is_trainable = write.is_trainable;
+        slot.replace(&traced.var, &self.tensor(write.output, new)?).map(drop)
+    }
+}

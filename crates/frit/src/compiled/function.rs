@@ -1,0 +1,100 @@
+//! A closure and its traces: which one serves a call, and when another is made.
+
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+
+use super::call::Call;
+use super::rewrite::Rule;
+use super::trace::Trace;
+use crate::autograd::Mode;
+use crate::evaluate::evaluate;
+use crate::node::Value;
+use crate::ops::host::is_in_host_op;
+use crate::transforms::item_number;
+use crate::{Result, Tensor, tracer};
+
+/// Past this many, the oldest is forgotten.
+const MOST_TRACES: usize = 64;
+
+/// A fresh trace is out of date only if another thread has changed a `Var` meanwhile.
+const MOST_ATTEMPTS: usize = 256;
+
+pub(super) type Closure<'a> = Box<dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync + 'a>;
+
+/// Newest first.
+pub(super) type Traces = Arc<[Arc<Trace>]>;
+
+pub(super) struct Dynamic {
+    pub input: usize,
+    pub axis: i128,
+    pub name: String,
+}
+
+pub(super) struct Function<'a> {
+    pub closure: Closure<'a>,
+    pub dynamic: Vec<Dynamic>,
+    pub rules: Vec<Rule<'a>>,
+    traces: RwLock<Traces>,
+    /// Held while tracing, so that threads which start together trace once.
+    tracing: Mutex<()>,
+}
+
+impl<'a> Function<'a> {
+    pub fn new(closure: Closure<'a>) -> Self {
+        Self { closure, dynamic: Vec::new(), rules: Vec::new(), traces: RwLock::default(), tracing: Mutex::new(()) }
+    }
+
+    pub fn make_dynamic(&mut self, axis: Dynamic) {
+        self.dynamic.push(axis);
+        self.traces = RwLock::default();
+    }
+
+    pub fn add_rule(&mut self, rule: Rule<'a>) {
+        self.rules.push(rule);
+        self.traces = RwLock::default();
+    }
+
+    pub fn traces(&self) -> Traces {
+        self.traces.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn call(&self, inputs: &[&Value]) -> Result<Vec<Tensor>> {
+        let is_nested = tracer::serial() != 0 || Mode::current().in_transform || item_number().is_some();
+        let replayed = if is_nested || is_in_host_op() { None } else { self.with_call(inputs, |call| call.run())? };
+        replayed.map_or_else(|| (self.closure)(inputs.iter().map(|&input| Tensor(Ok(input.clone()))).collect()), Ok)
+    }
+
+    /// Calls `body` with a call of the trace that serves these inputs. `None` if the closure itself must run.
+    fn with_call<T>(&self, inputs: &[&Value], body: impl Fn(Call) -> Result<T>) -> Result<Option<T>> {
+        evaluate(inputs)?;
+        let serve = |trace: &Trace| {
+            let call = Call::admit(trace, inputs)?;
+            Some(if trace.needs_closure { Ok(None) } else { body(call).map(Some) })
+        };
+        for _ in 0..MOST_ATTEMPTS {
+            let known = self.traces();
+            if let Some(outcome) = known.iter().find_map(|trace| serve(trace)) {
+                return outcome;
+            }
+            if let Some(outcome) = self.trace(inputs, &known)?.and_then(|trace| serve(&trace)) {
+                return outcome;
+            }
+        }
+        Ok(None)
+    }
+
+    /// `None` if another thread has traced since `known` was read.
+    fn trace(&self, inputs: &[&Value], known: &Traces) -> Result<Option<Arc<Trace>>> {
+        let _turn = self.tracing.lock().unwrap_or_else(PoisonError::into_inner);
+        if !Arc::ptr_eq(known, &self.traces()) {
+            return Ok(None);
+        }
+        let trace = Arc::new(Trace::new(self, inputs, known)?);
+        if !trace.is_single_use {
+            // Those that are still in use fold again, and the rest hold no memory.
+            known.iter().for_each(|earlier| earlier.program.constants.forget());
+            let traces = [&trace].into_iter().chain(&**known).take(MOST_TRACES).cloned().collect();
+            *self.traces.write().unwrap_or_else(PoisonError::into_inner) = traces;
+        }
+        Ok(Some(trace))
+    }
+}
