@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use frit::{Error, Result, Tensor};
+use frit::{Compiled, DimVar, Error, Result, Tensor};
 
 use super::{LanguageModel, empty_prompt};
 use crate::llama::Cache;
@@ -24,8 +24,7 @@ pub struct Session {
 impl Session {
     /// A session that has read nothing yet. Its cache grows as it is needed.
     pub fn new(model: &LanguageModel) -> Self {
-        let reader = Reader { cache: Cache::new(&model.0.decoder.config), tokens: Vec::new() };
-        Self { model: model.clone(), reader }
+        Self { model: model.clone(), reader: Reader::new(model) }
     }
 
     /// The model's score for each token of the vocabulary to follow `tokens`, as a vector of f32.
@@ -50,11 +49,23 @@ pub struct Reader {
     cache: Cache,
     /// The tokens whose keys and values are in the cache.
     tokens: Vec<u32>,
+    position: DimVar,
+    /// Reads one token at `position`.
+    step: Compiled<'static, 1>,
 }
 
 impl Reader {
-    /// `tokens` has passed [`check_prompt`]. The last chunk is left pending, to be evaluated with whatever the caller
-    /// makes of its logits.
+    fn new(model: &LanguageModel) -> Self {
+        let (cache, position) = (Cache::new(&model.0.decoder.config), DimVar::new(0));
+        let step = {
+            let (model, cache, position) = (model.clone(), cache.clone(), position.clone());
+            frit::compile(move |[id]| model.0.decoder.next_logits(&id, position.get(), &cache))
+        };
+        Self { cache, tokens: Vec::new(), position, step }
+    }
+
+    /// `tokens` has passed [`check_prompt`]. A prompt's last chunk is left pending, to be evaluated with whatever the
+    /// caller makes of its logits.
     pub fn logits(&mut self, model: &LanguageModel, tokens: &[u32]) -> Result<Tensor> {
         // Logits are not kept, so the last token is read even if the cache has it.
         let shared = self.tokens.iter().zip(&tokens[..tokens.len() - 1]).take_while(|(old, new)| old == new).count();
@@ -63,7 +74,12 @@ impl Reader {
         loop {
             let start = self.tokens.len();
             let chunk = &tokens[start..tokens.len().min(start + CHUNK_LENGTH)];
-            let logits = frit::no_grad(|| model.0.decoder.next_logits(chunk, start, &self.cache))?;
+            let ids = Tensor::from_vec(chunk.iter().copied().map(i64::from).collect(), [1, chunk.len()]);
+            // Recording is a negligible part of reading many tokens, and a compiled step would keep the weights packed.
+            let logits = frit::no_grad(|| match chunk {
+                [_] => self.position.set(start).and_then(|()| self.step.call([ids])),
+                _ => model.0.decoder.next_logits(&ids, start.into(), &self.cache),
+            })?;
             self.tokens.extend(chunk);
             if self.tokens.len() == tokens.len() {
                 return Ok(logits);

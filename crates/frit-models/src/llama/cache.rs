@@ -8,18 +8,22 @@ use super::Config;
 /// Capacities are multiples of this, so that most short exchanges fit without growing.
 const GRANULE: usize = 256;
 
+/// A clone has the same histories.
+#[derive(Clone)]
 pub struct Cache {
     pub layers: Vec<LayerCache>,
     capacity: usize,
     context_length: usize,
 }
 
+#[derive(Clone)]
 pub struct LayerCache {
     pub keys: History,
     pub values: History,
 }
 
 /// `[1, heads, capacity, size]`, of which only the positions written so far mean anything.
+#[derive(Clone)]
 pub struct History(Var);
 
 impl Cache {
@@ -53,8 +57,8 @@ impl Cache {
 
 impl History {
     /// Writes `new` from position `start` on, and gives every position up to its last.
-    pub fn extend(&self, start: usize, new: &Tensor) -> Result<Tensor> {
-        let (start, end) = (Dim::from(start), new.size(2) + start);
+    pub fn extend(&self, start: Dim, new: &Tensor) -> Result<Tensor> {
+        let end = start + new.size(2);
         // Nothing else holds the old value, so the write is in place.
         self.0.set(self.0.get().slice_set(s![.., .., start..end], new))?;
         Ok(self.0.get().narrow(2, 0, end))

@@ -27,16 +27,16 @@ pub struct Llama {
 }
 
 impl Llama {
-    /// Reads `tokens`, which follow `start` positions in the cache, and gives the logits of the token after them.
-    pub fn next_logits(&self, tokens: &[u32], start: usize, cache: &Cache) -> Result<Tensor> {
-        let ids = Tensor::from_vec(tokens.iter().copied().map(i64::from).collect(), [1, tokens.len()]);
-        let states = self.model.forward(&ids, start, Some(cache))?;
-        Ok(self.logits(&states.narrow(1, tokens.len() - 1, 1)).reshape([-1]))
+    /// Reads `ids`, which are `[1, length]` and follow `start` positions in the cache, and gives the logits of the token
+    /// after them.
+    pub fn next_logits(&self, ids: &Tensor, start: Dim, cache: &Cache) -> Result<Tensor> {
+        let states = self.model.forward(ids, start, Some(cache))?;
+        Ok(self.logits(&states.narrow(1, -1, 1)).reshape([-1]))
     }
 
     /// The logits of the token after each of `ids`, which are `[batch, length]`.
     pub fn all_logits(&self, ids: &Tensor) -> Result<Tensor> {
-        Ok(self.logits(&self.model.forward(ids, 0, None)?))
+        Ok(self.logits(&self.model.forward(ids, 0.into(), None)?))
     }
 
     fn logits(&self, states: &Tensor) -> Tensor {
@@ -56,7 +56,7 @@ struct Decoder {
 
 impl Decoder {
     /// The state of each position, before the last norm.
-    fn forward(&self, ids: &Tensor, start: usize, cache: Option<&Cache>) -> Result<Tensor> {
+    fn forward(&self, ids: &Tensor, start: Dim, cache: Option<&Cache>) -> Result<Tensor> {
         let rotation = Rotation::new(&self.frequencies.get(), start, ids.size(1));
         let mut x = self.embed_tokens.get().index_select(0, ids).to_dtype(DType::F32);
         for (number, block) in self.layers.iter().enumerate() {
@@ -87,7 +87,7 @@ struct Attention {
 }
 
 impl Attention {
-    fn forward(&self, x: &Tensor, rotation: &Rotation, start: usize, cache: Option<&LayerCache>) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, rotation: &Rotation, start: Dim, cache: Option<&LayerCache>) -> Result<Tensor> {
         let (batch, length) = (x.size(0), x.size(1));
         let heads = |linear: &Linear| linear.forward(x).reshape((batch, length, -1, self.head_size)).transpose(1, 2);
 

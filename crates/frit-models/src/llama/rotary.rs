@@ -104,7 +104,7 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    pub fn new(frequencies: &Tensor, start: usize, length: Dim) -> Self {
+    pub fn new(frequencies: &Tensor, start: Dim, length: Dim) -> Self {
         let positions = (Tensor::arange(length) + start).to_dtype(DType::F32);
         let angles = positions.reshape([-1, 1, 1]) * frequencies;
         Self { cos: angles.cos(), signed_sin: angles.sin() * tensor![[-1.0], [1.0]] }

@@ -92,13 +92,7 @@ impl Slice {
             };
             let edge = |position: Dim, past: i64| -> Result<frit_ir::Dim> {
                 let position = from_start(position.inner()?);
-                Ok(if position < 0 {
-                    0.into()
-                } else if position >= size {
-                    size
-                } else {
-                    position + past
-                })
+                Ok(if position < 0 { 0.into() } else { (position + past).lesser(size) })
             };
             let start = if let Bound::Included(start) = start { edge(start, 0)? } else { 0.into() };
             let end = match end {

@@ -92,7 +92,7 @@ fn decoding_with_a_cache_gives_what_one_pass_does() -> Result<()> {
     let steps = (0..64).map(|at| step.call([x.narrow(2, at, 1)])).collect::<Result<Vec<_>>>()?;
     let whole = &x + Tensor::arange(64).unsqueeze(1).sin();
     assert_within(&Tensor::cat(steps, 2), &floats(&attention.apply(&whole, &whole, &whole)), 1e-5);
-    assert!(traces.get() <= 3, "{} traces: the first position, the last, and the rest", traces.get());
+    assert!(traces.get() <= 2, "{} traces: the first position, and the rest", traces.get());
     assert!(step.call([x.narrow(2, 0, 1)]).is_err(), "the cache is full");
     assert_eq!(position.get(), 64);
     Ok(())
