@@ -2,41 +2,63 @@
 
 use frit_ir::dim::element_count;
 use frit_ir::kernel::AxisSet;
+use frit_ir::notes::Cut;
 use frit_ir::plan::{Access, LoopNest, Region, Step, Work};
 use frit_ir::{Dim, Layout, PerAxis};
 
 pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_count: usize) -> Vec<Step> {
-    let mut mentions = vec![0; buffer_count];
-    for buffer in steps.iter().flat_map(Step::buffers).chain(outputs.iter().map(|output| output.buffer)) {
-        mentions[buffer] += 1;
-    }
+    let (mut mentions, mut is_output) = (vec![0; buffer_count], vec![false; buffer_count]);
+    steps.iter().flat_map(Step::buffers).for_each(|buffer| mentions[buffer] += 1);
+    outputs.iter().for_each(|output| is_output[output.buffer] = true);
+    let mut steps: Vec<Option<Step>> = steps.into_iter().map(Some).collect();
     // For a buffer that a product writes and one access reads: the product's step.
     let mut products = vec![None; buffer_count];
-    let mut kept: Vec<Option<Step>> = Vec::with_capacity(steps.len());
-    for mut step in steps {
+    for position in 0..steps.len() {
+        let (earlier, [Some(step), ..]) = steps.split_at_mut(position) else { unreachable!("only earlier steps move") };
         match &step.work {
-            Work::Matmul { .. } | Work::Convolution { .. } if mentions[step.results[0].buffer] == 2 => {
-                products[step.results[0].buffer] = Some(kept.len());
-            }
-            Work::Loops(nest) if nest.kernel.reduced_axes().is_empty() && nest.kernel.levels.len() == 1 => {
+            Work::Matmul { .. } | Work::Convolution { .. } => match step.results[0].buffer {
+                buffer if is_output[buffer] => note_refusal(step, Cut::ProductWanted),
+                buffer if mentions[buffer] != 2 => note_refusal(step, Cut::ProductShared),
+                buffer => products[buffer] = Some(position),
+            },
+            Work::Loops(nest) => {
                 let candidates = nest.accesses.iter().filter_map(|access| {
                     let position: usize = products[access.buffer?.0]?;
-                    Some((position, over_product(nest, access, kept[position].as_ref()?)?))
+                    let product = earlier[position].as_mut()?;
+                    let epilogue = as_epilogue(nest, access, product);
+                    // The note on the one that is chosen goes with its store.
+                    note_refusal(product, epilogue.as_ref().err().copied().unwrap_or(Cut::OtherProduct));
+                    Some((position, epilogue.ok()?))
                 });
                 // The product moves down to its consumer, and the latest has the least far to go.
                 if let Some((position, nest)) = candidates.max_by_key(|candidate| candidate.0)
-                    && let Some(mut product) = kept[position].take()
+                    && let Some(mut product) = earlier[position].take()
                     && let Work::Matmul { epilogue } | Work::Convolution { epilogue, .. } = &mut product.work
                 {
                     *epilogue = Some(nest);
-                    step = product;
+                    if let (Some(notes), Some(consumer)) = (&mut product.notes, step.notes.take()) {
+                        let buffer = product.results[0].buffer;
+                        notes.loads.extend(consumer.loads.into_iter().filter(|load| load.1.buffer != buffer));
+                        notes.stores = consumer.stores;
+                    }
+                    *step = product;
                 }
             }
             _ => {}
         }
-        kept.push(Some(step));
     }
-    kept.into_iter().flatten().collect()
+    steps.into_iter().flatten().collect()
+}
+
+fn note_refusal(product: &mut Step, cut: Cut) {
+    product.notes.iter_mut().for_each(|notes| notes.stores[0].cut = cut);
+}
+
+fn as_epilogue(nest: &LoopNest, read: &Access, product: &Step) -> Result<LoopNest, Cut> {
+    if !nest.kernel.reduced_axes().is_empty() || nest.kernel.levels.len() != 1 {
+        return Err(Cut::ProductReduced);
+    }
+    over_product(nest, read, product).ok_or(Cut::ProductRearranged)
 }
 
 /// The same nest over the axes of the product's epilogue, if `read` visits each of its elements once.

@@ -19,7 +19,7 @@ pub(crate) fn lower(graph: &Graph, storage: &Storage, launch: &Launch) -> Step {
         Launch::Whole(id) => *id,
         Launch::Nest(nest) => {
             let work = Work::Loops(coalesce(Lowering::run(graph, storage, nest)));
-            return Step { work, operands: Vec::new(), results: Vec::new(), origin: nest.origin };
+            return Step { work, operands: Vec::new(), results: Vec::new(), origin: nest.origin, notes: None };
         }
     };
     let node = &graph.nodes[id];
@@ -37,7 +37,7 @@ pub(crate) fn lower(graph: &Graph, storage: &Storage, launch: &Launch) -> Step {
     };
     let operands = operands.iter().map(|&operand| storage.region(operand).clone()).collect();
     let results = [storage.region(id)].into_iter().chain(storage.further_outputs(id)).cloned().collect();
-    Step { work, operands, results, origin: node.origin }
+    Step { work, operands, results, origin: node.origin, notes: None }
 }
 
 /// One copy of an unrolled body: two bits for the value of each unrolled axis.

@@ -5,7 +5,9 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use frit_ir::Dim;
 use frit_ir::kernel::Operation;
+use frit_ir::notes::PlanNotes;
 use frit_ir::plan::{Access, BufferId, LoopNest, Place, Plan, Region, Step, Work};
+use smallvec::SmallVec;
 
 use crate::storage::Buffer;
 
@@ -18,7 +20,12 @@ struct Lifetime {
 
 const FOREVER: usize = usize::MAX;
 
-pub(crate) fn plan_memory(steps: Vec<Step>, outputs: Vec<Region>, buffers: &[Buffer]) -> Plan {
+pub(crate) fn plan_memory(
+    steps: Vec<Step>,
+    outputs: Vec<Region>,
+    buffers: &[Buffer],
+    mut notes: Option<Box<PlanNotes>>,
+) -> Plan {
     let mut lifetimes = vec![Lifetime { first: FOREVER, last: 0 }; buffers.len()];
     for (time, step) in steps.iter().enumerate() {
         for buffer in step.buffers() {
@@ -36,8 +43,12 @@ pub(crate) fn plan_memory(steps: Vec<Step>, outputs: Vec<Region>, buffers: &[Buf
         let overwrites = planner.overwrite_dying_buffers(&step, time, time + usize::from(is_copy) >= last_check);
         if !(is_copy && overwrites) {
             plan.steps.push(step);
+        } else if let (Some(notes), [source, target]) = (&mut notes, &step.buffers().collect::<SmallVec<[_; 2]>>()[..])
+        {
+            notes.dropped_copies.push((*source, *target));
         }
     }
+    plan.notes = notes;
     planner.place(&mut plan);
     plan
 }

@@ -3,13 +3,17 @@
 //! Afterwards equal nodes are one node, views of views are one view, empty tensors are constants, no reduction is
 //! too long, and nothing is dead. No rewrite changes a value, except for fused multiply-adds and the order of sums.
 
+use std::hash::BuildHasher;
+
 use frit_ir::diagnostics::Switch;
 use frit_ir::dim::element_count;
 use frit_ir::dtype::is_half;
 use frit_ir::graph::{Graph, Node, NodeId, Op};
 use frit_ir::{DType, Dim, Layout, ReduceOp, ScalarOp, Shape, View};
-use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::smallvec;
+use tracing::debug_span;
+use tracing::field::Empty;
 
 use crate::LONGEST_REDUCTION;
 
@@ -23,28 +27,40 @@ const FEW_COLUMNS: i64 = 256;
 const NEARBY_NODES: usize = 64;
 
 pub(crate) fn simplify(graph: &Graph) -> Graph {
+    let span = debug_span!("simplify", nodes = graph.nodes.len(), remaining = Empty).entered();
     Switch::Graph.report(format_args!("graph\n{graph}"));
-    let mut rewriter = Rewriter::default();
+    // A little room for the nodes that rewrites add saves moving them all.
+    let room = graph.nodes.len() * 9 / 8;
+    let known = FxHashMap::with_capacity_and_hasher(room, FxBuildHasher);
+    let mut rewriter = Rewriter { nodes: Vec::with_capacity(room), known };
     let mut renamed = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
         let inputs = node.inputs.iter().map(|&input| renamed[input]).collect();
-        renamed.push(rewriter.add(Node { inputs, ..node.clone() }));
+        renamed.push(rewriter.add(Node {
+            op: node.op.clone(),
+            inputs,
+            shape: Shape::from_slice(&node.shape),
+            ..*node
+        }));
     }
     let outputs = graph.outputs.iter().map(|&output| renamed[output]).collect();
     let mut graph = without_dead_nodes(Graph { nodes: rewriter.nodes, outputs, discarded: graph.discarded });
     contract_multiply_adds(&mut graph);
     let graph = without_dead_nodes(graph);
+    span.record("remaining", graph.nodes.len());
     Switch::Graph.report(format_args!("simplified graph\n{graph}"));
     graph
 }
 
 /// All of a node but its origin.
-type Identity = (Op, SmallVec<[NodeId; 3]>, DType, Shape);
+fn identity(node: &Node) -> (&Op, &[NodeId], DType, &[Dim]) {
+    (&node.op, &node.inputs, node.dtype, &node.shape)
+}
 
-#[derive(Default)]
 struct Rewriter {
     nodes: Vec<Node>,
-    known: FxHashMap<Identity, NodeId>,
+    /// By the hash of its identity, or the next free number. Whole identities would make the table outgrow the cache.
+    known: FxHashMap<u64, NodeId>,
 }
 
 impl Rewriter {
@@ -106,11 +122,17 @@ impl Rewriter {
     }
 
     fn intern(&mut self, node: Node) -> NodeId {
-        let key = (node.op.clone(), node.inputs.clone(), node.dtype, node.shape.clone());
-        *self.known.entry(key).or_insert_with(|| {
-            self.nodes.push(node);
-            self.nodes.len() - 1
-        })
+        let mut key = FxBuildHasher.hash_one(identity(&node));
+        loop {
+            let id = *self.known.entry(key).or_insert(self.nodes.len());
+            if id == self.nodes.len() {
+                self.nodes.push(node);
+                return id;
+            } else if identity(&self.nodes[id]) == identity(&node) {
+                return id;
+            }
+            key = key.wrapping_add(1);
+        }
     }
 
     fn is_empty(&self, id: NodeId) -> bool {
@@ -178,7 +200,7 @@ impl Rewriter {
     /// Looks through views for a cast from a half, which products and attention can do themselves as they read.
     fn before_widening(&mut self, operand: NodeId) -> NodeId {
         let (mut views, mut base) = (Vec::new(), operand);
-        while matches!(self.nodes[base].op, Op::View(_) | Op::Reshape) {
+        while matches!(self.nodes[base].op, Op::View(_) | Op::Reshape) && views.len() < NEARBY_NODES {
             views.push(base);
             base = self.nodes[base].inputs[0];
         }
@@ -221,7 +243,7 @@ fn contract_multiply_adds(graph: &mut Graph) {
     }
 }
 
-pub(crate) fn without_dead_nodes(graph: Graph) -> Graph {
+pub(crate) fn without_dead_nodes(mut graph: Graph) -> Graph {
     let mut alive = vec![false; graph.nodes.len()];
     graph.outputs.iter().for_each(|&output| alive[output] = true);
     for (id, node) in graph.nodes.iter().enumerate().rev() {
@@ -229,13 +251,17 @@ pub(crate) fn without_dead_nodes(graph: Graph) -> Graph {
             node.inputs.iter().for_each(|&input| alive[input] = true);
         }
     }
-    let (mut nodes, mut renamed) = (Vec::with_capacity(alive.len()), Vec::with_capacity(alive.len()));
-    for (mut node, alive) in graph.nodes.into_iter().zip(alive) {
-        renamed.push(nodes.len());
-        if alive {
-            node.inputs.iter_mut().for_each(|input| *input = renamed[*input]);
-            nodes.push(node);
-        }
+    if !alive.contains(&false) {
+        return graph;
     }
-    Graph { nodes, outputs: graph.outputs.iter().map(|&output| renamed[output]).collect(), discarded: graph.discarded }
+    let (mut renamed, mut kept) = (Vec::with_capacity(alive.len()), 0);
+    graph.nodes.retain_mut(|node| {
+        let is_alive = alive[renamed.len()];
+        node.inputs.iter_mut().for_each(|input| *input = renamed[*input]);
+        renamed.push(kept);
+        kept += usize::from(is_alive);
+        is_alive
+    });
+    graph.outputs.iter_mut().for_each(|output| *output = renamed[*output]);
+    graph
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Duration;
 
 use crate::host::Closure;
-use crate::plan::{Plan, Region};
+use crate::plan::{Place, Plan, Region, Step};
 use crate::symbols::Bindings;
-use crate::{DType, Layout, Result};
+use crate::{DType, Dim, Layout, Result};
 
 /// Memory on a device. Only the back end that made it looks inside.
 pub trait Memory: Any + Send + Sync {
@@ -49,6 +49,8 @@ impl HostVector {
 pub struct Capabilities {
     /// How many buffers one kernel should read. The compiler cuts longer expressions at about this many.
     pub max_kernel_inputs: usize,
+    /// Whether plans carry [notes](crate::notes), which reports and checks need and running does not.
+    pub wants_notes: bool,
 }
 
 /// A device that can hold tensors and run plans.
@@ -85,6 +87,21 @@ pub struct Arguments<'a> {
     pub bindings: &'a Bindings,
     /// Told of each step as it ends.
     pub observer: Option<&'a dyn Observer>,
+}
+
+/// The same inputs, with a copy in place of each that `plan` overwrites, so that a run leaves the originals as they are.
+pub fn spare_inputs(backend: &dyn Backend, plan: &Plan, inputs: &[Buffer]) -> Result<Vec<Buffer>> {
+    let mut spared = inputs.to_vec();
+    for buffer in plan.steps.iter().flat_map(Step::written) {
+        if let Place::Input(input) = plan.places[buffer]
+            && Arc::ptr_eq(&spared[input], &inputs[input])
+        {
+            let layout = Layout::stored(&[Dim::new(inputs[input].byte_count() as i64)]);
+            spared[input] = backend.allocate(inputs[input].byte_count())?;
+            backend.write(&mut spared[input], &mut |bytes| backend.read(&inputs[input], DType::U8, &layout, bytes))?;
+        }
+    }
+    Ok(spared)
 }
 
 /// Watches a run, to time it or to check it.

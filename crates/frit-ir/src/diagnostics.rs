@@ -25,6 +25,8 @@ pub enum Switch {
     Timings,
     /// Panic at a faulty operation.
     Panic,
+    /// Compare each kernel's results with the reference.
+    Check,
 }
 
 static SWITCHES: LazyLock<Vec<Switch>> = LazyLock::new(|| {
@@ -37,9 +39,10 @@ static SWITCHES: LazyLock<Vec<Switch>> = LazyLock::new(|| {
             "assembly" => switches.push(Switch::Assembly),
             "timings" => switches.push(Switch::Timings),
             "panic" => switches.push(Switch::Panic),
+            "check" => switches.push(Switch::Check),
             "all" | "1" => switches.extend([Switch::Graph, Switch::Kernels, Switch::Assembly, Switch::Timings]),
             other => report(format_args!(
-                "frit: ignoring `{other}` in FRIT_DEBUG, which takes graph, kernels, assembly, timings, all and panic\n"
+                "frit: ignoring `{other}` in FRIT_DEBUG, which takes graph, kernels, assembly, timings, all, panic and check\n"
             )),
         }
     }

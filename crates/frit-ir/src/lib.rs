@@ -9,6 +9,7 @@ compile_error!("frit supports little-endian processors only");
 
 pub mod backend;
 pub mod cache;
+pub mod check;
 pub mod diagnostics;
 pub mod dim;
 pub mod dtype;
@@ -16,6 +17,7 @@ pub mod error;
 pub mod graph;
 pub mod host;
 pub mod kernel;
+pub mod notes;
 mod number;
 pub mod plan;
 pub mod reference;

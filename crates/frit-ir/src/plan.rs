@@ -5,6 +5,7 @@ use std::fmt;
 use crate::graph::{Attention, Origin, Slide};
 use crate::host::Host;
 use crate::kernel::Kernel;
+use crate::notes::{PlanNotes, StepNotes};
 use crate::{DType, Dim, Layout, PerAxis, ReduceOp};
 
 /// The position of a buffer in its [`Plan`].
@@ -106,6 +107,8 @@ pub struct Step {
     pub results: Vec<Region>,
     /// The line that recorded its last operation.
     pub origin: Origin,
+    /// Its piece of the graph, if notes were asked for.
+    pub notes: Option<Box<StepNotes>>,
 }
 
 impl Step {
@@ -123,6 +126,15 @@ impl Step {
         let accesses = self.loops().into_iter().flat_map(|nest| &nest.accesses);
         let regions = self.operands.iter().chain(&self.results).map(|region| region.buffer);
         regions.chain(accesses.filter_map(|access| Some(access.buffer?.0)))
+    }
+
+    /// Every buffer that it writes.
+    pub fn written(&self) -> impl Iterator<Item = BufferId> {
+        let stores = self
+            .loops()
+            .into_iter()
+            .flat_map(|nest| nest.kernel.stores.iter().filter_map(|store| Some(nest.accesses[store.access].buffer?.0)));
+        self.results.iter().map(|region| region.buffer).chain(stores)
     }
 
     /// Whether it can fail once the run has begun: on an index, for want of memory to sort in, or in a function.
@@ -150,7 +162,7 @@ impl Step {
 }
 
 /// Where a buffer lives. Several may share a place.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     /// In this argument.
     Input(usize),
@@ -179,6 +191,8 @@ pub struct Plan {
     ///
     /// This plan does not write them. Between its runs, another plan may.
     pub constants: Vec<usize>,
+    /// The graph behind it, if notes were asked for.
+    pub notes: Option<Box<PlanNotes>>,
 }
 
 impl fmt::Display for Plan {

@@ -5,8 +5,8 @@
 use std::cmp::Ordering;
 
 use crate::graph::{Attention, Graph, Node, Op, Slide};
-use crate::host::{Closure, Host, Item};
-use crate::{DType, ErrorKind, Number, ReduceOp, Result, ScalarOp, View, error};
+use crate::host::{Closure, Item};
+use crate::{DType, Dim, ErrorKind, Number, ReduceOp, Result, ScalarOp, View, error};
 
 /// A tensor's elements in row-major order.
 #[derive(Clone, Debug)]
@@ -38,6 +38,10 @@ impl Array {
     }
 }
 
+fn sizes(shape: &[Dim]) -> Vec<usize> {
+    shape.iter().map(|size| size.get() as usize).collect()
+}
+
 fn positions(shape: &[usize]) -> impl Iterator<Item = Vec<usize>> {
     (0..shape.iter().product()).map(move |mut offset: usize| {
         let mut position = vec![0; shape.len()];
@@ -58,7 +62,7 @@ fn moved(position: &[usize], axis: usize, at: usize) -> Vec<usize> {
 pub fn evaluate(graph: &Graph, buffers: &[Vec<Number>], scalars: &[u64], functions: &[Closure]) -> Result<Vec<Array>> {
     let mut values: Vec<Vec<Array>> = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
-        let shape: Vec<usize> = node.shape.iter().map(|size| size.get() as usize).collect();
+        let shape = sizes(&node.shape);
         let mut outputs = match &node.op {
             Op::Input(input) => vec![Array::from_fn(&shape, |position| {
                 let moves = position.iter().zip(&input.layout.strides).map(|(&at, stride)| at as i64 * stride.get());
@@ -68,7 +72,9 @@ pub fn evaluate(graph: &Graph, buffers: &[Vec<Number>], scalars: &[u64], functio
             Op::Output(port) => vec![values[node.inputs[0]][*port].clone()],
             Op::Host(host) => {
                 let operands = node.inputs.iter().map(|&input| (graph.nodes[input].dtype, &values[input][0]));
-                call(host, host.function(functions), node, &operands.collect::<Vec<_>>())?
+                let further = host.further_outputs.iter().map(|(dtype, shape)| (*dtype, sizes(shape)));
+                let types: Vec<_> = [(node.dtype, shape)].into_iter().chain(further).collect();
+                call(host.function(functions), host.batch_rank, &operands.collect::<Vec<_>>(), &types)?
             }
             _ => compute(node, &shape, &node.inputs.iter().map(|&input| &values[input][0]).collect::<Vec<_>>())?,
         };
@@ -145,15 +151,20 @@ fn reduce(op: ReduceOp, dtype: DType, line: &[Number]) -> Number {
     Number::Integer(line.iter().position(|&element| element == total || element.is_nan()).unwrap_or(0) as i128)
 }
 
+/// The positions of `line`'s elements once they are sorted, stably and with NaN greatest.
+pub(crate) fn sorted_order(line: &[Number], descending: bool) -> Vec<usize> {
+    let ascending = |left: Number, right: Number| -> Ordering {
+        left.partial_cmp(&right).unwrap_or(left.is_nan().cmp(&right.is_nan()))
+    };
+    let mut order: Vec<usize> = (0..line.len()).collect();
+    order.sort_by(|&x, &y| if descending { ascending(line[y], line[x]) } else { ascending(line[x], line[y]) });
+    order
+}
+
 fn sort(input: &Array, shape: &[usize], axis: usize, descending: bool) -> Vec<Array> {
     let order = Array::from_fn(shape, |position| {
         let line = input.line(&position, axis);
-        let ascending = |left: Number, right: Number| -> Ordering {
-            left.partial_cmp(&right).unwrap_or(left.is_nan().cmp(&right.is_nan()))
-        };
-        let mut order: Vec<usize> = (0..line.len()).collect();
-        order.sort_by(|&x, &y| if descending { ascending(line[y], line[x]) } else { ascending(line[x], line[y]) });
-        Number::Integer(order[position[axis]] as i128)
+        Number::Integer(sorted_order(&line, descending)[position[axis]] as i128)
     });
     let value = |position: Vec<usize>| input.at(&moved(&position, axis, order.at(&position).integer() as usize));
     vec![Array::from_fn(shape, value), order]
@@ -183,17 +194,19 @@ fn correlate(slides: &[Slide], input: &Array, weight: &Array, position: &[usize]
     positions(&weight.shape[2..]).map(term).fold(0.0, |sum, term| sum + term)
 }
 
-fn call(host: &Host, function: &Closure, node: &Node, operands: &[(DType, &Array)]) -> Result<Vec<Array>> {
+/// Calls `function` on each item of the first `rank` axes, for results of these types.
+pub(crate) fn call(
+    function: &Closure,
+    rank: usize,
+    operands: &[(DType, &Array)],
+    types: &[(DType, Vec<usize>)],
+) -> Result<Vec<Array>> {
     /// Words, so that the bytes are aligned for any dtype.
     fn words(dtype: DType, shape: &[usize]) -> (Vec<u64>, usize) {
         let byte_count = shape.iter().product::<usize>() * dtype.size_in_bytes();
         (vec![0; byte_count.div_ceil(8)], byte_count)
     }
-    let types = [(node.dtype, node.shape.clone())].into_iter().chain(host.further_outputs.iter().cloned());
-    let types: Vec<(DType, Vec<usize>)> =
-        types.map(|(dtype, shape)| (dtype, shape.iter().map(|size| size.get() as usize).collect())).collect();
     let mut results: Vec<_> = types.iter().map(|(_, shape)| Array { shape: shape.clone(), elements: vec![] }).collect();
-    let rank = host.batch_rank;
     for number in 0..types[0].1[..rank].iter().product() {
         let mut read: Vec<_> = operands.iter().map(|(dtype, array)| words(*dtype, &array.shape[rank..])).collect();
         let mut written: Vec<_> = types.iter().map(|(dtype, shape)| words(*dtype, &shape[rank..])).collect();
@@ -205,7 +218,7 @@ fn call(host: &Host, function: &Closure, node: &Node, operands: &[(DType, &Array
             }
             from.push(Item { dtype, shape: &array.shape[rank..], bytes: &*bytes });
         }
-        for ((words, length), (dtype, shape)) in written.iter_mut().zip(&types) {
+        for ((words, length), (dtype, shape)) in written.iter_mut().zip(types) {
             let bytes = &mut bytemuck::cast_slice_mut(words)[..*length];
             to.push(Item { dtype: *dtype, shape: &shape[rank..], bytes });
         }

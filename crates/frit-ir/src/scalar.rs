@@ -228,6 +228,18 @@ pub enum ReduceOp {
 }
 
 impl ReduceOp {
+    /// The name that users know it by.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Prod => "prod",
+            Self::Max => "max",
+            Self::Min => "min",
+            Self::ArgMax => "argmax",
+            Self::ArgMin => "argmin",
+        }
+    }
+
     /// Whether the result is a position and not a value.
     pub fn gives_position(self) -> bool {
         matches!(self, Self::ArgMax | Self::ArgMin)

@@ -1,9 +1,11 @@
 //! The environment variables, and the generated code that `FRIT_DEBUG` shows. Each test runs itself in a new process.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::{env, thread};
 
 use frit::prelude::*;
+use frit::{nn, optim};
 
 /// What `body` writes to standard error under these variables, and whether it succeeded.
 fn run_with(variables: &[(&str, &str)], body: fn() -> frit::Result<()>) -> (String, bool) {
@@ -85,6 +87,43 @@ fn a_mistake_can_be_made_to_panic() {
     let (printed, succeeded) = run_with(&[("FRIT_DEBUG", "panic")], mistake);
     assert!(!succeeded && printed.contains("panicked") && printed.contains("sum: axis 7"), "{printed}");
     assert!(run_with(&[], mistake).1);
+}
+
+/// Symbolic sizes, updates in place, epilogues, host functions and every tuned kernel, forwards and backwards.
+#[test]
+fn right_kernels_pass_the_check() {
+    let (printed, succeeded) = run_with(&[("FRIT_DEBUG", "check")], || {
+        let (convolution, linear) = (nn::Conv2d::new(2, 4, 3), nn::Linear::new(16, 16));
+        let optimizer = optim::AdamW::new((&convolution, &linear).parameters(), 0.01);
+        let cache = Var::new(Tensor::zeros([9, 16]));
+        for batch in 5..9 {
+            let x = convolution.forward(&Tensor::randn([batch, 2, 6, 6])).relu().reshape([batch, 1, 4, 16]);
+            let x = nn::Attention::new().causal().apply(&x, &x, linear.forward(&x).gelu()).mean([1, 2]);
+            cache.set(cache.get().slice_set(s![batch], x.cumsum(1).sort(0).0.sum(0)))?;
+            optimizer.step(&nn::cross_entropy(&x, Tensor::arange(batch)).backward()?)?;
+            frit::eval([frit::host_op("first", [cache.get()], [1], |[all]: [&[f32]; 1], first: &mut [f32]| {
+                first[0] = all[0];
+                Ok(())
+            })])?;
+        }
+        Ok(())
+    });
+    assert!(succeeded, "{printed}");
+}
+
+#[test]
+fn the_check_names_a_kernel_that_does_not_repeat_itself() {
+    fn fickle() -> frit::Result<()> {
+        let calls = AtomicI64::new(0);
+        frit::eval([frit::host_op("count", [ones([2, 2]).exp()], [1], move |_: [&[f32]; 1], count: &mut [i64]| {
+            count[0] = calls.fetch_add(1, Ordering::Relaxed);
+            Ok(())
+        })])
+    }
+    let (printed, succeeded) = run_with(&[("FRIT_DEBUG", "check")], fickle);
+    let message = "kernel 1 (count) differs from the reference: element [0] of its i64[1] result is 1, not 0";
+    assert!(!succeeded && printed.contains(message) && printed.contains("tests/environment.rs:"), "{printed}");
+    assert!(run_with(&[("FRIT_DEBUG", "")], fickle).1);
 }
 
 #[test]

@@ -11,16 +11,15 @@ use std::mem;
 use frit_ir::backend::Capabilities;
 use frit_ir::dim::element_count;
 use frit_ir::graph::{Graph, NodeId, Op};
+use frit_ir::notes::{Cut, Stored};
+use frit_ir::plan::Region;
 use frit_ir::{Dim, Layout, View};
 use smallvec::{SmallVec, smallvec};
 
+use self::nest::{MOST_USES, OUTPUT_SCOPE, Write};
 pub(crate) use self::nest::{Nest, Use, UseId};
-use self::nest::{OUTPUT_SCOPE, Write};
 use crate::affine::{Affine, Index, address, axes_of, through_broadcast, through_view};
 use crate::storage::Storage;
-
-/// Longer expressions are cut, which bounds the time and the stack that one kernel takes to compile.
-const MOST_USES_IN_A_NEST: usize = 256;
 
 /// How far back to look for an equal use, so that a node with thousands of users costs linear time.
 const RECENT_USES: usize = 32;
@@ -36,7 +35,7 @@ pub(crate) fn fuse(graph: &Graph, storage: &mut Storage, capabilities: Capabilit
     let costs = cost::estimate(graph, storage);
     let demands = graph.nodes.iter().map(|_| Demand::default()).collect();
     let mut fuser = Fuser { graph, storage, capabilities, costs, demands, launches: Vec::new(), aliases: Vec::new() };
-    graph.outputs.iter().for_each(|&output| fuser.demands[output].stored = true);
+    graph.outputs.iter().for_each(|&output| fuser.demands[output].stored = Some(Cut::Wanted));
     (0..graph.nodes.len()).rev().for_each(|id| fuser.visit(id));
     fuser.aliases.iter().rev().for_each(|&alias| fuser.storage.alias(graph, alias));
     fuser.launches.reverse();
@@ -50,10 +49,20 @@ type LaunchId = usize;
 #[derive(Default)]
 struct Demand {
     uses: SmallVec<[(LaunchId, UseId); 2]>,
-    /// Whether something needs it in a buffer.
-    stored: bool,
+    /// Why something needs it in a buffer, if anything does.
+    stored: Option<Cut>,
     /// The first launch to read that buffer.
     first_reader: Option<LaunchId>,
+}
+
+impl Demand {
+    fn store(&mut self, cut: Cut, reader: Option<LaunchId>) {
+        // A reader's reason says more than that the node is an output.
+        if cut != Cut::Wanted || self.stored.is_none() {
+            self.stored = Some(cut);
+        }
+        self.first_reader = self.first_reader.max(reader);
+    }
 }
 
 struct Fuser<'a> {
@@ -81,24 +90,29 @@ impl Fuser<'_> {
             Op::Map(_) | Op::Reduce(..) => self.visit_computation(id, demand),
             Op::Scalar(_) | Op::Constant(_) | Op::Iota => {
                 demand.uses.iter().for_each(|&used| self.compute(used));
-                if demand.stored {
-                    self.store_alone(id);
+                if let Some(cut) = demand.stored {
+                    self.store_alone(id, cut);
                 }
             }
             Op::Concat(axis) => {
                 let mut start = node.shape[*axis];
                 for &source in node.inputs.iter().rev() {
                     start = start - self.graph.nodes[source].shape[*axis];
-                    self.write_all(id, &part(&View::shifted(node.shape.len(), *axis, start), source), source);
+                    self.write_all(
+                        id,
+                        &part(&View::shifted(node.shape.len(), *axis, start), source),
+                        source,
+                        Cut::PartOf(id),
+                    );
                 }
             }
             Op::Update(view) => {
-                self.write_all(id, &part(view, node.inputs[1]), node.inputs[1]);
-                self.write_all(id, &whole(), node.inputs[0]);
+                self.write_all(id, &part(view, node.inputs[1]), node.inputs[1], Cut::PartOf(id));
+                self.write_all(id, &whole(), node.inputs[0], Cut::PartOf(id));
             }
             Op::Scatter { .. } => {
                 self.launch_whole(id, &node.inputs[1..]);
-                self.write_all(id, &whole(), node.inputs[0]);
+                self.write_all(id, &whole(), node.inputs[0], Cut::PartOf(id));
             }
             Op::Scan(..) | Op::Sort { .. } | Op::Gather(_) | Op::Host(_) => self.launch_whole(id, &node.inputs),
             Op::Matmul | Op::Convolution(_) => self.launch_whole(id, &node.inputs),
@@ -109,60 +123,64 @@ impl Fuser<'_> {
     fn visit_view(&mut self, id: NodeId, mut demand: Demand) {
         let node = &self.graph.nodes[id];
         let (source_id, source) = (node.inputs[0], &self.graph.nodes[node.inputs[0]]);
-        for (launch, used) in demand.uses {
+        for (launch, used) in mem::take(&mut demand.uses) {
             let nest = self.nest(launch);
             let index = match &node.op {
                 // Views are free, so they go on well past the point at which arithmetic is cut.
-                _ if nest.uses.len() > 2 * MOST_USES_IN_A_NEST => None,
-                Op::View(view) => Some(through_view(&nest.uses[used].index, view)),
+                _ if nest.uses.len() > 2 * MOST_USES => Err(Cut::TooLong),
+                Op::View(view) => Ok(through_view(&nest.uses[used].index, view)),
                 _ => nest.through_reshape(used, &node.shape, &source.shape),
             };
-            if let Some(index) = index {
-                let scope = nest.uses[used].scope;
-                self.nest(launch).uses[used].operands = Some(smallvec![self.request(launch, source_id, index, scope)]);
-            } else {
-                (demand.stored, demand.first_reader) = (true, demand.first_reader.max(Some(launch)));
+            match index {
+                Ok(index) => {
+                    let scope = nest.uses[used].scope;
+                    let operand = self.request(launch, source_id, index, scope);
+                    self.nest(launch).compute_from(used, smallvec![operand]);
+                }
+                Err(cut) => demand.store(cut, Some(launch)),
             }
         }
-        if !demand.stored {
-            return;
-        }
+        let Some(cut) = demand.stored else { return };
         match &node.op {
             // A part of something computed is cheaper to store than the whole.
             Op::View(view) if element_count(&node.shape) < element_count(&source.shape) => {
                 self.storage.store(self.graph, id);
-                self.write(id, &Layout::row_major(&node.shape), source_id, view);
+                self.write(id, &Layout::row_major(&node.shape), source_id, view, cut);
             }
             // Looping over the source's shape needs no division, and the result is row-major in both shapes.
             Op::Reshape if self.storage.is_stored(source_id) || matches!(source.op, Op::View(_)) => {
                 self.storage.store(self.graph, id);
-                self.write_all(id, &Layout::row_major(&source.shape), source_id);
+                self.write_all(id, &Layout::row_major(&source.shape), source_id, cut);
             }
             _ => {
                 self.aliases.push(id);
-                self.read(source_id, demand.first_reader);
+                self.demands[source_id].store(cut, demand.first_reader);
             }
         }
     }
 
     fn visit_computation(&mut self, id: NodeId, demand: Demand) {
-        if !demand.stored && self.can_compute_in_every_use(id, &demand) {
-            demand.uses.iter().for_each(|&used| self.compute(used));
-        } else if let Some((launch, write)) = self.side_output(id, &demand) {
-            self.storage.store(self.graph, id);
-            self.nest(launch).writes.push(write);
-            demand.uses.iter().filter(|used| used.0 == launch).for_each(|&used| self.compute(used));
-        } else {
-            self.store_alone(id);
+        let Some(cut) = demand.stored.or_else(|| self.fit_in_every_use(id, &demand).err()) else {
+            return demand.uses.iter().for_each(|&used| self.compute(used));
+        };
+        match self.side_output(id, &demand) {
+            Ok((launch, write)) => {
+                let shape = &self.graph.nodes[id].shape;
+                self.storage.store(self.graph, id);
+                self.nest(launch).writes.push(write);
+                self.note(launch, &Layout::row_major(shape), id, &View::identity(shape.len()), cut);
+                demand.uses.iter().filter(|used| used.0 == launch).for_each(|&used| self.compute(used));
+            }
+            // Being an output does not keep a node out of its reader, so the reason is why that could not store it.
+            Err(refusal) => self.store_alone(id, if cut == Cut::Wanted { refusal } else { cut }),
         }
     }
 
-    fn can_compute_in_every_use(&mut self, id: NodeId, demand: &Demand) -> bool {
+    fn fit_in_every_use(&mut self, id: NodeId, demand: &Demand) -> Result<(), Cut> {
         let cost = self.costs[id];
-        if !demand.uses.iter().all(|&(launch, _)| self.has_room(launch)) {
-            return false;
-        } else if cost.is_cheap() {
-            return true;
+        demand.uses.iter().try_for_each(|&(launch, _)| self.room(launch))?;
+        if cost.is_cheap() {
+            return Ok(());
         }
         let mut evaluations = Dim::ZERO;
         for (position, &(launch, used)) in demand.uses.iter().enumerate() {
@@ -176,42 +194,47 @@ impl Fuser<'_> {
                 evaluations = evaluations + nest.evaluations(used);
             }
         }
-        evaluations <= element_count(&self.graph.nodes[id].shape)
-            && (!cost.holds_reduction || demand.uses.iter().all(|&used| self.place(used)))
+        let count = element_count(&self.graph.nodes[id].shape);
+        if evaluations > count {
+            let times = (evaluations.hint() as f64 / count.hint() as f64).ceil() as u32;
+            return Err(Cut::Repeated { times, is_shared: demand.uses.iter().any(|used| used.0 != demand.uses[0].0) });
+        }
+        demand.uses.iter().filter(|_| cost.holds_reduction).try_for_each(|&used| self.place(used))
     }
 
     /// The first nest to need a node can store it for the rest, if it visits every element once.
-    fn side_output(&mut self, id: NodeId, demand: &Demand) -> Option<(LaunchId, Write)> {
+    fn side_output(&mut self, id: NodeId, demand: &Demand) -> Result<(LaunchId, Write), Cut> {
         let (shape, holds_reduction) = (&self.graph.nodes[id].shape, self.costs[id].holds_reduction);
-        let launch = demand.uses.iter().map(|used| used.0).max()?;
-        if demand.first_reader >= Some(launch) || !self.has_room(launch) {
-            return None;
-        }
+        let launch = demand.uses.iter().map(|used| used.0).max().filter(|&launch| demand.first_reader < Some(launch));
+        let launch = launch.ok_or(Cut::Wanted)?;
+        self.room(launch)?;
         let nest = self.nest(launch);
         let uses = || demand.uses.iter().filter(|used| used.0 == launch).map(|used| used.1);
-        let value = uses().find(|&used| nest.uses[used].scope == OUTPUT_SCOPE)?;
+        let value = uses().find(|&used| nest.uses[used].scope == OUTPUT_SCOPE).ok_or(Cut::WantedWhole)?;
         let index = &nest.uses[value].index;
         let address = address(index, &Layout::row_major(shape));
         let fits = address.covers(element_count(shape), &nest.sizes)
             && address.axes() == axes_of(index)
             && address.axes().is_within(nest.output_axes())
             && if holds_reduction {
-                uses().count() == 1 && self.place((launch, value))
+                uses().count() == 1
             } else {
                 address.axes() == nest.output_axes() && uses().all(|used| nest.uses[used].index == *index)
             };
-        fits.then_some((launch, Write { target: id, address, value }))
+        if !fits {
+            return Err(Cut::WantedWhole);
+        } else if holds_reduction {
+            self.place((launch, value))?;
+        }
+        Ok((launch, Write { target: id, address, value }))
     }
 
-    fn has_room(&mut self, launch: LaunchId) -> bool {
+    fn room(&mut self, launch: LaunchId) -> Result<(), Cut> {
         let most_inputs = self.capabilities.max_kernel_inputs;
-        let nest = self.nest(launch);
-        let inputs = || nest.uses.iter().filter(|used| used.operands.is_none()).count();
-        let few_inputs = nest.uses.len() < most_inputs || inputs() + nest.writes.len() < most_inputs;
-        nest.uses.len() < MOST_USES_IN_A_NEST && few_inputs && nest.has_room_for_axes()
+        self.nest(launch).room(most_inputs)
     }
 
-    fn place(&mut self, (launch, used): (LaunchId, UseId)) -> bool {
+    fn place(&mut self, (launch, used): (LaunchId, UseId)) -> Result<(), Cut> {
         let nodes = &self.graph.nodes;
         let nest = self.nest(launch);
         let work = element_count(&nodes[nodes[nest.uses[used].node].inputs[0]].shape);
@@ -230,7 +253,8 @@ impl Fuser<'_> {
         }
         let request =
             |&input: &NodeId| self.request(launch, input, through_broadcast(&index, &nodes[input].shape), scope);
-        self.nest(launch).uses[used].operands = Some(nodes[node].inputs.iter().map(request).collect());
+        let operands = nodes[node].inputs.iter().map(request).collect();
+        self.nest(launch).compute_from(used, operands);
     }
 
     fn request(&mut self, launch: LaunchId, node: NodeId, index: Index, scope: usize) -> UseId {
@@ -244,37 +268,43 @@ impl Fuser<'_> {
         })
     }
 
-    fn store_alone(&mut self, id: NodeId) {
+    fn store_alone(&mut self, id: NodeId, cut: Cut) {
         let shape = &self.graph.nodes[id].shape;
         self.storage.store(self.graph, id);
         if element_count(shape) != 0 {
-            let result = self.write_all(id, &Layout::row_major(shape), id);
+            let result = self.write_all(id, &Layout::row_major(shape), id, cut);
             self.compute(result);
         }
     }
 
     /// Starts a nest that writes a view of `source` to `layout` in the buffer of `target`.
-    fn write(&mut self, target: NodeId, layout: &Layout, source: NodeId, view: &View) -> (LaunchId, UseId) {
+    fn write(&mut self, target: NodeId, layout: &Layout, source: NodeId, view: &View, cut: Cut) -> (LaunchId, UseId) {
         let (nest, index) = Nest::over(&layout.shape, self.graph.nodes[target].origin);
         let launch = self.launches.len();
         self.launches.push(Launch::Nest(nest));
         let value = self.request(launch, source, through_view(&index, view), OUTPUT_SCOPE);
         self.nest(launch).writes.push(Write { target, address: address(&index, layout), value });
+        self.note(launch, layout, source, view, cut);
         (launch, value)
     }
 
-    fn write_all(&mut self, target: NodeId, layout: &Layout, source: NodeId) -> (LaunchId, UseId) {
-        self.write(target, layout, source, &View::identity(layout.shape.len()))
+    /// Says what the latest write of a nest stands for.
+    fn note(&mut self, launch: LaunchId, layout: &Layout, node: NodeId, view: &View, cut: Cut) {
+        if self.capabilities.wants_notes {
+            let target = self.nest(launch).writes.last().expect("a write comes before its note").target;
+            let region = Region { layout: layout.clone(), ..*self.storage.region(target) };
+            self.nest(launch).stores.push(Stored { node, port: 0, view: view.clone(), region, cut });
+        }
+    }
+
+    fn write_all(&mut self, target: NodeId, layout: &Layout, source: NodeId, cut: Cut) -> (LaunchId, UseId) {
+        self.write(target, layout, source, &View::identity(layout.shape.len()), cut)
     }
 
     fn launch_whole(&mut self, id: NodeId, operands: &[NodeId]) {
         self.launches.push(Launch::Whole(id));
-        operands.iter().for_each(|&operand| self.read(operand, Some(self.launches.len() - 1)));
-    }
-
-    fn read(&mut self, id: NodeId, reader: Option<LaunchId>) {
-        let demand = &mut self.demands[id];
-        (demand.stored, demand.first_reader) = (true, demand.first_reader.max(reader));
+        let reader = Some(self.launches.len() - 1);
+        operands.iter().for_each(|&operand| self.demands[operand].store(Cut::OperandOf(id), reader));
     }
 
     fn nest(&mut self, launch: LaunchId) -> &mut Nest {

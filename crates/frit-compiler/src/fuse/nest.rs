@@ -2,12 +2,16 @@
 
 use frit_ir::graph::{NodeId, Origin};
 use frit_ir::kernel::{Axis, AxisSet};
+use frit_ir::notes::{Cut, Stored};
 use frit_ir::view::reshape_groups;
 use frit_ir::{Dim, Layout, PerAxis};
 use smallvec::SmallVec;
 
 use crate::LONGEST_REDUCTION;
 use crate::affine::{Affine, Index, address, axes_of};
+
+/// Longer expressions are cut, which bounds the time and the stack that one kernel takes to compile.
+pub(super) const MOST_USES: usize = 256;
 
 /// The longest axis that is written out instead of looped over.
 const SHORT_AXIS: i64 = 4;
@@ -58,6 +62,10 @@ pub(crate) struct Nest {
     pub writes: Vec<Write>,
     pub unrolled: AxisSet,
     pub origin: Origin,
+    /// How many of the uses are computed here.
+    computed: usize,
+    /// What each write stands for, if notes are wanted.
+    pub stores: Vec<Stored>,
     /// Sets of output axes that must be looped over outside the rest. Of any two, one contains the other.
     prefixes: Vec<AxisSet>,
     scopes: Vec<Scope>,
@@ -77,8 +85,24 @@ impl Nest {
         let index: Index = shape.iter().map(position).collect();
         let outputs = axes_of(&index);
         let scopes = vec![Scope { parent: OUTPUT_SCOPE, own: outputs, open: outputs }];
-        let (uses, writes) = (Vec::new(), Vec::new());
-        (Self { sizes, uses, writes, unrolled: AxisSet::EMPTY, origin, prefixes: vec![outputs], scopes }, index)
+        let (uses, writes, stores, unrolled) = Default::default();
+        (Self { sizes, uses, writes, unrolled, origin, computed: 0, stores, prefixes: vec![outputs], scopes }, index)
+    }
+
+    /// Has a use computed here from these others, instead of loaded.
+    pub fn compute_from(&mut self, id: UseId, operands: SmallVec<[UseId; 3]>) {
+        self.computed += usize::from(self.uses[id].operands.replace(operands).is_none());
+    }
+
+    /// Whether it can take in another operation.
+    pub fn room(&self, most_inputs: usize) -> Result<(), Cut> {
+        if self.uses.len() >= MOST_USES {
+            Err(Cut::TooLong)
+        } else if self.uses.len() >= most_inputs && self.uses.len() - self.computed + self.writes.len() >= most_inputs {
+            Err(Cut::TooManyInputs)
+        } else {
+            self.room_for_axes()
+        }
     }
 
     pub fn output_axes(&self) -> AxisSet {
@@ -98,8 +122,8 @@ impl Nest {
     }
 
     /// With some to spare, since a reduction is accepted for all its uses before any of them opens a loop.
-    pub fn has_room_for_axes(&self) -> bool {
-        self.sizes.len() < AxisSet::CAPACITY * 3 / 4
+    pub fn room_for_axes(&self) -> Result<(), Cut> {
+        if self.sizes.len() < AxisSet::CAPACITY * 3 / 4 { Ok(()) } else { Err(Cut::TooManyLoops) }
     }
 
     /// The outermost scope, from `scope` outwards, in which `index` can be evaluated.
@@ -125,23 +149,28 @@ impl Nest {
 
     /// Tries to arrange the loops so that a use sits inside none that it does not vary with. `work` is the number of
     /// elements that go into the node.
-    pub fn place_without_repeats(&mut self, id: UseId, work: Dim) -> bool {
+    pub fn place_without_repeats(&mut self, id: UseId, work: Dim) -> Result<(), Cut> {
         let (axes, scope) = (axes_of(&self.uses[id].index), self.uses[id].scope);
         let (looped, prefixes) = (axes - self.unrolled, self.prefixes());
         let starves_threads = |pieces: Dim, work: Dim| pieces < FEW_PIECES && work > pieces * LONGEST_REDUCTION;
         let idle = self.scopes[scope].open - axes - self.unrolled;
         if scope != OUTPUT_SCOPE {
-            return !starves_threads(self.count(prefixes[0]), work) && self.unroll(idle);
+            if starves_threads(self.count(prefixes[0]), work) {
+                return Err(Cut::FewPieces);
+            }
+            return self.unroll(idle).then_some(()).ok_or(Cut::LoopOrder);
         }
         let nests = prefixes.iter().all(|&prefix| prefix.is_within(looped) || looped.is_within(prefix));
         let all_work = self.count(self.output_axes());
         if self.unroll(idle) {
-            return true;
-        } else if !nests || starves_threads(self.count(looped), all_work) {
-            return false;
+            return Ok(());
+        } else if !nests {
+            return Err(Cut::LoopOrder);
+        } else if starves_threads(self.count(looped), all_work) {
+            return Err(Cut::FewPieces);
         }
         self.prefixes.push(looped);
-        true
+        Ok(())
     }
 
     /// Opens the loop of a reduction that has been placed. Gives its axis and the scope of its body.
@@ -172,9 +201,9 @@ impl Nest {
         fits
     }
 
-    /// The position in a reshape's source, splitting loops where the source's axes begin. `None` if that would need
+    /// The position in a reshape's source, splitting loops where the source's axes begin. Refused if that would need
     /// a division, as a slice across the source's rows does, or would leave the innermost loop too short.
-    pub fn through_reshape(&mut self, id: UseId, shape: &[Dim], source: &[Dim]) -> Option<Index> {
+    pub fn through_reshape(&mut self, id: UseId, shape: &[Dim], source: &[Dim]) -> Result<Index, Cut> {
         let groups = reshape_groups(source, shape);
         'restart: loop {
             let mut index = vec![Affine::constant(Dim::ZERO); source.len()];
@@ -191,32 +220,33 @@ impl Nest {
                             outer.add_term(axis, multiple / size);
                         } else if multiple * (self.sizes[axis] - 1) < size {
                             inner.add_term(axis, multiple);
-                        } else if size % multiple == 0
-                            && !(is_last && size <= SHORT_AXIS && self.uses.len() > FEW_USES)
-                            && self.split(axis, size / multiple)
-                        {
-                            continue 'restart;
+                        } else if size % multiple != 0 {
+                            return Err(Cut::ReshapeDivides);
+                        } else if is_last && size <= SHORT_AXIS && self.uses.len() > FEW_USES {
+                            return Err(Cut::ShortRows);
                         } else {
-                            return None;
+                            self.split(axis, size / multiple)?;
+                            continue 'restart;
                         }
                     }
                     let (least, greatest) = inner.range(&self.sizes);
                     if least < 0 || greatest >= size {
-                        return None;
+                        return Err(Cut::ReshapeDivides);
                     }
                     (index[source_axis], rest) = (inner, outer);
                 }
                 index[sources[0]] = rest;
             }
-            return Some(index);
+            return Ok(index);
         }
     }
 
     /// Turns one loop into two, everywhere.
-    fn split(&mut self, axis: Axis, inner_size: Dim) -> bool {
-        if self.sizes[axis] % inner_size != 0 || !self.has_room_for_axes() {
-            return false;
+    fn split(&mut self, axis: Axis, inner_size: Dim) -> Result<(), Cut> {
+        if self.sizes[axis] % inner_size != 0 {
+            return Err(Cut::ReshapeDivides);
         }
+        self.room_for_axes()?;
         let inner = self.sizes.len();
         self.sizes[axis] = self.sizes[axis] / inner_size;
         self.sizes.push(inner_size);
@@ -229,6 +259,6 @@ impl Nest {
         for set in scopes.chain(&mut self.prefixes).chain([&mut self.unrolled]).filter(|set| set.contains(axis)) {
             *set = *set | AxisSet::of(inner);
         }
-        true
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod accuracy;
 mod arrays;
 mod convolution;
 mod errors;
+mod explain;
 mod files;
 mod fusion;
 mod gradients;
