@@ -6,6 +6,7 @@ mod arrays;
 mod compiled;
 mod convolution;
 mod errors;
+mod explain;
 mod files;
 mod fusion;
 mod gradients;
