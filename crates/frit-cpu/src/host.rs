@@ -35,7 +35,7 @@ pub unsafe fn call(
         (operand.address.wrapping_offset(operand.offset(batch, number) * width as isize), elements(operand) * width)
     };
     let call_on = |number| {
-        let (mut read, mut written) = (SmallVec::<[_; 3]>::new(), SmallVec::<[_; 3]>::new());
+        let (mut read, mut written) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 8]>::new());
         for operand @ Operand { dtype, sizes, .. } in operands {
             let (start, length) = place(operand, number);
             // SAFETY: the item lies inside a live operand that nothing writes.

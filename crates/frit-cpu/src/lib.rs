@@ -8,6 +8,7 @@ mod host;
 mod indexing;
 mod interpreter;
 mod jit;
+mod loan;
 mod loops;
 mod memory;
 mod operand;
@@ -59,11 +60,11 @@ impl Backend for Cpu {
     }
 
     fn allocate(&self, byte_count: usize) -> Result<Buffer> {
-        HostMemory::allocate(byte_count).map(HostMemory::into_buffer)
+        HostMemory::buffer(byte_count)
     }
 
     fn upload(&self, vector: HostVector) -> Result<Buffer> {
-        Ok(HostMemory::adopt(vector).into_buffer())
+        Ok(Arc::new(HostMemory::adopt(vector)))
     }
 
     fn write(&self, buffer: &mut Buffer, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()> {

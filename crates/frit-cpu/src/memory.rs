@@ -4,7 +4,7 @@
 //! because the faults on fresh pages cost more than most kernels do.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use frit_ir::backend::{Buffer, HostVector, Memory};
@@ -12,8 +12,13 @@ use frit_ir::diagnostics::LIVE_BYTES;
 use frit_ir::{ErrorKind, Result, error};
 use memmap2::MmapMut;
 
+use crate::loan::{Loan, lendable};
+
 /// A cache line, so that no aligned vector straddles two.
 pub const ALIGNMENT: usize = 64;
+
+/// Up to this many words lie beside a buffer's reference count, which saves an allocation.
+const INLINE_WORDS: usize = 16;
 
 /// Below this the system's allocator reuses memory by itself.
 const LEAST_MAPPED_BYTES: usize = 64 << 10;
@@ -64,72 +69,137 @@ impl Spares {
     }
 }
 
+/// A number of bytes, which count as live until this is dropped.
+pub struct Live(usize);
+
+impl Live {
+    fn new(byte_count: usize) -> Self {
+        LIVE_BYTES.fetch_add(byte_count as u64, Ordering::Relaxed);
+        Self(byte_count)
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        LIVE_BYTES.fetch_sub(self.0 as u64, Ordering::Relaxed);
+    }
+}
+
 pub struct HostMemory {
-    address: AtomicPtr<u8>,
-    byte_count: usize,
+    bytes: Live,
     owner: Owner,
 }
 
 enum Owner {
-    Heap { _kept: Vec<u8> },
-    Mapping(Option<MmapMut>),
-    Vector { _kept: HostVector },
+    /// Atomic only so that they may be written through a shared reference.
+    Inline([AtomicU64; INLINE_WORDS]),
+    Heap {
+        address: AtomicPtr<u8>,
+        _kept: Vec<u8>,
+    },
+    Mapping {
+        address: AtomicPtr<u8>,
+        mapping: Option<MmapMut>,
+    },
+    Vector(HostVector),
 }
 
 impl Memory for HostMemory {
     fn byte_count(&self) -> usize {
-        self.byte_count
+        self.bytes.0
     }
 }
 
 impl HostMemory {
     /// The bytes are initialised, to no value in particular.
+    #[inline]
+    pub fn buffer(byte_count: usize) -> Result<Buffer> {
+        if byte_count <= INLINE_WORDS * size_of::<u64>() {
+            return Ok(Arc::new(Self::new(byte_count, Owner::Inline(Default::default()))));
+        }
+        Ok(Arc::new(Self::allocate(byte_count)?))
+    }
+
+    /// The same, aligned to [`ALIGNMENT`] and at an address that stays when this value moves.
     pub fn allocate(byte_count: usize) -> Result<Self> {
         let refusal =
             || error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot allocate {byte_count} bytes"));
         if byte_count >= LEAST_MAPPED_BYTES {
             let spare = Spares::lock().take(byte_count);
             let mut mapping = spare.or_else(|| map(byte_count)).ok_or_else(refusal)?;
-            return Ok(Self::new(mapping.as_mut_ptr(), byte_count, Owner::Mapping(Some(mapping))));
+            let address = mapping.as_mut_ptr().into();
+            return Ok(Self::new(byte_count, Owner::Mapping { address, mapping: Some(mapping) }));
         }
-        // Aligning by hand is several times quicker than asking the allocator to.
         let mut bytes = vec![0u8; byte_count + ALIGNMENT];
-        let address = bytes.as_mut_ptr().wrapping_add(bytes.as_ptr().align_offset(ALIGNMENT));
-        Ok(Self::new(address, byte_count, Owner::Heap { _kept: bytes }))
+        Ok(Self::new(byte_count, Owner::Heap { address: aligned(bytes.as_mut_ptr()).into(), _kept: bytes }))
     }
 
     pub fn adopt(vector: HostVector) -> Self {
-        Self::new(vector.address(), vector.byte_count(), Owner::Vector { _kept: vector })
+        Self::new(vector.byte_count(), Owner::Vector(vector))
     }
 
-    fn new(address: *mut u8, byte_count: usize, owner: Owner) -> Self {
-        LIVE_BYTES.fetch_add(byte_count as u64, Ordering::Relaxed);
-        Self { address: AtomicPtr::new(address), byte_count, owner }
+    #[inline]
+    fn new(byte_count: usize, owner: Owner) -> Self {
+        Self { bytes: Live::new(byte_count), owner }
     }
 
+    #[inline]
     pub fn address(&self) -> *mut u8 {
-        self.address.load(Ordering::Relaxed)
+        match &self.owner {
+            Owner::Inline(words) => words.as_ptr().cast_mut().cast(),
+            Owner::Heap { address, .. } | Owner::Mapping { address, .. } => address.load(Ordering::Relaxed),
+            Owner::Vector(vector) => vector.address(),
+        }
     }
 
-    pub fn into_buffer(self) -> Buffer {
-        Arc::new(self)
-    }
-
+    #[inline]
     pub fn of(buffer: &Buffer) -> Result<&Self> {
         let memory: &dyn Any = buffer.as_ref();
         memory.downcast_ref().ok_or_else(|| error::new(ErrorKind::Device, "a tensor is not on the CPU"))
     }
 }
 
-impl Drop for HostMemory {
+impl Drop for Owner {
     fn drop(&mut self) {
-        LIVE_BYTES.fetch_sub(self.byte_count as u64, Ordering::Relaxed);
-        if let Owner::Mapping(mapping) = &mut self.owner
+        if let Self::Mapping { mapping, .. } = self
             && let Some(mapping) = mapping.take()
         {
             Spares::lock().give(mapping);
         }
     }
+}
+
+/// The memory of one run's intermediates: a vector of the thread's if it is small, and otherwise a spare mapping.
+pub enum Arena {
+    Lent { bytes: Loan<u8>, _live: Live },
+    Mapped(HostMemory),
+}
+
+lendable!(u8);
+
+impl Arena {
+    pub fn new(byte_count: usize) -> Result<Self> {
+        if byte_count >= LEAST_MAPPED_BYTES {
+            return HostMemory::allocate(byte_count).map(Self::Mapped);
+        }
+        let mut bytes = Loan::used();
+        if bytes.len() < byte_count + ALIGNMENT {
+            bytes.resize(byte_count + ALIGNMENT, 0);
+        }
+        Ok(Self::Lent { bytes, _live: Live::new(byte_count) })
+    }
+
+    pub fn address(&mut self) -> *mut u8 {
+        match self {
+            Self::Lent { bytes, .. } => aligned(bytes.as_mut_ptr()),
+            Self::Mapped(memory) => memory.address(),
+        }
+    }
+}
+
+/// Aligning by hand is several times quicker than asking the allocator to.
+fn aligned(start: *mut u8) -> *mut u8 {
+    start.wrapping_add(start.align_offset(ALIGNMENT))
 }
 
 fn map(byte_count: usize) -> Option<MmapMut> {

@@ -3,10 +3,16 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use frit_ir::{DType, Dim, Layout, PerAxis, Result, Shape};
+use frit_ir::plan::Region;
+use frit_ir::symbols::Bindings;
+use frit_ir::{DType, Dim, Layout, Result, Shape};
+use smallvec::SmallVec;
 
 use crate::pool::Pool;
 use crate::strided;
+
+/// One value for each axis. Kernels see more axes than tensors usually have: a convolution has up to six.
+pub type PerAxis<T> = SmallVec<[T; 8]>;
 
 /// Its address and strides come from a plan, so every position inside `sizes` is inside a live buffer.
 #[derive(Clone)]
@@ -28,6 +34,16 @@ impl Operand {
             dtype,
             sizes: layout.shape.iter().map(|&size| size as usize).collect(),
             strides: layout.strides.iter().map(|&stride| stride as isize).collect(),
+        }
+    }
+
+    /// A region of a plan, in the buffer at this address.
+    pub fn bound(buffer: *mut u8, Region { dtype, layout, .. }: &Region, bindings: &Bindings) -> Self {
+        Self {
+            address: buffer.wrapping_offset(bindings.value(layout.offset) as isize * dtype.size_in_bytes() as isize),
+            dtype: *dtype,
+            sizes: layout.shape.iter().map(|&size| bindings.value(size) as usize).collect(),
+            strides: layout.strides.iter().map(|&stride| bindings.value(stride) as isize).collect(),
         }
     }
 

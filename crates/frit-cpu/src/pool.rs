@@ -1,6 +1,7 @@
 //! A thread pool that runs one batch of numbered tasks at a time.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
@@ -10,11 +11,19 @@ use std::time::{Duration, Instant};
 use std::{hint, ptr};
 
 /// How long an idle worker stays awake. Waking one costs tens of microseconds, more than many kernels take, so this
-/// spans the gaps between the kernels of one model step.
+/// spans the gaps between the plans of a loop.
 const STAY_AWAKE: Duration = Duration::from_micros(500);
+
+/// The same during a [`Shift`]. Beside a longer wait, as for a host function that blocks, waking costs nothing.
+const STAY_AWAKE_ON_SHIFT: Duration = Duration::from_millis(20);
 
 /// Polls before a waiting thread starts to offer its core to others: ten to twenty microseconds.
 const POLLS_BEFORE_YIELDING: u32 = 512;
+
+thread_local! {
+    /// The most workers that a job from this thread has had tasks for, since its shift started.
+    static HELPERS_USED: Cell<usize> = const { Cell::new(0) };
+}
 
 /// Threads that help callers with their tasks. They start when first needed and end with the pool.
 pub struct Pool {
@@ -44,12 +53,38 @@ struct Board {
     unreported: AtomicUsize,
     job: AtomicPtr<Job<'static>>,
     closed: AtomicBool,
+    /// How many callers want the workers kept awake.
+    shifts: AtomicUsize,
 }
 
 struct Job<'a> {
     tasks: usize,
     task: &'a (dyn Fn(usize) + Sync),
     panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// A run of jobs from one thread. Until it is dropped, workers do not fall asleep between them.
+pub struct Shift<'a> {
+    /// `None` if no worker is expected to be needed.
+    board: Option<&'a Board>,
+    /// The count of the shift that this one interrupts.
+    outer_helpers: usize,
+}
+
+impl Shift<'_> {
+    /// The most workers that one of its jobs had tasks for.
+    pub fn helpers_used(&self) -> usize {
+        HELPERS_USED.get()
+    }
+}
+
+impl Drop for Shift<'_> {
+    fn drop(&mut self) {
+        HELPERS_USED.set(HELPERS_USED.get().max(self.outer_helpers));
+        if let Some(board) = self.board {
+            board.shifts.fetch_sub(1, Relaxed);
+        }
+    }
 }
 
 impl Pool {
@@ -64,6 +99,19 @@ impl Pool {
         self.threads
     }
 
+    /// Wakes this many workers ahead of the jobs that will need them.
+    pub fn start_shift(&self, helpers: usize) -> Shift<'_> {
+        let board = (helpers > 0).then(|| {
+            self.board.shifts.fetch_add(1, Relaxed);
+            // If the pool is busy, its caller has woken the workers that it needs.
+            if let Ok(crew) = self.crew.try_lock() {
+                crew.workers.iter().take(helpers).for_each(Worker::wake);
+            }
+            &*self.board
+        });
+        Shift { board, outer_helpers: HELPERS_USED.replace(0) }
+    }
+
     /// Calls `task` once with each of `0..tasks`, starting them in that order, and returns when all have ended.
     ///
     /// If the pool is busy with another caller, or this call comes from one of its tasks, the calling thread does all
@@ -74,6 +122,7 @@ impl Pool {
             return (0..tasks).for_each(task);
         };
         crew.hire(tasks - 1, &self.board);
+        HELPERS_USED.set(HELPERS_USED.get().max(tasks.min(self.threads) - 1));
 
         // Workers borrow `job`, so nothing may unwind from here until every task is reported.
         let job = Job { tasks, task, panic: Mutex::new(None) };
@@ -82,7 +131,7 @@ impl Pool {
         self.board.unclaimed.store(tasks as isize, SeqCst);
         crew.workers.iter().take(tasks - 1).for_each(Worker::wake);
         self.board.work();
-        poll(Duration::MAX, || self.board.unreported.load(Acquire) == 0);
+        poll(|| Duration::MAX, || self.board.unreported.load(Acquire) == 0);
 
         drop(crew);
         if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
@@ -132,8 +181,9 @@ impl Board {
     /// The life of a worker.
     fn serve(&self, asleep: &AtomicBool) {
         let needed = || self.unclaimed.load(SeqCst) > 0 || self.closed.load(SeqCst);
+        let patience = || if self.shifts.load(Relaxed) > 0 { STAY_AWAKE_ON_SHIFT } else { STAY_AWAKE };
         while !self.closed.load(SeqCst) {
-            if poll(STAY_AWAKE, needed) {
+            if poll(patience, needed) {
                 self.work();
                 continue;
             }
@@ -165,7 +215,7 @@ impl Board {
 }
 
 /// Waits for `ready` without sleeping. Returns false if `patience` runs out first.
-fn poll(patience: Duration, ready: impl Fn() -> bool) -> bool {
+fn poll(patience: impl Fn() -> Duration, ready: impl Fn() -> bool) -> bool {
     for _ in 0..POLLS_BEFORE_YIELDING {
         if ready() {
             return true;
@@ -174,7 +224,7 @@ fn poll(patience: Duration, ready: impl Fn() -> bool) -> bool {
     }
     let start = Instant::now();
     while !ready() {
-        if start.elapsed() > patience {
+        if start.elapsed() > patience() {
             return false;
         }
         thread::yield_now();
@@ -219,6 +269,19 @@ mod tests {
             pool.run(3, &|_| _ = everyone.wait());
             thread::sleep(10 * STAY_AWAKE);
         }
+    }
+
+    #[test]
+    fn a_shift_counts_its_helpers_and_holds_the_pool_only_if_it_expects_some() {
+        let pool = Pool::new(4);
+        let outer = pool.start_shift(0);
+        pool.run(2, &|_| ());
+        assert_eq!((outer.helpers_used(), pool.board.shifts.load(Relaxed)), (1, 0));
+        let inner = pool.start_shift(1);
+        assert_eq!((inner.helpers_used(), pool.board.shifts.load(Relaxed)), (0, 1));
+        pool.run(9, &|_| ());
+        drop(inner);
+        assert_eq!((outer.helpers_used(), pool.board.shifts.load(Relaxed)), (3, 0));
     }
 
     #[test]

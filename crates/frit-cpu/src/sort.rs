@@ -2,11 +2,14 @@
 
 use frit_ir::{DType, ErrorKind, Number, Result, error};
 
+use crate::loan::{Loan, lendable};
 use crate::operand::{Operand, share, with_bits};
 use crate::pool::Pool;
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 8 << 10;
+
+lendable!((u64, isize));
 
 /// From an element's bits to a key that is in the wanted order. NaN is greatest, and the two zeros are equal.
 fn sort_key(dtype: DType, descending: bool) -> impl Fn(u64) -> u64 + Copy {
@@ -46,7 +49,7 @@ pub unsafe fn sort(
     let key_of = sort_key(source.dtype, descending);
     let starts = source.line_starts(axis);
     share(pool, starts.iter().product(), TASK_ELEMENTS.div_ceil(length), |lines| {
-        let mut order: Vec<(u64, isize)> = Vec::new();
+        let mut order = Loan::<(u64, isize)>::empty();
         order
             .try_reserve_exact(room)
             .map_err(|_| error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")))?;

@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 
-use smallvec::SmallVec;
-
 use crate::dense::simd::{LANES, vectorized};
 use crate::dense::transpose::transpose;
+use crate::operand::PerAxis;
 
 /// How much of the inner axis is copied before moving along the outer one, where neighbours on the outer axis share
 /// cache lines. That many lines, 8 KB, are still in L1 when they are needed again.
@@ -28,7 +27,7 @@ impl Axis {
     }
 }
 
-type Axes = SmallVec<[Axis; 6]>;
+type Axes = PerAxis<Axis>;
 
 /// Copies a block of `sizes` on the calling thread, in whatever order is fastest. Strides count elements, and may be
 /// negative. Those of the source may be zero.

@@ -86,6 +86,7 @@ impl CompiledKernel {
         if let Some(known) = variants.iter().find(|known| known.program.variant == variant) {
             return known.clone();
         }
+        let _span = tracing::debug_span!("compile_kernel", values = self.kernel.values.len(), ?variant).entered();
         let started = Instant::now();
         let program = Program::new(&self.kernel, variant);
         Switch::Assembly.report(format_args!("{program}"));

@@ -7,14 +7,14 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use frit_ir::PerAxis;
+use frit_ir::Dim;
 use frit_ir::plan::LoopNest;
 use frit_ir::symbols::Bindings;
-use smallvec::SmallVec;
 
 use self::compiled::Executable;
 pub use self::compiled::{CompiledKernel, KernelCache};
 use self::strategy::{Geometry, Strategy};
+use crate::operand::PerAxis;
 use crate::pool::Pool;
 use crate::program::{Frame, Slot};
 use crate::strided;
@@ -24,37 +24,51 @@ pub struct Launch {
     executable: Arc<Executable>,
     geometry: Geometry,
     strategy: Strategy,
-}
-
-/// What differs between runs of one launch.
-pub struct Operands {
-    /// For each access: the address of its first element, or its first position.
-    pub origins: SmallVec<[i64; 8]>,
-    /// The bits of each scalar, in its lane.
-    pub scalars: SmallVec<[u64; 8]>,
+    /// The start of the frame for the whole nest, as far as its scalars. A staged access has the strides of its copy.
+    header: Vec<u64>,
 }
 
 impl Launch {
-    /// `may_stream` says that the output is not a buffer that the step also reads.
+    /// `may_stream` says that the output is not a buffer that the step also reads. The memory of `old` is reused.
+    #[inline(never)]
     pub fn new(
         nest: &LoopNest,
         kernel: &CompiledKernel,
         bindings: &Bindings,
         threads: usize,
         may_stream: bool,
+        old: Option<Self>,
     ) -> Self {
-        let geometry = Geometry::new(nest, bindings);
-        let variant = strategy::choose_variant(kernel, &geometry, may_stream);
-        let executable = kernel.variant(variant);
-        let strategy = Strategy::new(kernel, &geometry, &executable.program, threads);
-        Self { executable, geometry, strategy }
+        let (geometry, strategy, header) = old.map(|old| (old.geometry, old.strategy, old.header)).unwrap_or_default();
+        let geometry = Geometry::new(nest, bindings, geometry);
+        let executable = kernel.variant(strategy::choose_variant(kernel, &geometry, may_stream));
+        let strategy = Strategy::new(kernel, &geometry, &executable.program, threads, strategy);
+
+        let layout = executable.program.frame;
+        let mut header = refilled(header, std::iter::repeat_n(0, layout.slot(Slot::Cell(kernel.scalars.len()))));
+        header[Frame::TILE] = strategy.tile as u64;
+        (0..layout.axes).for_each(|axis| header[layout.extent(axis)] = geometry.sizes[axis] as u64);
+        for (id, (access, staged)) in geometry.accesses.iter().zip(&strategy.staged).enumerate() {
+            let strides = staged.as_ref().map_or(&access.strides, |staged| &staged.strides);
+            (0..layout.axes)
+                .for_each(|axis| header[layout.stride(id, axis)] = (strides[axis] * access.unit() as isize) as u64);
+        }
+        Self { executable, geometry, strategy, header }
     }
 
-    /// Whether a launch of this nest is the same under all bindings.
-    pub fn is_fixed(nest: &LoopNest) -> bool {
+    /// All that a launch of this nest depends on.
+    pub fn sizes(nest: &LoopNest) -> impl Iterator<Item = Dim> {
         let positions = nest.accesses.iter().filter(|access| access.buffer.is_none()).map(|access| &access.offset);
         let strides = nest.accesses.iter().flat_map(|access| &access.strides);
-        nest.sizes.iter().chain(strides).chain(positions).all(|dim| dim.is_number())
+        nest.sizes.iter().chain(strides).chain(positions).copied()
+    }
+
+    /// Takes the first address or position of each access, and the bits of each scalar in its lane.
+    #[inline]
+    pub fn set_arguments(&mut self, origins: impl Iterator<Item = i64>, scalars: impl Iterator<Item = u64>) {
+        let layout = self.executable.program.frame;
+        origins.enumerate().for_each(|(id, origin)| self.header[layout.origin(id)] = origin as u64);
+        self.header[layout.slot(Slot::Cell(0))..].iter_mut().zip(scalars).for_each(|(cell, bits)| *cell = bits);
     }
 
     pub fn is_generated(&self) -> bool {
@@ -63,31 +77,45 @@ impl Launch {
 
     /// # Safety
     /// Every access must stay inside a live buffer, and nothing else may touch what the stores write.
-    pub unsafe fn run(&self, pool: &Pool, operands: &Operands) {
+    #[inline]
+    pub unsafe fn run(&self, pool: &Pool) {
+        if self.strategy.tasks > 1 || self.strategy.staging_words > 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_in_blocks(pool) };
+        }
+        self.with_frame(|frame, _| {
+            frame[..self.header.len()].copy_from_slice(&self.header);
+            // SAFETY: the frame is aligned and filled in, and the caller vouches for the accesses.
+            unsafe { self.executable.run(frame) }
+        });
+    }
+
+    #[inline(never)]
+    unsafe fn run_in_blocks(&self, pool: &Pool) {
         let whole: PerAxis<_> = self.geometry.sizes.iter().map(|&size| 0..size).collect();
         let blocks = self.block_count(&whole);
         let tasks = self.strategy.tasks.min(blocks);
         // SAFETY: the caller's promise, and different blocks write different elements.
-        pool.run(tasks, &|task| unsafe {
-            self.run_blocks(operands, &whole, task * blocks / tasks..(task + 1) * blocks / tasks)
-        });
+        pool.run(tasks, &|task| unsafe { self.run_blocks(&whole, task * blocks / tasks..(task + 1) * blocks / tasks) });
     }
 
     /// Runs a box of the parallel axes on this thread.
     ///
     /// # Safety
     /// As for [`Self::run`].
-    pub unsafe fn run_part(&self, operands: &Operands, part: &[Range<usize>]) {
+    pub unsafe fn run_part(&self, part: &[Range<usize>]) {
         // SAFETY: the caller's promise.
-        unsafe { self.run_blocks(operands, part, 0..self.block_count(part)) }
+        unsafe { self.run_blocks(part, 0..self.block_count(part)) }
     }
 
     fn block_count(&self, part: &[Range<usize>]) -> usize {
         part.iter().zip(&self.strategy.block).map(|(range, &block)| range.len().div_ceil(block)).product()
     }
 
-    unsafe fn run_blocks(&self, operands: &Operands, part: &[Range<usize>], blocks: Range<usize>) {
-        thread_local!(static SCRATCH: RefCell<Vec<u64>> = RefCell::default());
+    /// Lends `body` an aligned frame, and room for the staged copies.
+    #[inline]
+    fn with_frame(&self, body: impl FnOnce(&mut [u64], &mut [u64])) {
+        thread_local!(static SCRATCH: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) });
         SCRATCH.with_borrow_mut(|scratch| {
             let frame_words = self.executable.frame_words().next_multiple_of(8);
             let words = frame_words + self.strategy.staging_words + 8;
@@ -96,6 +124,12 @@ impl Launch {
             }
             let aligned = scratch.as_ptr().align_offset(64);
             let (frame, staging) = scratch[aligned..].split_at_mut(frame_words);
+            body(frame, staging);
+        });
+    }
+
+    unsafe fn run_blocks(&self, part: &[Range<usize>], blocks: Range<usize>) {
+        self.with_frame(|frame, staging| {
             for mut number in blocks {
                 let mut block: PerAxis<Range<usize>> = part.iter().cloned().collect();
                 for (range, &length) in block.iter_mut().zip(&self.strategy.block).rev() {
@@ -104,16 +138,15 @@ impl Launch {
                     (*range, number) = (start..range.end.min(start + length), number / count);
                 }
                 // SAFETY: the block lies inside the nest, for which the caller vouches.
-                unsafe { self.run_block(operands, &block, frame, staging) };
+                unsafe { self.run_block(&block, frame, staging) };
             }
         });
     }
 
-    unsafe fn run_block(&self, operands: &Operands, block: &[Range<usize>], frame: &mut [u64], staging: &mut [u64]) {
+    unsafe fn run_block(&self, block: &[Range<usize>], frame: &mut [u64], staging: &mut [u64]) {
         let layout = self.executable.program.frame;
-        frame[Frame::TILE] = self.strategy.tile as u64;
+        frame[..self.header.len()].copy_from_slice(&self.header);
         (0..layout.axes).for_each(|axis| frame[layout.extent(axis)] = block[axis].len() as u64);
-        frame[layout.slot(Slot::Cell(0))..][..operands.scalars.len()].copy_from_slice(&operands.scalars);
 
         let staging = staging.as_mut_ptr();
         let accesses = || self.geometry.accesses.iter().zip(&self.strategy.staged).enumerate();
@@ -121,7 +154,7 @@ impl Launch {
             let access = &self.geometry.accesses[id];
             let skipped: isize =
                 block.iter().zip(&access.strides).map(|(range, stride)| range.start as isize * stride).sum();
-            operands.origins[id] + (skipped * access.unit() as isize) as i64
+            self.header[layout.origin(id)].wrapping_add_signed((skipped * access.unit() as isize) as i64)
         };
         let exchange = |stores: bool| {
             for (id, (access, staged)) in accesses().filter(|(_, (access, _))| access.is_store == stores) {
@@ -136,18 +169,19 @@ impl Launch {
             }
         };
 
-        for (id, (access, staged)) in accesses() {
-            let (origin, strides) = match staged {
-                Some(staged) => (staging.wrapping_add(staged.start).expose_provenance() as i64, &staged.strides),
-                None => (origin(id), &access.strides),
-            };
-            frame[layout.origin(id)] = origin as u64;
-            (0..layout.axes)
-                .for_each(|axis| frame[layout.stride(id, axis)] = (strides[axis] * access.unit() as isize) as u64);
+        for (id, (_, staged)) in accesses() {
+            let copy = staged.as_ref().map(|staged| staging.wrapping_add(staged.start).expose_provenance() as u64);
+            frame[layout.origin(id)] = copy.unwrap_or_else(|| origin(id));
         }
         exchange(false);
         // SAFETY: the frame is aligned and filled in, and each access covers the block in a buffer or its copy.
         unsafe { self.executable.run(frame) };
         exchange(true);
     }
+}
+
+fn refilled<T>(mut vector: Vec<T>, items: impl Iterator<Item = T>) -> Vec<T> {
+    vector.clear();
+    vector.extend(items);
+    vector
 }

@@ -2,13 +2,14 @@
 //!
 //! Whatever changes the order of a sum is chosen from sizes and strides alone, never from the number of threads.
 
+use frit_ir::DType;
 use frit_ir::kernel::{Axis, AxisSet};
 use frit_ir::plan::LoopNest;
 use frit_ir::symbols::Bindings;
-use frit_ir::{DType, PerAxis};
 use smallvec::smallvec;
 
-use super::CompiledKernel;
+use super::{CompiledKernel, refilled};
+use crate::operand::PerAxis;
 use crate::program::{LONGEST_TILE, Program, Variant};
 
 /// The cost model assumes vectors of this many lanes, whatever runs the kernel.
@@ -43,6 +44,7 @@ const STREAMED_BYTES: usize = 8 << 20;
 const PREFETCHED_BYTES: usize = 2 << 20;
 
 /// A nest's sizes and strides as numbers.
+#[derive(Default)]
 pub struct Geometry {
     pub sizes: PerAxis<usize>,
     pub accesses: Vec<Access>,
@@ -69,7 +71,8 @@ impl Access {
 }
 
 impl Geometry {
-    pub fn new(nest: &LoopNest, bindings: &Bindings) -> Self {
+    /// Takes over the memory of `old`.
+    pub fn new(nest: &LoopNest, bindings: &Bindings, old: Self) -> Self {
         let sizes: PerAxis<usize> = nest.sizes.iter().map(|&size| bindings.value(size) as usize).collect();
         let mut narrow_positions = true;
         let bind = |(id, access): (usize, &frit_ir::plan::Access)| {
@@ -82,7 +85,7 @@ impl Geometry {
             let dtype = access.buffer.map(|buffer| buffer.1);
             Access { dtype, axes: nest.kernel.accesses[id], strides, is_store: nest.is_store(id) }
         };
-        let accesses = nest.accesses.iter().enumerate().map(bind).collect();
+        let accesses = refilled(old.accesses, nest.accesses.iter().enumerate().map(bind));
         Self { sizes, accesses, narrow_positions }
     }
 
@@ -167,6 +170,7 @@ pub struct Staged {
     pub strides: PerAxis<isize>,
 }
 
+#[derive(Default)]
 pub struct Strategy {
     /// The extent of a block along each axis. Only parallel axes are divided.
     pub block: PerAxis<usize>,
@@ -177,7 +181,8 @@ pub struct Strategy {
 }
 
 impl Strategy {
-    pub fn new(compiled: &CompiledKernel, geometry: &Geometry, program: &Program, threads: usize) -> Self {
+    /// Takes over the memory of `old`.
+    pub fn new(compiled: &CompiledKernel, geometry: &Geometry, program: &Program, threads: usize, old: Self) -> Self {
         let (parallel, reduced) = (compiled.kernel.levels[0], compiled.kernel.reduced_axes());
         let vector_axis = program.variant.vector_axis;
         let worth = (geometry.cost(compiled, vector_axis) / TASK_COST) as usize;
@@ -200,8 +205,8 @@ impl Strategy {
             staging_words += (elements * access.unit()).next_multiple_of(64) / 8;
             Staged { start, strides }
         };
-        let staged =
-            geometry.accesses.iter().map(|access| access.needs_staging(vector_axis).then(|| stage(access))).collect();
+        let staged = geometry.accesses.iter().map(|access| access.needs_staging(vector_axis).then(|| stage(access)));
+        let staged = refilled(old.staged, staged);
 
         let tile = match vector_axis {
             Some(axis) if !reduced.contains(axis) && program.frame.rows > 0 => {

@@ -11,6 +11,7 @@ use crate::dense::scratch::{Scratch, spread};
 use crate::dense::simd::{Element, LANES, store, store_first, vectorized};
 use crate::dense::stream::{GROUP, WIDTH, add_column};
 use crate::dense::tile::Write;
+use crate::loan::Loan;
 
 /// The sums that a lone filter works on at once: enough to hide their latency, with a register for each one's address.
 const LONE_WIDTH: usize = 8;
@@ -72,7 +73,7 @@ pub unsafe fn dot_patches(block: &Block, depth: &Grid) {
         Scratch::new([stage.size(groups), groups * filters * spread(largest.depth()), groups * filters * windows]);
     let (taps, out) = (&stage.taps[..], Target { data: sums, row_stride: windows });
 
-    let (mut vectors, mut length) = (Vec::new(), 0);
+    let (mut vectors, mut length) = (Loan::empty(), 0);
     for (part, write) in block.parts(depth) {
         if std::mem::replace(&mut length, part.depth()) != length {
             vectors = stage.vectors(length, usize::MAX);

@@ -158,15 +158,15 @@ unsafe fn compute(plan: &Plan, block: &Block) {
 }
 
 /// The pixels of a cell, as ranges in row-major order. Only one with several phases has more than one.
-fn pixel_runs(whole: &Block, cell: &Cell) -> Vec<Range<usize>> {
+fn pixel_runs(whole: &Block, cell: &Cell) -> impl Iterator<Item = Range<usize>> {
     let [.., height, width] = whole.windows();
-    let mut runs: Vec<Range<usize>> = Vec::new();
-    for row in cell[2].clone().flat_map(|layer| cell[3].clone().map(move |row| layer * height + row)) {
-        let run = row * width + cell[4].start..row * width + cell[4].end;
-        match runs.last_mut() {
-            Some(last) if last.end == run.start => last.end = run.end,
-            _ => runs.push(run),
+    let rows = cell[2].clone().flat_map(move |layer| cell[3].clone().map(move |row| layer * height + row));
+    let mut rows = rows.map(move |row| row * width + cell[4].start..row * width + cell[4].end).peekable();
+    std::iter::from_fn(move || {
+        let mut run = rows.next()?;
+        while let Some(row) = rows.next_if(|row| row.start == run.end) {
+            run.end = row.end;
         }
-    }
-    runs
+        Some(run)
+    })
 }

@@ -14,6 +14,7 @@ use super::grid::{AXES, dense_strides, greatest_common_divisor, position};
 use crate::dense::matrix::{Target, pieces};
 use crate::dense::simd::{Element, LANES, store, vectorized};
 use crate::dense::tile::PANEL;
+use crate::loan::{Loan, lendable};
 
 /// Up to [`LANES`] windows that are consecutive in the copy.
 #[derive(Clone, Copy)]
@@ -25,6 +26,9 @@ pub struct Vector {
     pub count: usize,
 }
 
+lendable!(Vector);
+lendable!(usize);
+
 /// The layout `[groups, strands.., positions..]`. It also serves any block that is smaller along its outermost axis.
 pub struct Stage {
     strands: [usize; AXES],
@@ -34,10 +38,10 @@ pub struct Stage {
     strides: [usize; AXES],
     /// The floats of one group.
     pub group_stride: usize,
+    /// Where each run of consecutive windows starts. Made last, and so returned first.
+    runs: Loan<usize>,
     /// Where each tap is in the first window.
-    pub taps: Vec<usize>,
-    /// Where each run of consecutive windows starts.
-    runs: Vec<usize>,
+    pub taps: Loan<usize>,
     run_length: usize,
 }
 
@@ -55,21 +59,23 @@ impl Stage {
         let strand_strides = dense_strides(strands, strand_size);
 
         // Each tap is a step away from the one before it, or from the last on its own strand.
-        let mut taps = Vec::with_capacity(block.depth());
+        let mut taps = Loan::empty();
         taps.push(0);
         for at in (0..AXES).rev() {
             let ((strands, shift), inner) = (sharing[at], taps.len());
             for tap in 1..block.axes[at].taps {
                 let (earlier, step) =
                     if tap < strands { (tap - 1, strand_strides[at]) } else { (tap - strands, shift * strides[at]) };
-                (0..inner).for_each(|index| taps.push(taps[earlier * inner + index] + step));
+                taps.extend_from_within(earlier * inner..(earlier + 1) * inner);
+                taps[tap * inner..].iter_mut().for_each(|place| *place += step);
             }
         }
         let span = |at: usize| Span { count: block.axes[at].windows, from: strides[at] as isize, to: 0 };
         let mut spans = merged((0..AXES).map(span));
         let is_consecutive = spans.last().is_some_and(|span| span.from == 1);
         let run_length = is_consecutive.then(|| spans.pop()).flatten().map_or(1, |span| span.count);
-        let runs = Corners::new(&spans).map(|(from, _)| from as usize).collect();
+        let mut runs = Loan::empty();
+        runs.extend(Corners::new(&spans).map(|(from, _)| from as usize));
         let group_stride = strand_size * strands.iter().product::<usize>();
         Self { strands, lengths, strides, group_stride, taps, runs, run_length }
     }
@@ -114,8 +120,8 @@ impl Stage {
     }
 
     /// Cuts the first `windows` into vectors that cross no multiple of `width`.
-    pub fn vectors(&self, windows: usize, width: usize) -> Vec<Vector> {
-        let mut vectors = Vec::with_capacity(windows / LANES + 2 * self.runs.len());
+    pub fn vectors(&self, windows: usize, width: usize) -> Loan<Vector> {
+        let mut vectors = Loan::empty();
         let mut edge = width;
         for (&run, (first, length)) in self.runs.iter().zip(pieces(windows, self.run_length)) {
             let mut window = first;

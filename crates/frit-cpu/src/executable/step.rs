@@ -1,0 +1,166 @@
+//! Hands one step to the kernel for its kind of work.
+
+use std::sync::Arc;
+
+use frit_ir::backend::Arguments;
+use frit_ir::plan::{LoopNest, Place, Plan, Region, Step, Work};
+use frit_ir::{Dim, Result};
+
+use super::workspace::KeptLaunch;
+use crate::dense::{self, Attention, AttentionGradient, Matrix, Product};
+use crate::indexing::Indexing;
+use crate::loops::{CompiledKernel, KernelCache, Launch};
+use crate::operand::Operand;
+use crate::pool::Pool;
+use crate::program::lane_bits;
+use crate::{host, scan, sort};
+
+/// What is known of a step's loop nest before any run.
+pub struct Nest {
+    kernel: Arc<CompiledKernel>,
+    may_stream: bool,
+    /// The sizes on which its launch depends, but for plain numbers.
+    symbolic: Vec<Dim>,
+}
+
+impl Nest {
+    pub fn of(step: &Step, plan: &Plan, kernels: &KernelCache) -> Option<Self> {
+        let nest = step.loops()?;
+        let places: Vec<Place> = step.buffers().map(|buffer| plan.places[buffer]).collect();
+        let mut stored = nest.kernel.stores.iter().filter_map(|store| nest.accesses[store.access].buffer);
+        let may_stream = matches!(step.work, Work::Loops(_))
+            && stored.all(|(buffer, _)| places.iter().filter(|&&place| place == plan.places[buffer]).count() == 1);
+        let symbolic = Launch::sizes(nest).filter(|size| !size.is_number()).collect();
+        Some(Self { kernel: kernels.get(&nest.kernel), may_stream, symbolic })
+    }
+}
+
+pub struct Run<'a> {
+    pub pool: &'a Pool,
+    pub arguments: &'a Arguments<'a>,
+    pub addresses: &'a [*mut u8],
+}
+
+impl Run<'_> {
+    /// The launch of a nest with this run's buffers and scalars. It is the last run's unless a size has changed.
+    #[inline]
+    pub fn launch<'k>(&self, loops: &LoopNest, nest: &Nest, kept: &'k mut KeptLaunch) -> &'k Launch {
+        let Arguments { bindings, scalars, .. } = *self.arguments;
+        let sizes = || nest.symbolic.iter().map(|&size| bindings.value(size));
+        let stale = kept.launch.take_if(|_| !sizes().eq(kept.sizes.iter().copied()));
+        let launch = kept.launch.get_or_insert_with(|| {
+            kept.sizes.clear();
+            kept.sizes.extend(sizes());
+            Launch::new(loops, &nest.kernel, bindings, self.pool.threads(), nest.may_stream, stale)
+        });
+        let origins = loops.accesses.iter().map(|access| {
+            let offset = bindings.value(access.offset);
+            access.buffer.map_or(offset, |(buffer, dtype)| {
+                self.addresses[buffer].expose_provenance() as i64 + offset * dtype.size_in_bytes() as i64
+            })
+        });
+        let slots = loops.scalars.iter().zip(&nest.kernel.scalars);
+        launch.set_arguments(origins, slots.map(|(&slot, &dtype)| lane_bits(scalars[slot], dtype)));
+        launch
+    }
+
+    /// # Safety
+    /// Every region and access of the step must lie inside its buffer, and nothing else may touch what it writes.
+    #[inline]
+    pub unsafe fn step(&self, step: &Step, launch: Option<&Launch>, spare: &mut Vec<Operand>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let (Work::Loops(_), Some(launch)) = (&step.work, launch) {
+                launch.run(self.pool);
+                return Ok(());
+            }
+            self.tuned_step(step, launch, spare)
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn tuned_step(&self, step: &Step, epilogue: Option<&Launch>, spare: &mut Vec<Operand>) -> Result<()> {
+        spare.clear();
+        spare.extend(step.operands.iter().chain(&step.results).map(|region| self.operand(region)));
+        let (operands, results) = spare.split_at(step.operands.len());
+        let (pool, origin) = (self.pool, step.origin);
+        // SAFETY: the caller vouches for every operand and access.
+        unsafe {
+            match step.work {
+                Work::Loops(_) => unreachable!("a loop nest has a launch"),
+                Work::Matmul { .. } => matmul(pool, &operands[0], &operands[1], &results[0], epilogue),
+                Work::Convolution { ref slides, .. } => {
+                    dense::convolution(pool, slides, [&operands[0], &operands[1], &results[0]], &|block| {
+                        epilogue.iter().for_each(|launch| launch.run_part(&block));
+                    });
+                }
+                Work::Host(ref host) => {
+                    host::call(pool, host, host.function(self.arguments.functions), operands, results, origin)?
+                }
+                Work::Attention(options) => {
+                    dense::attention(pool, &Attention::new(options, &operands[..3], operands.get(3), results));
+                }
+                Work::AttentionGradient(options) => {
+                    let forward = Attention::new(options, &operands[..3], operands.get(6), &operands[3..5]);
+                    dense::attention_gradient(pool, &AttentionGradient::new(forward, &operands[5], results));
+                }
+                Work::Scan(op, axis) => scan::scan(pool, op, &operands[0], &results[0], axis),
+                Work::Sort { axis, descending } => {
+                    sort::sort(pool, &operands[0], [&results[0], &results[1]], axis, descending)?;
+                }
+                Work::Gather(axis) => {
+                    Indexing::new([&operands[1], &results[0], &operands[0]], axis, origin).gather(pool)?
+                }
+                Work::Scatter { axis, accumulate } => {
+                    Indexing::new([&operands[0], &operands[1], &results[0]], axis, origin).scatter(accumulate)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn operand(&self, region: &Region) -> Operand {
+        Operand::bound(self.addresses[region.buffer], region, self.arguments.bindings)
+    }
+
+    /// # Safety
+    /// The region must lie inside its buffer, and nothing may be writing it.
+    pub unsafe fn read(&self, region: &Region) -> Vec<u8> {
+        let operand = self.operand(region);
+        let byte_count = operand.sizes.iter().product::<usize>() * region.dtype.size_in_bytes();
+        // Words, so that every element is aligned.
+        let mut words = vec![0u64; byte_count.div_ceil(8)];
+        let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..byte_count];
+        // SAFETY: the caller's promise.
+        unsafe { operand.copy_to(bytes) };
+        bytes.to_vec()
+    }
+}
+
+unsafe fn matmul(pool: &Pool, left: &Operand, right: &Operand, result: &Operand, epilogue: Option<&Launch>) {
+    let (batch, row) = (&result.sizes[..result.sizes.len() - 2], result.sizes.len() - 2);
+    let matrix = |operand: &Operand| Matrix {
+        data: operand.address,
+        dtype: operand.dtype,
+        row_stride: operand.strides[row],
+        column_stride: operand.strides[row + 1],
+    };
+    let product = Product {
+        rows: result.sizes[row],
+        columns: result.sizes[row + 1],
+        depth: left.sizes[row + 1],
+        left: matrix(left),
+        right: matrix(right),
+        out: result.at(0),
+        batches: batch.iter().product(),
+        batch_offsets: &|number| [left.offset(batch, number), right.offset(batch, number)],
+    };
+    // SAFETY: the caller vouches for the operands, and the epilogue of a block touches only that block of its outputs.
+    unsafe {
+        dense::matmul(pool, &product, &|batch, rows, columns| {
+            if let Some(launch) = epilogue {
+                launch.run_part(&[batch..batch + 1, rows, columns]);
+            }
+        });
+    }
+}
