@@ -18,8 +18,8 @@ mod scan;
 mod sort;
 mod strided;
 
-use std::slice;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
+use std::{env, slice};
 
 use frit_ir::backend::{Backend, Buffer, Capabilities, Executable, HostVector};
 use frit_ir::plan::Plan;
@@ -38,6 +38,13 @@ pub enum Executor {
     Jit,
     /// The interpreter alone.
     Interpreter,
+}
+
+/// Whether a kernel may give up a stated amount of accuracy for speed. `FRIT_EXACT=1` says that none may.
+fn trades_are_allowed() -> bool {
+    static ALLOWED: LazyLock<bool> =
+        LazyLock::new(|| env::var_os("FRIT_EXACT").is_none_or(|exact| exact.is_empty() || exact == "0"));
+    *ALLOWED
 }
 
 /// The processor as a device.
@@ -69,8 +76,10 @@ impl Backend for Cpu {
 
     fn write(&self, buffer: &mut Buffer, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<()> {
         let byte_count = Arc::get_mut(buffer).ok_or_else(|| Error::msg("cannot write a shared buffer"))?.byte_count();
+        let memory = HostMemory::of(buffer)?;
+        memory.forget_packed_forms();
         // SAFETY: the bytes are initialised, and nothing else holds the buffer.
-        fill(unsafe { slice::from_raw_parts_mut(HostMemory::of(buffer)?.address(), byte_count) })
+        fill(unsafe { slice::from_raw_parts_mut(memory.address(), byte_count) })
     }
 
     fn read(&self, buffer: &Buffer, dtype: DType, layout: &Layout<i64>, target: &mut [u8]) -> Result<()> {

@@ -2,10 +2,9 @@
 
 use super::matrix::{Matrix, Shape, Target, even_step, pieces};
 use super::pack::{as_rows, has_f32_rows, pack, pack_panels};
-use super::scratch::{LINE, LINE_BYTES, Scratch, spread};
-use super::simd::Lookahead;
+use super::scratch::{LINE, Scratch, spread};
 use super::stream;
-use super::tile::{PANEL, TILE_ROWS, Tiles, UNROLL, Write};
+use super::tile::{PANEL, Panels, TILE_ROWS, Tiles, Write, lookahead};
 
 /// The floats of `right` that are packed at a time: 256 KB, half of a small L2.
 const PACKED: usize = 64 * 1024;
@@ -37,11 +36,18 @@ const STREAMED_DEPTH: usize = 4096;
 /// The outputs streamed between calls to the epilogue: 16 KB, half of L1.
 const STREAMED_OUTPUTS: usize = 4096;
 
+/// The most terms that [`Block::multiply_packed`] sums before it adds them to the output.
+pub fn most_depth(left: Matrix) -> usize {
+    if has_f32_rows(left) { PACKED_DEPTH } else { COPIED_DEPTH }
+}
+
 /// A rectangle of one batch's output. Its methods need all three matrices to be valid for its shape.
 pub struct Block<'a> {
     pub shape: Shape,
     pub left: Matrix,
     pub right: Matrix,
+    /// `right` again, if it is packed already.
+    pub packed: Option<Panels>,
     pub out: Target,
     /// Takes the corner and the size of a finished part.
     pub finished: &'a dyn Fn([usize; 2], [usize; 2]),
@@ -52,26 +58,31 @@ impl Block<'_> {
     pub unsafe fn multiply_packed(&self) {
         let Shape { rows, columns, depth } = self.shape;
         let in_place = has_f32_rows(self.left);
-        let depth_step = even_step(depth, depth.div_ceil(if in_place { PACKED_DEPTH } else { COPIED_DEPTH }), 1);
+        let depth_step = even_step(depth, depth.div_ceil(most_depth(self.left)), 1);
         // With few rows to share them, weights take as long to fetch as to use. Narrow blocks let the two overlap.
-        let overlap = self.has_dense_columns() && in_place && rows <= OVERLAP_ROWS && depth >= OVERLAP_DEPTH;
+        let overlap = self.dense_columns(0).is_some() && in_place && rows <= OVERLAP_ROWS && depth >= OVERLAP_DEPTH;
         let most_panels = if overlap { 2 } else { (PACKED / PANEL / depth_step).min(MOST_PANELS) };
         let column_step = even_step(columns, columns.div_ceil(most_panels * PANEL), PANEL);
         // A narrow strip is made taller, to give the epilogue enough elements at a time.
         let strip_rows = if columns < EPILOGUE_COLUMNS { 4 * STRIP_ROWS } else { STRIP_ROWS };
         let row_stride = spread(depth_step);
         let strip_length = if in_place { 0 } else { strip_rows * row_stride };
-        let (_scratch, [panels, strip]) = Scratch::new([depth_step * column_step, strip_length]);
+        let spare_length = if self.packed.is_some() { 0 } else { depth_step * column_step };
+        let (_scratch, [spare, strip]) = Scratch::new([spare_length, strip_length]);
 
         let mut reported = 0;
         for (column, width) in pieces(columns, column_step) {
             let end = column + width;
             let report = end == columns || (end - reported).min(columns - end) >= EPILOGUE_COLUMNS;
-            let mut ahead = self.lookahead(end);
+            let next = self.dense_columns(end).filter(|_| end < columns);
+            let mut ahead = lookahead(next, self.right.dtype.size_in_bytes(), rows.div_ceil(TILE_ROWS));
             for (start, length) in pieces(depth, depth_step) {
                 let write = if start == 0 { Write::Replace } else { Write::Add };
-                // SAFETY: the piece is part of `right`, and `panels` has room for the largest.
-                unsafe { pack_panels(self.right.at(start, column), length, width, panels) };
+                let panels = self.packed.map(|packed| packed.at(start, column)).unwrap_or_else(|| {
+                    // SAFETY: the piece is part of `right`, and `spare` has room for the largest.
+                    unsafe { pack_panels(self.right.at(start, column), length, width, spare) };
+                    Panels::dense(spare, length)
+                });
                 for (row, height) in pieces(rows, strip_rows) {
                     let shape = Shape { rows: height, columns: width, depth: length };
                     // SAFETY: the pieces are parts of `left` and `out`, and `strip` has room if it is needed.
@@ -89,19 +100,11 @@ impl Block<'_> {
         }
     }
 
-    /// Whether the columns of `right` follow each other in memory, as the weights of a linear layer do.
-    fn has_dense_columns(&self) -> bool {
-        self.right.row_stride == 1 && self.right.column_stride == self.shape.depth as isize
-    }
-
-    /// Fetches `right` from `column` on, as fast as the tiles use up the columns before it.
-    fn lookahead(&self, column: usize) -> Lookahead {
-        if column == self.shape.columns || !self.has_dense_columns() {
-            return Lookahead::idle();
-        }
-        let bytes_per_turn = UNROLL * PANEL * self.right.dtype.size_in_bytes();
-        let step = bytes_per_turn.div_ceil(self.shape.rows.div_ceil(TILE_ROWS)).min(LINE_BYTES);
-        Lookahead { address: self.right.at(0, column).data, step }
+    /// Where `right` goes on from `column`, if its columns follow each other in memory as a linear layer's do.
+    fn dense_columns(&self, column: usize) -> Option<*const u8> {
+        let is_dense = self.right.row_stride == 1 && self.right.column_stride == self.shape.depth as isize;
+        let packed = self.packed.map(|packed| packed.at(0, column).data.cast());
+        packed.or(is_dense.then(|| self.right.at(0, column).data))
     }
 
     /// Runs `right` past the few rows of `left`.

@@ -4,11 +4,15 @@
 //! before the rows, so threads share the packing without ever waiting for each other.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::block::Block;
+use super::block::{Block, most_depth};
 use super::matrix::{Matrix, Shape, Target, even_step};
+use super::pack::pack_panels;
 use super::plan::Method;
 use super::scratch::{LINE, Scratch};
+use super::tile::{PANEL, Panels};
+use crate::memory::{Form, Format, HostMemory, Key};
 use crate::pool::Pool;
 
 /// An output of up to this many elements, with no long side, makes too few tasks. Its depth is divided instead.
@@ -20,6 +24,12 @@ const PART_DEPTH: usize = 512;
 
 /// The most parts in a divided product. Their outputs take at most 1 MB.
 const MOST_PARTS: usize = 64;
+
+/// Beyond this many rows, packing takes too small a part of the time to be worth holding a weight twice.
+const MOST_ROWS_FOR_KEEPING: usize = 1024;
+
+/// The columns that a task packs for keeping: a few cache lines of each row.
+const KEPT_COLUMNS: usize = 8 * PANEL;
 
 /// A batch of products of a `[rows, depth]` matrix by a `[depth, columns]` one.
 #[derive(Clone, Copy)]
@@ -45,33 +55,61 @@ pub struct Product<'a> {
 // SAFETY: `out` is only an address, through which each task writes its own block.
 unsafe impl Sync for Product<'_> {}
 
+impl Product<'_> {
+    fn is_deep(&self) -> bool {
+        let &Self { rows, columns, depth, batches, .. } = self;
+        batches * rows * columns <= SMALL_OUTPUT && rows.max(columns) < LONG_SIDE && depth >= 8 * PART_DEPTH
+    }
+
+    /// If each sum is taken in order, in even pieces that are added up in order: the most terms in a piece.
+    pub(super) fn most_depth(&self) -> Option<usize> {
+        (matches!(Method::choose(self), Method::Packed) && !self.is_deep()).then(|| most_depth(self.left))
+    }
+}
+
 /// Takes the batch, rows and columns of a block of the output.
 type Finished<'a> = &'a (dyn Fn(usize, Range<usize>, Range<usize>) + Sync);
 
 /// Computes `product`, and calls `finished` with the batch, rows and columns of each block of the output as it
 /// becomes final, on the thread that made it. The blocks cover the output once, and `finished` may overwrite its own.
 ///
+/// `constant` is the buffer of a `right` that is `f32`, the same in every batch, and likely to be used again.
+///
 /// # Safety
 /// The operands must be readable for every batch. `out` must be writable, and overlap neither.
-pub unsafe fn matmul(pool: &Pool, product: &Product, finished: Finished) {
-    let &Product { rows, columns, depth, batches, .. } = product;
-    let outputs = batches * rows * columns;
-    if outputs == 0 {
+pub unsafe fn matmul(pool: &Pool, product: &Product, constant: Option<&HostMemory>, finished: Finished) {
+    if product.batches * product.rows * product.columns == 0 {
         return;
     }
-    let deep = outputs <= SMALL_OUTPUT && rows.max(columns) < LONG_SIDE && depth >= 8 * PART_DEPTH;
+    let pays = matches!(Method::choose(product), Method::Packed) && product.rows <= MOST_ROWS_FOR_KEEPING;
     // SAFETY: the caller's promise.
     unsafe {
-        if deep {
-            divide_depth(pool, product, finished)
+        let form = constant.filter(|_| pays).and_then(|constant| pack_right(pool, product, constant));
+        let packed = form.as_ref().map(|form| Panels::dense(form.data(), product.depth));
+        if product.is_deep() {
+            divide_depth(pool, product, packed, finished)
         } else {
-            divide_output(pool, pool.threads(), product, finished)
+            divide_output(pool, pool.threads(), product, packed, finished)
         }
     }
 }
 
+/// All of `right` as panels.
+unsafe fn pack_right(pool: &Pool, product: &Product, constant: &HostMemory) -> Option<Arc<Form>> {
+    let &Product { columns, depth, right, .. } = product;
+    let key = Key::new(Format::ColumnPanels, right.data, &[depth, columns], &[right.row_stride, right.column_stride]);
+    constant.packed(key, depth.saturating_mul(columns.next_multiple_of(PANEL)), |data| {
+        let target = &Target { data, row_stride: depth };
+        pool.run(columns.div_ceil(KEPT_COLUMNS), &|task| {
+            let (first, width) = (task * KEPT_COLUMNS, KEPT_COLUMNS.min(columns - task * KEPT_COLUMNS));
+            // SAFETY: the columns are the caller's, and each task has its own panels of the form.
+            unsafe { pack_panels(right.at(0, first), depth, width, target.at(first, 0).data) };
+        });
+    })
+}
+
 /// Multiplies rectangles of the output side by side, on up to `threads` threads.
-unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, finished: Finished) {
+unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, packed: Option<Panels>, finished: Finished) {
     let &Product { rows, columns, depth, .. } = product;
     let method = Method::choose(product);
     let [batch_cuts, row_cuts, column_cuts] = method.divide(product, threads);
@@ -86,6 +124,7 @@ unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, finished
                 shape,
                 left: product.left.offset(left).at(row, 0),
                 right: product.right.offset(right).at(0, column),
+                packed: packed.map(|packed| packed.at(0, column)),
                 out: Target { data: product.out, row_stride: columns }.at(batch * rows + row, column),
                 finished: &|[top, left], [height, width]| {
                     finished(batch, row + top..row + top + height, column + left..column + left + width);
@@ -104,7 +143,7 @@ unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, finished
 }
 
 /// Multiplies slices of the depth side by side, and adds up the results in order.
-unsafe fn divide_depth(pool: &Pool, product: &Product, finished: Finished) {
+unsafe fn divide_depth(pool: &Pool, product: &Product, packed: Option<Panels>, finished: Finished) {
     let &Product { rows, columns, depth, batches, .. } = product;
     let outputs = batches * rows * columns;
     let step = even_step(depth, (depth / PART_DEPTH).min(MOST_PARTS), LINE);
@@ -118,7 +157,7 @@ unsafe fn divide_depth(pool: &Pool, product: &Product, finished: Finished) {
         let (left, right, out) = (product.left.at(0, start), product.right.at(start, 0), partial.at(part, 0).data);
         let slice = Product { depth: step.min(depth - start), left, right, out, ..*product };
         // SAFETY: the slice is part of the caller's operands, and has its own row of `partial`.
-        unsafe { divide_output(pool, 1, &slice, &|_, _, _| ()) };
+        unsafe { divide_output(pool, 1, &slice, packed.map(|packed| packed.at(start, 0)), &|_, _, _| ()) };
     });
     // SAFETY: the caller's output and each row of `partial` hold `outputs` elements, and every task has ended.
     unsafe { partial.add_rows(parts, outputs, product.out) };

@@ -4,6 +4,7 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::matrix::{Matrix, Shape, Target, pieces};
+use super::scratch::LINE_BYTES;
 use super::simd::{Element, LANES, Lookahead, prefetch, store_first, vectorized};
 
 /// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 24 of the 32 of NEON.
@@ -13,7 +14,40 @@ pub const TILE_ROWS: usize = 6;
 pub const PANEL: usize = 16;
 
 /// Steps of depth in one turn of the inner loop.
-pub const UNROLL: usize = 4;
+const UNROLL: usize = 4;
+
+/// How often a turn advances its lookahead. Twice lets two strips of rows fetch as much as they use.
+const ADVANCES: usize = 2;
+
+/// Matrices of [`PANEL`] columns, each with its rows one after another.
+#[derive(Clone, Copy)]
+pub struct Panels {
+    pub data: *const f32,
+    /// From one panel to the next.
+    pub stride: usize,
+}
+
+// SAFETY: `Panels` is only an address. Whoever reads through it answers for the access.
+unsafe impl Sync for Panels {}
+
+impl Panels {
+    /// As [`pack_panels`](super::pack::pack_panels) lays them out.
+    pub fn dense(data: *const f32, depth: usize) -> Self {
+        Self { data, stride: depth * PANEL }
+    }
+
+    /// The part that starts at `row`, and at a `column` that starts a panel.
+    #[inline(always)]
+    pub fn at(self, row: usize, column: usize) -> Self {
+        Self { data: self.data.wrapping_add(column / PANEL * self.stride + row * PANEL), ..self }
+    }
+}
+
+/// Fetches the weights at `next`, if there are any, as fast as this many strips of rows use up the current ones.
+pub fn lookahead(next: Option<*const u8>, element_bytes: usize, strips: usize) -> Lookahead {
+    let step = (UNROLL * PANEL * element_bytes).div_ceil(ADVANCES * strips).min(LINE_BYTES);
+    next.map_or_else(Lookahead::idle, |address| Lookahead { address, step })
+}
 
 /// What becomes of the values already in the output.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,15 +62,14 @@ pub struct Tiles {
     pub shape: Shape,
     /// Must be f32. Any strides will do, and contiguous rows are fastest.
     pub left: Matrix,
-    /// As [`pack_panels`](super::pack::pack_panels) lays them out.
-    pub panels: *const f32,
+    pub panels: Panels,
     pub out: Target,
     pub write: Write,
 }
 
 impl Tiles {
-    /// Computes the product, summing each element in order of depth wherever it falls in a tile. If the rows of `left`
-    /// are contiguous, `ahead` advances once for every [`UNROLL`] steps through a panel by a strip of rows.
+    /// Computes the product, summing each element in order of depth wherever it falls in a tile.
+    /// `ahead` advances at the pace that [`lookahead`] expects.
     ///
     /// # Safety
     /// All three matrices must be valid for the shape, and `out` must overlap neither operand.
@@ -121,23 +154,19 @@ impl Tiles {
             *start = start.wrapping_offset((row + index) as isize * left.row_stride);
             prefetch(out.at(index, PANEL - 1).data);
         }
-        let panels = self.panels.wrapping_add(column * depth);
+        let panels = self.panels.at(0, column);
         let mut sums = [[f32x16::splat(simd, 0.0); ROWS]; PANELS];
-        let turns = if left.column_stride == 1 { depth / UNROLL } else { 0 };
         let mut lookahead = *ahead;
         // SAFETY: every step is below `depth`, and each panel is written only as far as the output's last column.
         unsafe {
-            for turn in 0..turns {
-                for _ in 0..PANELS {
-                    lookahead.advance();
-                }
-                for offset in 0..UNROLL {
-                    let step = turn * UNROLL + offset;
-                    add_step(simd, &mut sums, rows, step as isize, panels.add(step * PANEL), depth);
-                }
+            // A stride that is known to be 1 needs no register.
+            if left.column_stride == 1 {
+                add_turns(simd, &mut sums, rows, 1, panels, depth / UNROLL, &mut lookahead);
+            } else {
+                add_turns(simd, &mut sums, rows, left.column_stride, panels, depth / UNROLL, &mut lookahead);
             }
-            for step in turns * UNROLL..depth {
-                add_step(simd, &mut sums, rows, step as isize * left.column_stride, panels.add(step * PANEL), depth);
+            for step in depth - depth % UNROLL..depth {
+                add_step(simd, &mut sums, rows, step as isize * left.column_stride, panels.at(step, 0));
             }
             *ahead = lookahead;
             for (panel, &sums) in sums.iter().enumerate() {
@@ -150,20 +179,42 @@ impl Tiles {
     }
 }
 
-/// Adds the outer product of the factors at `offset` in `rows`, and one row of each panel.
+/// Adds the first `turns` times [`UNROLL`] steps, whose factors are `stride` apart in each of `rows`.
+#[inline(always)]
+unsafe fn add_turns<S: Simd, const ROWS: usize, const PANELS: usize>(
+    simd: S,
+    sums: &mut [[f32x16<S>; ROWS]; PANELS],
+    rows: [*const f32; ROWS],
+    stride: isize,
+    panels: Panels,
+    turns: usize,
+    ahead: &mut Lookahead,
+) {
+    for turn in 0..turns {
+        for _ in 0..ADVANCES * PANELS {
+            ahead.advance();
+        }
+        for offset in 0..UNROLL {
+            let step = turn * UNROLL + offset;
+            // SAFETY: the caller's rows and panels have this many steps.
+            unsafe { add_step(simd, sums, rows, step as isize * stride, panels.at(step, 0)) };
+        }
+    }
+}
+
+/// Adds the outer product of the factors at `offset` in `rows`, and the first row of each panel.
 #[inline(always)]
 unsafe fn add_step<S: Simd, const ROWS: usize, const PANELS: usize>(
     simd: S,
     sums: &mut [[f32x16<S>; ROWS]; PANELS],
     rows: [*const f32; ROWS],
     offset: isize,
-    panel_row: *const f32,
-    depth: usize,
+    panels: Panels,
 ) {
     for (panel, sums) in sums.iter_mut().enumerate() {
         // SAFETY: the caller's factors and panels are readable.
         unsafe {
-            let weights = f32x16::simd_from(simd, *panel_row.add(panel * depth * PANEL).cast::<[f32; PANEL]>());
+            let weights = f32x16::simd_from(simd, *panels.at(0, panel * PANEL).data.cast::<[f32; PANEL]>());
             for row in 0..ROWS {
                 sums[row] = f32x16::splat(simd, *rows[row].offset(offset)).mul_add(weights, sums[row]);
             }
@@ -222,7 +273,7 @@ mod tests {
             let (mut narrow, mut wide) = (vec![1.0; rows * columns + PANEL], vec![1.0; rows * columns + PANEL]);
             let tiles = |out: &mut [f32]| {
                 let out = Target { data: out.as_mut_ptr(), row_stride: columns };
-                Tiles { shape, left, panels: data, out, write: Write::Add }
+                Tiles { shape, left, panels: Panels::dense(data, depth), out, write: Write::Add }
             };
             // SAFETY: `values` is longer than either operand, and the outputs have room for the shape.
             unsafe {

@@ -6,10 +6,11 @@ mod workspace;
 use std::sync::Arc;
 use std::time::Instant;
 
-use frit_ir::Result;
 use frit_ir::backend::{Arguments, Buffer, Executable};
 use frit_ir::diagnostics::Switch;
-use frit_ir::plan::{Place, Plan, Region};
+use frit_ir::plan::{Place, Plan, Region, Step, Work};
+use frit_ir::{DType, Result};
+use rustc_hash::FxHashSet;
 
 use self::step::{Nest, Run};
 use self::workspace::{Shelf, Workspace};
@@ -24,6 +25,10 @@ pub struct CpuPlan {
     nests: Vec<Option<Nest>>,
     /// For each allocation, the first output that lies in it.
     owners: Vec<usize>,
+    /// The arguments that some step writes.
+    overwritten: Vec<usize>,
+    /// For each step, the argument that its weight lies in, if that is a constant.
+    constants: Vec<Option<usize>>,
     reports_timings: bool,
     workspaces: Shelf,
 }
@@ -36,7 +41,19 @@ impl CpuPlan {
                 owners[allocation] = number;
             }
         }
+        let input = |buffer: usize| if let Place::Input(input) = plan.places[buffer] { Some(input) } else { None };
+        let overwritten: FxHashSet<usize> = plan.steps.iter().flat_map(written_buffers).filter_map(input).collect();
+        let constants: FxHashSet<&usize> = plan.constants.iter().filter(|input| !overwritten.contains(input)).collect();
+        let constant = |step: &Step| match (&step.work, &step.operands[..]) {
+            // A half would take three times its memory with its packed form.
+            (Work::Matmul { .. } | Work::Convolution { .. }, [_, weight]) if weight.dtype == DType::F32 => {
+                input(weight.buffer).filter(|input| constants.contains(input))
+            }
+            _ => None,
+        };
         Self {
+            constants: plan.steps.iter().map(constant).collect(),
+            overwritten: overwritten.into_iter().collect(),
             nests: plan.steps.iter().map(|step| Nest::of(step, &plan, kernels)).collect(),
             owners,
             reports_timings: Switch::Timings.is_on(),
@@ -94,7 +111,7 @@ impl CpuPlan {
             let launch = step.loops().zip(nest.as_ref()).map(|(loops, nest)| run.launch(loops, nest, kept));
             // SAFETY: the compiler keeps every region and access inside its buffer, and lets a step write only what
             // the plan allocated or the caller donated.
-            unsafe { run.step(step, launch, operands) }?;
+            unsafe { run.step(step, launch, self.constants[number], operands) }?;
             if let Some(elapsed) = started.map(|started| started.elapsed()) {
                 let note = if launch.is_some_and(|launch| !launch.is_generated()) { ", interpreted" } else { "" };
                 Switch::Timings.report(format_args!("{elapsed:>10.1?}  {}{note}  // {}\n", step.name(), step.origin));
@@ -108,11 +125,20 @@ impl CpuPlan {
     }
 }
 
+fn written_buffers(step: &Step) -> impl Iterator<Item = usize> {
+    let stores =
+        step.loops().into_iter().flat_map(|nest| nest.kernel.stores.iter().map(|it| &nest.accesses[it.access]));
+    step.results.iter().map(|result| result.buffer).chain(stores.filter_map(|access| Some(access.buffer?.0)))
+}
+
 impl Executable for CpuPlan {
     fn run(&self, arguments: Arguments<'_>) -> Result<Vec<Buffer>> {
         let outputs = self.allocate_outputs(&arguments)?;
         let workspace = &mut *self.workspaces.take();
         let _arena = self.place(workspace, &arguments, &outputs)?;
+        for &input in &self.overwritten {
+            HostMemory::of(&arguments.inputs[input])?.forget_packed_forms();
+        }
         let shift = (self.plan.steps.len() > 1).then(|| self.pool.start_shift(workspace.helpers));
         self.run_steps(workspace, &arguments)?;
         workspace.helpers = shift.map_or(0, |shift| shift.helpers_used());

@@ -10,6 +10,7 @@ use super::workspace::KeptLaunch;
 use crate::dense::{self, Attention, AttentionGradient, Matrix, Product};
 use crate::indexing::Indexing;
 use crate::loops::{CompiledKernel, KernelCache, Launch};
+use crate::memory::HostMemory;
 use crate::operand::Operand;
 use crate::pool::Pool;
 use crate::program::lane_bits;
@@ -64,33 +65,48 @@ impl Run<'_> {
         launch
     }
 
+    /// `constant` is the argument in which its weight lies, if a packed form may be kept there.
+    ///
     /// # Safety
     /// Every region and access of the step must lie inside its buffer, and nothing else may touch what it writes.
     #[inline]
-    pub unsafe fn step(&self, step: &Step, launch: Option<&Launch>, spare: &mut Vec<Operand>) -> Result<()> {
+    pub unsafe fn step(
+        &self,
+        step: &Step,
+        launch: Option<&Launch>,
+        constant: Option<usize>,
+        spare: &mut Vec<Operand>,
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             if let (Work::Loops(_), Some(launch)) = (&step.work, launch) {
                 launch.run(self.pool);
                 return Ok(());
             }
-            self.tuned_step(step, launch, spare)
+            self.tuned_step(step, launch, constant, spare)
         }
     }
 
     #[inline(never)]
-    unsafe fn tuned_step(&self, step: &Step, epilogue: Option<&Launch>, spare: &mut Vec<Operand>) -> Result<()> {
+    unsafe fn tuned_step(
+        &self,
+        step: &Step,
+        epilogue: Option<&Launch>,
+        constant: Option<usize>,
+        spare: &mut Vec<Operand>,
+    ) -> Result<()> {
         spare.clear();
         spare.extend(step.operands.iter().chain(&step.results).map(|region| self.operand(region)));
         let (operands, results) = spare.split_at(step.operands.len());
+        let constant = constant.map(|input| HostMemory::of(&self.arguments.inputs[input])).transpose()?;
         let (pool, origin) = (self.pool, step.origin);
         // SAFETY: the caller vouches for every operand and access.
         unsafe {
             match step.work {
                 Work::Loops(_) => unreachable!("a loop nest has a launch"),
-                Work::Matmul { .. } => matmul(pool, &operands[0], &operands[1], &results[0], epilogue),
+                Work::Matmul { .. } => matmul(pool, [&operands[0], &operands[1], &results[0]], constant, epilogue),
                 Work::Convolution { ref slides, .. } => {
-                    dense::convolution(pool, slides, [&operands[0], &operands[1], &results[0]], &|block| {
+                    dense::convolution(pool, slides, [&operands[0], &operands[1], &results[0]], constant, &|block| {
                         epilogue.iter().for_each(|launch| launch.run_part(&block));
                     });
                 }
@@ -137,7 +153,12 @@ impl Run<'_> {
     }
 }
 
-unsafe fn matmul(pool: &Pool, left: &Operand, right: &Operand, result: &Operand, epilogue: Option<&Launch>) {
+unsafe fn matmul(
+    pool: &Pool,
+    [left, right, result]: [&Operand; 3],
+    constant: Option<&HostMemory>,
+    epilogue: Option<&Launch>,
+) {
     let (batch, row) = (&result.sizes[..result.sizes.len() - 2], result.sizes.len() - 2);
     let matrix = |operand: &Operand| Matrix {
         data: operand.address,
@@ -155,9 +176,10 @@ unsafe fn matmul(pool: &Pool, left: &Operand, right: &Operand, result: &Operand,
         batches: batch.iter().product(),
         batch_offsets: &|number| [left.offset(batch, number), right.offset(batch, number)],
     };
+    let is_shared = batch.iter().zip(&right.strides).all(|(&size, &stride)| size == 1 || stride == 0);
     // SAFETY: the caller vouches for the operands, and the epilogue of a block touches only that block of its outputs.
     unsafe {
-        dense::matmul(pool, &product, &|batch, rows, columns| {
+        dense::matmul(pool, &product, constant.filter(|_| is_shared), &|batch, rows, columns| {
             if let Some(launch) = epilogue {
                 launch.run_part(&[batch..batch + 1, rows, columns]);
             }

@@ -9,12 +9,13 @@ use super::Attention;
 use super::heads::MatrixMut;
 use crate::dense::matrix::{Matrix, Shape, Target};
 use crate::dense::simd::{Element, LANES, Lookahead, settle, store, vectorized};
-use crate::dense::tile::{PANEL, Tiles, Write};
+use crate::dense::tile::{PANEL, Panels, Tiles, Write};
 
 pub type Row = [f32; PANEL];
 
 /// Multiplies `left` by one panel, into another.
 pub unsafe fn multiply(shape: Shape, left: Matrix, panels: *const f32, out: *mut f32, write: Write) {
+    let panels = Panels::dense(panels, shape.depth);
     let tiles = Tiles { shape, left, panels, out: Target { data: out, row_stride: PANEL }, write };
     // SAFETY: the caller's three matrices are valid for `shape`, and distinct.
     unsafe { tiles.multiply(&mut Lookahead::idle()) }

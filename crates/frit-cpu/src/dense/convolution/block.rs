@@ -10,7 +10,7 @@ use super::grid::{AXES, Cell, Grid, dense_strides, greatest_common_divisor};
 use crate::dense::matrix::{Matrix, Target};
 use crate::dense::pack::has_f32_rows;
 use crate::dense::scratch::spread;
-use crate::dense::tile::Write;
+use crate::dense::tile::{PANEL, Write};
 use crate::operand::Operand;
 
 /// An axis along which windows slide. Positions count in the input as it is once spread.
@@ -205,6 +205,21 @@ impl Block {
         // SAFETY: the caller's promise.
         unsafe { copy(self.weight, spare, stacks.into_iter().chain(self.filter_spans(1))) };
         (Target { data: spare, row_stride }.as_matrix(), group_stride)
+    }
+
+    /// Copies the filters of the first group, of which there are at most [`PANEL`], to the columns of one panel.
+    ///
+    /// # Safety
+    /// The weight must be readable, and `panel` have a row for each tap.
+    pub unsafe fn pack_panel(&self, panel: *mut f32) {
+        let filters = Span { count: self.filters.count, from: self.filters.weight_stride, to: 1 };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if filters.count < PANEL {
+                panel.write_bytes(0, self.depth() * PANEL);
+            }
+            copy(self.weight, panel, self.filter_spans(PANEL).into_iter().chain([filters]));
+        }
     }
 
     /// The output of the first group as a row for each filter, if its windows are contiguous.

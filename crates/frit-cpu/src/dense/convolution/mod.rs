@@ -3,15 +3,19 @@
 //! `plan` cuts the output into blocks, and `phases` splits each into parts that have no spread. A kernel then takes a
 //! few hundred taps at a time: `stage` copies the input under them, and `tiled` or `direct` multiplies. Each of those
 //! has one kernel for more pixels than taps, and one for the reverse, as in a weight gradient.
+//!
+//! Constant filters may be prepared once, for `packed` or for `winograd`.
 
 mod block;
 mod copy;
 mod direct;
 mod grid;
+mod packed;
 mod phases;
 mod plan;
 mod stage;
 mod tiled;
+mod winograd;
 
 use std::ops::Range;
 
@@ -25,6 +29,7 @@ use self::plan::{Method, Plan};
 use super::matmul::{Product, matmul};
 use super::matrix::{Matrix, Target};
 use super::scratch::{LINE, Scratch};
+use crate::memory::{Format, HostMemory, Key};
 use crate::operand::Operand;
 use crate::pool::Pool;
 
@@ -46,28 +51,53 @@ type Finished<'a> = &'a (dyn Fn([Range<usize>; 4]) + Sync);
 /// Computes `out`, and calls `finished` with each block of it as it becomes final, on the thread that made it. The
 /// blocks cover the output once, and `finished` may overwrite its own. There are at most three `slides`.
 ///
+/// `constant` is the buffer of a weight that is `f32` and likely to be used again.
+///
 /// # Safety
 /// `input` and `weight` must each lie in a readable buffer. `out` must be row-major and writable, and overlap neither.
-pub unsafe fn convolution(pool: &Pool, slides: &[Slide], [input, weight, out]: [&Operand; 3], finished: Finished) {
+pub unsafe fn convolution(
+    pool: &Pool,
+    slides: &[Slide],
+    [input, weight, out]: [&Operand; 3],
+    constant: Option<&HostMemory>,
+    finished: Finished,
+) {
     let whole = &Block::new(slides, [input, weight, out]);
-    let outputs = whole.outputs();
-    if outputs == 0 {
+    if whole.outputs() == 0 {
         return;
     }
-    // SAFETY: the caller's promise.
+    let key = |format| Key::new(format, weight.address, &weight.sizes, &weight.strides);
+    // SAFETY: the caller's promise, and the keys describe the weight.
     unsafe {
-        if let Some(pixels) = pixel_matrix(whole) {
-            return multiply_pixels(pool, whole, pixels, finished);
-        }
-        let affordable = (whole.depth() / PART_DEPTH).min(PART_OUTPUTS / outputs);
-        if affordable > 1
-            && let parts @ 2.. = affordable.min(ENOUGH_TASKS / Plan::new(whole, 1).tasks())
+        if let Some(constant) = constant.filter(|_| crate::trades_are_allowed() && winograd::pays(whole))
+            && let Some(form) = winograd::pack(pool, whole, constant, key(Format::Winograd))
         {
-            // A power of two is the likeliest number to divide among the threads.
-            divide_depth(pool, whole, 1 << parts.ilog2(), finished)
-        } else {
-            divide_output(pool, whole, finished)
+            return winograd::convolve(pool, whole, &form, finished);
         }
+        // Packed filters take the place of a kernel whose order of sums they can follow, so that they change no bit.
+        let with_packed_filters = |most_taps: Option<usize>, parts| {
+            let (most_taps, constant) = most_taps.zip(constant).filter(|_| packed::pays(whole))?;
+            let (_form, block) = packed::pack(pool, whole, constant, key(Format::FilterPanels))?;
+            divide(pool, &block, Method::Packed(most_taps), parts, finished);
+            Some(())
+        };
+        if let Some(pixels) = pixel_matrix(whole) {
+            let offsets = batch_offsets(whole);
+            let product = pixel_product(whole, pixels, &offsets);
+            return with_packed_filters(product.most_depth(), 1).unwrap_or_else(|| {
+                matmul(pool, &product, None, &|batch, filters, pixels| {
+                    let (image, group) = (batch / whole.groups.count, batch % whole.groups.count);
+                    finished([image..image + 1, group..group + 1, filters, pixels]);
+                });
+            });
+        }
+        let plan = Plan::new(whole, None, 1);
+        let affordable = (whole.depth() / PART_DEPTH).min(PART_OUTPUTS / whole.outputs());
+        // A power of two is the likeliest number to divide among the threads.
+        let parts = 1 << affordable.min(ENOUGH_TASKS / plan.tasks()).max(1).ilog2();
+        let is_tiled = matches!(plan.method, Method::AcrossWindows | Method::AcrossFilters);
+        with_packed_filters(is_tiled.then_some(plan.most_taps), parts)
+            .unwrap_or_else(|| divide(pool, whole, plan.method, parts, finished));
     }
 }
 
@@ -84,10 +114,23 @@ fn pixel_matrix(whole: &Block) -> Option<Matrix> {
     Some(Matrix { data: whole.input.data, dtype: whole.input.dtype, row_stride: channels.input_stride, column_stride })
 }
 
-/// A matrix product for each group of each image.
-unsafe fn multiply_pixels(pool: &Pool, whole: &Block, right: Matrix, finished: Finished) {
+/// Where the weight and the input start for each group of each image.
+fn batch_offsets(whole: &Block) -> impl Fn(usize) -> [isize; 2] + Sync {
     let (groups, images) = (whole.groups, whole.axes[1]);
-    let product = Product {
+    move |batch| {
+        let (image, group) = ((batch / groups.count) as isize, (batch % groups.count) as isize);
+        [group * groups.weight_stride, image * images.input_stride + group * groups.input_stride]
+    }
+}
+
+/// A matrix product for each group of each image.
+fn pixel_product<'a>(
+    whole: &Block,
+    right: Matrix,
+    batch_offsets: &'a (dyn Fn(usize) -> [isize; 2] + Sync),
+) -> Product<'a> {
+    let (groups, images) = (whole.groups, whole.axes[1]);
+    Product {
         rows: whole.filters.count,
         columns: whole.window_count() / images.windows,
         depth: whole.depth(),
@@ -95,23 +138,25 @@ unsafe fn multiply_pixels(pool: &Pool, whole: &Block, right: Matrix, finished: F
         right,
         out: whole.out,
         batches: images.windows * groups.count,
-        batch_offsets: &|batch| {
-            let (image, group) = ((batch / groups.count) as isize, (batch % groups.count) as isize);
-            [group * groups.weight_stride, image * images.input_stride + group * groups.input_stride]
-        },
-    };
-    // SAFETY: the matrices are the caller's operands.
+        batch_offsets,
+    }
+}
+
+/// Shares the work among the threads, with the taps in about `parts` slices.
+unsafe fn divide(pool: &Pool, whole: &Block, method: Method, parts: usize, finished: Finished) {
+    // SAFETY: the caller's promise.
     unsafe {
-        matmul(pool, &product, &|batch, filters, pixels| {
-            let (image, group) = (batch / groups.count, batch % groups.count);
-            finished([image..image + 1, group..group + 1, filters, pixels]);
-        });
+        if parts > 1 {
+            divide_depth(pool, whole, method, parts, finished)
+        } else {
+            divide_output(pool, whole, method, finished)
+        }
     }
 }
 
 /// Computes blocks of the output side by side.
-unsafe fn divide_output(pool: &Pool, whole: &Block, finished: Finished) {
-    let plan = Plan::new(whole, pool.threads());
+unsafe fn divide_output(pool: &Pool, whole: &Block, method: Method, finished: Finished) {
+    let plan = Plan::new(whole, Some(method), pool.threads());
     pool.run(plan.tasks(), &|task| {
         let (groups, filters, windows) = plan.task(task);
         // SAFETY: the block is part of the caller's convolution, and no other task has any of its output.
@@ -123,7 +168,7 @@ unsafe fn divide_output(pool: &Pool, whole: &Block, finished: Finished) {
 }
 
 /// Convolves with about `parts` slices of the taps side by side, and adds up the results in order.
-unsafe fn divide_depth(pool: &Pool, whole: &Block, parts: usize, finished: Finished) {
+unsafe fn divide_depth(pool: &Pool, whole: &Block, method: Method, parts: usize, finished: Finished) {
     let (groups, filters, images) = (whole.groups.count, whole.filters.count, whole.axes[1].windows);
     let outputs = whole.outputs();
     let parts = Grid::new(whole.taps(), whole.depth().div_ceil(parts), 1);
@@ -131,7 +176,7 @@ unsafe fn divide_depth(pool: &Pool, whole: &Block, parts: usize, finished: Finis
     let (_scratch, [data]) = Scratch::new([parts.count() * row_stride]);
     let partial = &Target { data, row_stride };
 
-    let plan = Plan::new(whole, pool.threads().div_ceil(parts.count()));
+    let plan = Plan::new(whole, Some(method), pool.threads().div_ceil(parts.count()));
     pool.run(parts.count() * plan.tasks(), &|task| {
         let (part, (groups, filters, windows)) = (task / plan.tasks(), plan.task(task % plan.tasks()));
         let slice = Block { out: partial.at(part, 0).data, ..whole.with_taps(&parts.cell(part)) };
@@ -151,6 +196,7 @@ unsafe fn compute(plan: &Plan, block: &Block) {
             _ if phase.depth() == 0 => phase.deliver(&0.0, [0; 2], [0; AXES]),
             Method::AcrossWindows => tiled::multiply_across_windows(phase, &plan.depth(phase)),
             Method::AcrossFilters => tiled::multiply_across_filters(phase, &plan.depth(phase)),
+            Method::Packed(_) => packed::multiply(phase, &plan.depth(phase)),
             Method::SlideFilters => direct::slide_filters(phase, &plan.depth(phase)),
             Method::DotPatches => direct::dot_patches(phase, &plan.depth(phase)),
         });

@@ -32,6 +32,8 @@ pub enum Method {
     AcrossFilters,
     SlideFilters,
     DotPatches,
+    /// With filters that are packed already, which sums at most this many taps at a time.
+    Packed(usize),
 }
 
 /// The most that a kernel takes at a time.
@@ -80,6 +82,8 @@ impl Sizes {
             Method::AcrossWindows => Limits { groups: 1, filters: 512, windows: 448, taps: 288 },
             // The panels and the sums take half of L2 each.
             Method::AcrossFilters => Limits { groups: 1, filters: 256, windows: 288, taps: 256 },
+            // The strips of windows take half of L2, and are unfolded again for every 256 filters.
+            Method::Packed(taps) => Limits { groups: 1, filters: 256, windows: 112, taps },
             // The staged channels, and the sums, stay near 64 KB. Only small images share a block.
             Method::SlideFilters => {
                 let planes = self.taps[0].max(self.filters).min(32);
@@ -97,24 +101,24 @@ fn product(sizes: &[usize]) -> usize {
 
 pub struct Plan {
     pub method: Method,
-    most_taps: usize,
+    pub most_taps: usize,
     groups: Cuts,
     filters: Cuts,
     windows: Grid,
 }
 
 impl Plan {
-    /// `whole` must have outputs.
-    pub fn new(whole: &Block, threads: usize) -> Self {
+    /// `whole` must have outputs. The method is the best for its shapes, unless one is given.
+    pub fn new(whole: &Block, method: Option<Method>, threads: usize) -> Self {
         let (groups, filters) = (whole.groups.count, whole.filters.count);
         let periods = whole.axes.map(|axis| axis.window_period());
         let windows = whole.axes.map(|axis| axis.windows.div_ceil(axis.window_period()));
         let taps = whole.axes.map(|axis| axis.taps.div_ceil(axis.tap_period()));
         let sizes = Sizes { filters, windows, taps };
-        let method = sizes.method();
+        let method = method.unwrap_or_else(|| sizes.method());
         let mut limits = sizes.limits(method);
         let (window_grain, filter_grain) =
-            if method == Method::AcrossFilters { (1, PANEL) } else { (PANEL, TILE_ROWS) };
+            if matches!(method, Method::AcrossFilters | Method::Packed(_)) { (1, PANEL) } else { (PANEL, TILE_ROWS) };
 
         let cost = whole.outputs().saturating_mul(product(&taps) + OUTPUT_COST);
         let threads = threads.min(cost / TASK_COST).max(1);

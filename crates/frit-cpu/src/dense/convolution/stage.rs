@@ -13,7 +13,6 @@ use super::copy::{Corners, Span, copy, merged};
 use super::grid::{AXES, dense_strides, greatest_common_divisor, position};
 use crate::dense::matrix::{Target, pieces};
 use crate::dense::simd::{Element, LANES, store, vectorized};
-use crate::dense::tile::PANEL;
 use crate::loan::{Loan, lendable};
 
 /// Up to [`LANES`] windows that are consecutive in the copy.
@@ -135,19 +134,27 @@ impl Stage {
         vectors
     }
 
-    /// Writes the matrix of the first `taps` by the first `windows` as packed panels, and spoils a vector past them.
+    /// Writes the matrix of the first `taps` by the first `windows` as panels of `width` windows, and spoils a vector
+    /// past them. A panel's rows are whole vectors.
     ///
     /// # Safety
     /// `staged` must be filled, and `panels` have room.
-    pub unsafe fn unfold_panels(&self, staged: *const f32, [taps, windows]: [usize; 2], panels: *mut f32) {
-        let (mut vectors, taps) = (self.vectors(windows, PANEL), &self.taps[..taps]);
-        for (number, vectors) in vectors.chunk_by_mut(|a, b| a.window / PANEL == b.window / PANEL).enumerate() {
-            let panel = Target { data: panels.wrapping_add(number * PANEL * taps.len()), row_stride: PANEL };
-            vectors.iter_mut().for_each(|vector| vector.window %= PANEL);
+    pub unsafe fn unfold_panels(
+        &self,
+        staged: *const f32,
+        [taps, windows]: [usize; 2],
+        width: usize,
+        panels: *mut f32,
+    ) {
+        let (mut vectors, taps) = (self.vectors(windows, width), &self.taps[..taps]);
+        let row_stride = width.next_multiple_of(LANES);
+        for (number, vectors) in vectors.chunk_by_mut(|a, b| a.window / width == b.window / width).enumerate() {
+            let panel = Target { data: panels.wrapping_add(number * row_stride * taps.len()), row_stride };
+            vectors.iter_mut().for_each(|vector| vector.window -= number * width);
             // SAFETY: the caller's promise. What a panel spoils belongs to the next.
             unsafe {
-                if (number + 1) * PANEL > windows {
-                    panel.clear(taps.len(), PANEL);
+                if (number + 1) * width > windows {
+                    panel.clear(taps.len(), row_stride);
                 }
                 unfold(staged, taps, vectors, panel);
             }
@@ -172,6 +179,7 @@ pub unsafe fn unfold(staged: *const f32, taps: &[usize], vectors: &[Vector], tar
     // SAFETY: the caller's promise. The few vectors of a panel are spelled out, which keeps them in registers.
     vectorized!(simd => unsafe {
         match *vectors {
+            [a] => rows(simd, staged, taps, &[a], target),
             [a, b] => rows(simd, staged, taps, &[a, b], target),
             [a, b, c] => rows(simd, staged, taps, &[a, b, c], target),
             _ => rows(simd, staged, taps, vectors, target),

@@ -1,13 +1,12 @@
 //! Blocks with many filters, as products on the register tile.
 
 use super::block::Block;
-use super::copy::{Span, copy};
 use super::grid::{Grid, dense_strides};
 use super::stage::{Stage, unfold};
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::scratch::{Scratch, spread};
 use crate::dense::simd::{LANES, Lookahead};
-use crate::dense::tile::{PANEL, TILE_ROWS, Tiles};
+use crate::dense::tile::{PANEL, Panels, TILE_ROWS, Tiles};
 
 /// The filters that are copied at a time: whole tiles, and whole cache lines of a transposed weight.
 const STRIP_FILTERS: usize = 8 * TILE_ROWS;
@@ -36,7 +35,8 @@ pub unsafe fn multiply_across_windows(block: &Block, depth: &Grid) {
         // SAFETY: the scratch has room for the first part, which is the largest.
         unsafe {
             stage.fill(&part, staged);
-            stage.unfold_panels(staged, [depth, windows], panels);
+            stage.unfold_panels(staged, [depth, windows], PANEL, panels);
+            let panels = Panels::dense(panels, depth);
             for (first, rows) in pieces(filters, STRIP_FILTERS) {
                 let (left, _) = part.with_filters(0..1, first..first + rows).filter_rows(strip);
                 let shape = Shape { rows, columns: windows, depth };
@@ -70,13 +70,9 @@ pub unsafe fn multiply_across_filters(block: &Block, depth: &Grid) {
         unsafe {
             stage.fill(&part.turned(), staged);
             for (first, count) in pieces(filters, PANEL) {
-                let (panel, from) = (panels.add(first * depth), part.filters.weight_stride);
-                if count < PANEL {
-                    panel.write_bytes(0, depth * PANEL);
-                }
-                let spans = part.filter_spans(PANEL).into_iter().chain([Span { count, from, to: 1 }]);
-                copy(part.weight.offset(first as isize * from), panel, spans);
+                part.with_filters(0..1, first..first + count).pack_panel(panels.add(first * depth));
             }
+            let panels = Panels::dense(panels, depth);
             for (first, rows) in pieces(windows, STRIP_PATCHES) {
                 unfold(staged, &stage.taps[first..first + rows], &vectors, strip);
                 let (shape, left) = (Shape { rows, columns, depth }, strip.as_matrix());

@@ -5,6 +5,9 @@ use frit_ir::graph::Slide;
 use super::*;
 use crate::dense::convolution;
 
+/// As a part of the largest output. The manual states it.
+const WINOGRAD_TOLERANCE: f64 = 1e-5;
+
 /// One axis of pixels: the input's length, the taps, the windows and how they move.
 type Axis = (usize, usize, usize, Slide);
 
@@ -48,7 +51,15 @@ fn plain_loops(
 }
 
 /// Convolves on each pool, and checks the output and the calls to the epilogue. The input comes from `element`.
-fn check(pools: &[Pool], counts: [usize; 4], axes: &[Axis], random: &mut Random, element: fn(&mut Random) -> f32) {
+///
+/// It does so again with the weight as a constant, where it can be one, and gives the format that it was packed in.
+fn check(
+    pools: &[Pool],
+    counts: [usize; 4],
+    axes: &[Axis],
+    random: &mut Random,
+    element: fn(&mut Random) -> f32,
+) -> Option<Format> {
     let [images, groups, channels, filters] = counts;
     let sizes = |leading: [usize; 3], size: fn(&Axis) -> usize| -> Vec<_> {
         leading.into_iter().chain(axes.iter().map(size)).collect()
@@ -74,14 +85,14 @@ fn check(pools: &[Pool], counts: [usize; 4], axes: &[Axis], random: &mut Random,
         sizes: view.sizes[..].into(),
         strides: view.strides[..].into(),
     };
-    let run = |pool| {
+    let run = |pool, constant| {
         let reported = Mutex::new(vec![None; expected.len()]);
         let elements = collect(&view, |out| {
             let [input, weight] = [&input, &weight].map(|it| strided(it.data(), it.dtype, &it.view));
             let out = &strided(out.cast(), DType::F32, &view);
             // SAFETY: the operands have these sizes and strides, and a finished block may be read.
             unsafe {
-                convolution(pool, &slides, [&input, &weight, out], &|block| {
+                convolution(pool, &slides, [&input, &weight, out], constant, &|block| {
                     let indices = block.into_iter().zip([images, groups, filters, pixels]).fold(
                         vec![0],
                         |outer, (range, size)| {
@@ -101,7 +112,20 @@ fn check(pools: &[Pool], counts: [usize; 4], axes: &[Axis], random: &mut Random,
         elements
     };
     let depth: usize = weight.view.sizes[2..].iter().product();
-    assert_agree(&pools.iter().map(run).collect::<Vec<_>>(), &expected, 2e-7 * (depth + 4) as f64, &case);
+    let (mut runs, constant): (Vec<_>, _) = (pools.iter().map(|pool| run(pool, None)).collect(), weight.as_constant());
+    let packed: Vec<_> = pools.iter().rev().filter_map(|pool| Some(run(pool, Some(constant.as_ref()?)))).collect();
+    let format = constant.as_ref().and_then(|constant| constant.packed_formats().pop());
+    if format == Some(Format::Winograd) {
+        let largest = expected.iter().fold(0.0, |largest, sum| sum.abs().max(largest));
+        let error = packed[0].iter().zip(&expected).map(|(&found, sum)| (f64::from(found) - sum).abs());
+        let error = error.max_by(f64::total_cmp).unwrap();
+        assert!(error <= WINOGRAD_TOLERANCE * largest, "{case}: off by {error} where the largest is {largest}");
+        assert!(packed.iter().all(|run| *run == packed[0]), "{case}: the result depends on the threads");
+    } else {
+        runs.extend(packed);
+    }
+    assert_agree(&runs, &expected, 2e-7 * (depth + 4) as f64, &case);
+    format
 }
 
 /// A small convolution of any form, with its windows sometimes far outside the input.
@@ -173,7 +197,55 @@ fn every_method_handles_several_blocks() {
         ),
     ];
     for &(counts, axes) in cases {
-        (0..4).for_each(|_| check(&pools, counts, axes, random, Random::signed_unit));
+        (0..4).for_each(|_| _ = check(&pools, counts, axes, random, Random::signed_unit));
+    }
+}
+
+/// Checks a case in several layouts and dtypes, until its weight has been packed twice, each time in `format`.
+fn check_packed(pools: &[Pool], counts: [usize; 4], axes: &[Axis], format: Format, random: &mut Random) {
+    let formats = (0..16).filter_map(|_| check(pools, counts, axes, random, Random::signed_unit));
+    assert!(formats.take(2).eq([format; 2]), "{counts:?} {axes:?}");
+}
+
+#[test]
+fn constant_filters_are_packed_for_few_pixels_and_change_no_bit() {
+    let (pools, random) = (pools(), &mut Random(4));
+    let (same, halved) = (|length| axis(length, 3, [1, 1, 1], 1), |length| axis(length, 3, [2, 1, 1], 1));
+    let (point, skipping) = (|length| axis(length, 1, [1, 1, 1], 0), |length| axis(length, 1, [2, 1, 1], 0));
+    let cases: &[([usize; 4], &[Axis])] = &[
+        ([1, 1, 801, 99], &[point(13), point(14)]),
+        ([2, 2, 301, 67], &[point(7), point(7)]),
+        ([1, 1, 130, 290], &[skipping(27), skipping(25)]),
+        ([1, 1, 241, 70], &[same(7), same(7)]),
+        ([3, 1, 37, 130], &[halved(13), halved(17)]),
+        ([1, 1, 31, 65], &[same(2), same(3)]),
+        ([1, 3, 5, 64], &[same(3), halved(9), axis(11, 3, [1, 2, 1], -1)]),
+        ([1, 1, 2, 81], &[axis(500, 350, [1, 1, 1], 2)]),
+    ];
+    cases.iter().for_each(|&(counts, axes)| check_packed(&pools, counts, axes, Format::FilterPanels, random));
+    for _ in 0..40 {
+        let counts = [1 + random.below(2), 1, 15 + random.below(30), 64 + random.below(20)];
+        let axes = [halved(1 + random.below(9)), same(4 + random.below(9))];
+        check_packed(&pools, counts, &axes, Format::FilterPanels, random);
+    }
+}
+
+#[test]
+fn winograd_stays_within_its_tolerance() {
+    let (pools, random) = (pools(), &mut Random(5));
+    let padded = |length, padding| axis(length, 3, [1, 1, 1], padding);
+    let cases: &[([usize; 4], &[Axis])] = &[
+        ([1, 1, 600, 17], &[padded(12, 1), padded(12, 1)]),
+        ([1, 1, 70, 131], &[padded(14, 1), padded(14, 1)]),
+        ([7, 1, 33, 50], &[padded(7, 1), padded(7, 1)]),
+        ([1, 1, 16, 16], &[padded(5, 0), padded(301, 1)]),
+        ([1, 1, 17, 19], &[padded(3, 13), padded(5, 20)]),
+    ];
+    cases.iter().for_each(|&(counts, axes)| check_packed(&pools, counts, axes, Format::Winograd, random));
+    for _ in 0..30 {
+        let counts = [1 + random.below(2), 1, 16 + random.below(20), 16 + random.below(40)];
+        let axes = [(); 2].map(|()| padded(15 + random.below(16), random.below(4) as i32 - 1));
+        check_packed(&pools, counts, &axes, Format::Winograd, random);
     }
 }
 

@@ -36,7 +36,9 @@ const SHAPES: &[[usize; 4]] = &[
 ];
 
 /// Multiplies two `[batches, _, _]` operands on each pool, and checks the product and the calls to the epilogue.
-fn check(pools: &[Pool], left: &Operand, right: &Operand) {
+///
+/// It does so again with `right` as a constant, where it can be one, and says whether that was packed.
+fn check(pools: &[Pool], left: &Operand, right: &Operand) -> bool {
     let ([batches, rows, depth], columns) = (left.view.sizes[..].try_into().unwrap(), right.view.sizes[2]);
     let case = format!("{} {:?} by {} {:?}", left.dtype, left.view, right.dtype, right.view);
     let mut expected = vec![0.0; batches * rows * columns];
@@ -52,15 +54,16 @@ fn check(pools: &[Pool], left: &Operand, right: &Operand) {
     };
     let batch_strides = [left.view.strides[0], right.view.strides[0]];
     let batch_offsets = &|batch| batch_strides.map(|stride| batch as isize * stride);
+    let constant = right.as_constant().filter(|_| batches == 1 || batch_strides[1] == 0);
     let (left, right) = (matrix(left), matrix(right));
     let view = View::new(&[expected.len()], Layout::Dense, &mut Random(0));
-    let run = |pool| {
+    let run = |pool, constant| {
         let reported = Mutex::new(vec![None; expected.len()]);
         let elements = collect(&view, |out| {
             let product = &Product { rows, columns, depth, left, right, out, batches, batch_offsets };
             // SAFETY: the operands and `out` have the sizes in `product`, and a finished block may be read.
             unsafe {
-                matmul(pool, product, &|batch, block_rows, block_columns| {
+                matmul(pool, product, constant, &|batch, block_rows, block_columns| {
                     let mut reported = reported.lock().unwrap();
                     for start in block_rows.map(|row| (batch * rows + row) * columns) {
                         for index in block_columns.clone().map(|column| start + column) {
@@ -75,7 +78,10 @@ fn check(pools: &[Pool], left: &Operand, right: &Operand) {
         assert!(final_bits.eq(reported.into_inner().unwrap()), "{case}: an element was not reported when final");
         elements
     };
-    assert_agree(&pools.iter().map(run).collect::<Vec<_>>(), &expected, 2e-7 * (depth + 4) as f64, &case);
+    let mut runs: Vec<_> = pools.iter().map(|pool| run(pool, None)).collect();
+    runs.extend(pools.iter().rev().filter_map(|pool| Some(run(pool, Some(constant.as_ref()?)))));
+    assert_agree(&runs, &expected, 2e-7 * (depth + 4) as f64, &case);
+    constant.is_some_and(|constant| constant.packed_formats() == [Format::ColumnPanels])
 }
 
 #[test]
@@ -88,6 +94,20 @@ fn every_method_handles_every_layout() {
                 let right = Operand::random(&[batches, depth, columns], right_layout, random.pick(&DTYPES), random);
                 check(&pools, &left, &right);
             }
+        }
+    }
+}
+
+#[test]
+fn a_constant_is_packed_where_that_pays_and_changes_no_bit() {
+    let (pools, random) = (pools(), &mut Random(4));
+    let packed = [[16, 131, 141], [17, 1601, 83], [521, 33, 305], [19, 6200, 21]].map(|shape| (shape, true));
+    let unpacked = [[1, 200, 200], [8, 50, 90], [90, 50, 8], [1100, 20, 20]].map(|shape| (shape, false));
+    for ([rows, depth, columns], is_packed) in packed.into_iter().chain(unpacked) {
+        for layout in Layout::WRITABLE {
+            let left = Operand::random(&[1, rows, depth], random.pick(&Layout::ALL), random.pick(&DTYPES), random);
+            let right = Operand::random(&[1, depth, columns], layout, DType::F32, random);
+            assert_eq!(check(&pools, &left, &right), is_packed, "{rows} by {depth} by {columns}");
         }
     }
 }

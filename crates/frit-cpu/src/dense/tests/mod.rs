@@ -7,6 +7,7 @@ mod matmul;
 use frit_ir::DType;
 use half::{bf16, f16};
 
+use crate::memory::{Format, HostMemory};
 use crate::pool::Pool;
 
 const DTYPES: [DType; 3] = [DType::F32, DType::F16, DType::BF16];
@@ -128,6 +129,11 @@ impl Operand {
         Self::new(View::new(sizes, layout, random), dtype, |_| random.signed_unit())
     }
 
+    /// Stands for its buffer as the keeper of its packed forms, if it may have any.
+    fn as_constant(&self) -> Option<HostMemory> {
+        (self.dtype == DType::F32).then(|| HostMemory::allocate(size_of_val(&self.floats[..])).unwrap())
+    }
+
     fn data(&self) -> *const u8 {
         let origin = MARGIN + self.view.origin;
         match self.dtype {
@@ -156,6 +162,9 @@ fn assert_agree(runs: &[Vec<f32>], expected: &[f64], tolerance: f64, case: &str)
             f64::from(found) == expected || (f64::from(found) - expected).abs() / expected.abs().max(1.0) <= tolerance;
         assert!(close || found.is_nan() && expected.is_nan(), "{case}: element {index} is {found}, not {expected}");
         let same = |other: f32| other.to_bits() == found.to_bits() || other.is_nan() && found.is_nan();
-        assert!(runs.iter().all(|run| same(run[index])), "{case}: element {index} depends on the threads");
+        assert!(
+            runs.iter().all(|run| same(run[index])),
+            "{case}: element {index} depends on the threads or the packing"
+        );
     }
 }

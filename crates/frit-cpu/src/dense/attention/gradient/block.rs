@@ -13,7 +13,7 @@ use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::pack::{as_rows, pack, pack_panels};
 use crate::dense::scratch::{Scratch, spread};
 use crate::dense::simd::Lookahead;
-use crate::dense::tile::{PANEL, Tiles, Write};
+use crate::dense::tile::{PANEL, Panels, Tiles, Write};
 
 /// The most queries that meet a block at a time. Their two panels take half of L1, and fewer are no faster.
 pub const QUERY_BLOCK: usize = 128;
@@ -171,7 +171,7 @@ impl<'a> KeyBlock<'a> {
             let seen = forward.visible_keys(block.queries.start + row + rows - 1).saturating_sub(self.keys.start);
             for (column, columns) in pieces(forward.depth, PANEL) {
                 let shape = Shape { rows, columns, depth: seen.min(keys) };
-                let (left, panels) = (block.slopes.at(row, 0).as_matrix(), self.key.wrapping_add(column * keys));
+                let (left, panels) = (block.slopes.at(row, 0).as_matrix(), Panels::dense(self.key, keys).at(0, column));
                 let tiles = Tiles { shape, left, panels, out: out.at(row, column), write };
                 // SAFETY: the strip's slopes are set for the keys that it sees, and `out` has a row for each query.
                 unsafe { tiles.multiply(&mut Lookahead::idle()) };

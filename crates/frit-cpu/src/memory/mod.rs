@@ -3,6 +3,8 @@
 //! Large ones are mapped on huge pages where the system offers them, and kept for reuse when they are dropped,
 //! because the faults on fresh pages cost more than most kernels do.
 
+mod packed;
+
 use std::any::Any;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,6 +14,8 @@ use frit_ir::diagnostics::LIVE_BYTES;
 use frit_ir::{ErrorKind, Result, error};
 use memmap2::MmapMut;
 
+use self::packed::Forms;
+pub use self::packed::{Form, Format, Key};
 use crate::loan::{Loan, lendable};
 
 /// A cache line, so that no aligned vector straddles two.
@@ -88,6 +92,7 @@ impl Drop for Live {
 pub struct HostMemory {
     bytes: Live,
     owner: Owner,
+    forms: Forms,
 }
 
 enum Owner {
@@ -140,7 +145,7 @@ impl HostMemory {
 
     #[inline]
     fn new(byte_count: usize, owner: Owner) -> Self {
-        Self { bytes: Live::new(byte_count), owner }
+        Self { bytes: Live::new(byte_count), owner, forms: Forms::default() }
     }
 
     #[inline]
