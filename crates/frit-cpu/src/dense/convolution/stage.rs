@@ -13,7 +13,7 @@ use super::copy::{Corners, Span, copy, merged};
 use super::grid::{AXES, dense_strides, greatest_common_divisor, position};
 use crate::dense::matrix::{Target, pieces};
 use crate::dense::simd::{Element, LANES, store, vectorized};
-use crate::dense::tile::PANEL;
+use crate::loan::{Loan, lendable};
 
 /// Up to [`LANES`] windows that are consecutive in the copy.
 #[derive(Clone, Copy)]
@@ -25,6 +25,9 @@ pub struct Vector {
     pub count: usize,
 }
 
+lendable!(Vector);
+lendable!(usize);
+
 /// The layout `[groups, strands.., positions..]`. It also serves any block that is smaller along its outermost axis.
 pub struct Stage {
     strands: [usize; AXES],
@@ -34,10 +37,10 @@ pub struct Stage {
     strides: [usize; AXES],
     /// The floats of one group.
     pub group_stride: usize,
+    /// Where each run of consecutive windows starts. Made last, and so returned first.
+    runs: Loan<usize>,
     /// Where each tap is in the first window.
-    pub taps: Vec<usize>,
-    /// Where each run of consecutive windows starts.
-    runs: Vec<usize>,
+    pub taps: Loan<usize>,
     run_length: usize,
 }
 
@@ -55,21 +58,23 @@ impl Stage {
         let strand_strides = dense_strides(strands, strand_size);
 
         // Each tap is a step away from the one before it, or from the last on its own strand.
-        let mut taps = Vec::with_capacity(block.depth());
+        let mut taps = Loan::empty();
         taps.push(0);
         for at in (0..AXES).rev() {
             let ((strands, shift), inner) = (sharing[at], taps.len());
             for tap in 1..block.axes[at].taps {
                 let (earlier, step) =
                     if tap < strands { (tap - 1, strand_strides[at]) } else { (tap - strands, shift * strides[at]) };
-                (0..inner).for_each(|index| taps.push(taps[earlier * inner + index] + step));
+                taps.extend_from_within(earlier * inner..(earlier + 1) * inner);
+                taps[tap * inner..].iter_mut().for_each(|place| *place += step);
             }
         }
         let span = |at: usize| Span { count: block.axes[at].windows, from: strides[at] as isize, to: 0 };
         let mut spans = merged((0..AXES).map(span));
         let is_consecutive = spans.last().is_some_and(|span| span.from == 1);
         let run_length = is_consecutive.then(|| spans.pop()).flatten().map_or(1, |span| span.count);
-        let runs = Corners::new(&spans).map(|(from, _)| from as usize).collect();
+        let mut runs = Loan::empty();
+        runs.extend(Corners::new(&spans).map(|(from, _)| from as usize));
         let group_stride = strand_size * strands.iter().product::<usize>();
         Self { strands, lengths, strides, group_stride, taps, runs, run_length }
     }
@@ -114,8 +119,8 @@ impl Stage {
     }
 
     /// Cuts the first `windows` into vectors that cross no multiple of `width`.
-    pub fn vectors(&self, windows: usize, width: usize) -> Vec<Vector> {
-        let mut vectors = Vec::with_capacity(windows / LANES + 2 * self.runs.len());
+    pub fn vectors(&self, windows: usize, width: usize) -> Loan<Vector> {
+        let mut vectors = Loan::empty();
         let mut edge = width;
         for (&run, (first, length)) in self.runs.iter().zip(pieces(windows, self.run_length)) {
             let mut window = first;
@@ -129,19 +134,27 @@ impl Stage {
         vectors
     }
 
-    /// Writes the matrix of the first `taps` by the first `windows` as packed panels, and spoils a vector past them.
+    /// Writes the matrix of the first `taps` by the first `windows` as panels of `width` windows, and spoils a vector
+    /// past them. A panel's rows are whole vectors.
     ///
     /// # Safety
     /// `staged` must be filled, and `panels` have room.
-    pub unsafe fn unfold_panels(&self, staged: *const f32, [taps, windows]: [usize; 2], panels: *mut f32) {
-        let (mut vectors, taps) = (self.vectors(windows, PANEL), &self.taps[..taps]);
-        for (number, vectors) in vectors.chunk_by_mut(|a, b| a.window / PANEL == b.window / PANEL).enumerate() {
-            let panel = Target { data: panels.wrapping_add(number * PANEL * taps.len()), row_stride: PANEL };
-            vectors.iter_mut().for_each(|vector| vector.window %= PANEL);
+    pub unsafe fn unfold_panels(
+        &self,
+        staged: *const f32,
+        [taps, windows]: [usize; 2],
+        width: usize,
+        panels: *mut f32,
+    ) {
+        let (mut vectors, taps) = (self.vectors(windows, width), &self.taps[..taps]);
+        let row_stride = width.next_multiple_of(LANES);
+        for (number, vectors) in vectors.chunk_by_mut(|a, b| a.window / width == b.window / width).enumerate() {
+            let panel = Target { data: panels.wrapping_add(number * row_stride * taps.len()), row_stride };
+            vectors.iter_mut().for_each(|vector| vector.window -= number * width);
             // SAFETY: the caller's promise. What a panel spoils belongs to the next.
             unsafe {
-                if (number + 1) * PANEL > windows {
-                    panel.clear(taps.len(), PANEL);
+                if (number + 1) * width > windows {
+                    panel.clear(taps.len(), row_stride);
                 }
                 unfold(staged, taps, vectors, panel);
             }
@@ -166,6 +179,7 @@ pub unsafe fn unfold(staged: *const f32, taps: &[usize], vectors: &[Vector], tar
     // SAFETY: the caller's promise. The few vectors of a panel are spelled out, which keeps them in registers.
     vectorized!(simd => unsafe {
         match *vectors {
+            [a] => rows(simd, staged, taps, &[a], target),
             [a, b] => rows(simd, staged, taps, &[a, b], target),
             [a, b, c] => rows(simd, staged, taps, &[a, b, c], target),
             _ => rows(simd, staged, taps, vectors, target),
