@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use frit_ir::backend::Capabilities;
 use frit_ir::graph::Op;
-use frit_ir::plan::{Place, Plan};
+use frit_ir::plan::{Place, Plan, Step};
 use frit_ir::symbols::{self, Bindings, Guards};
 use frit_ir::{Dim, Layout, Result};
 
@@ -94,13 +94,7 @@ impl Sizes<'_> {
 }
 
 fn overwritten_arguments(plan: &Plan) -> Vec<usize> {
-    let written = plan.steps.iter().flat_map(|step| {
-        let stores = step
-            .loops()
-            .into_iter()
-            .flat_map(|nest| nest.kernel.stores.iter().filter_map(|store| Some(nest.accesses[store.access].buffer?.0)));
-        step.results.iter().map(|result| result.buffer).chain(stores)
-    });
+    let written = plan.steps.iter().flat_map(Step::written);
     let argument = |buffer| if let Place::Input(argument) = plan.places[buffer] { Some(argument) } else { None };
     written.filter_map(argument).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }

@@ -34,7 +34,8 @@ impl Snapshot {
             // One node over all the roots shows where each of them is in the graph. It gets its inputs late, so that
             // it takes over nothing from them.
             let (types, origin) = (first.node.outputs[..1].into(), Location::caller());
-            let node = Node::new(Some(Op::Identity), Content::Pending(Inputs::new()), types, origin, Role::Computed);
+            let node =
+                Node::new(None, Some(Op::Identity), Content::Pending(Inputs::new()), types, origin, Role::Computed);
             *node.content() = Content::Pending(roots.iter().map(|&root| Input::Value(root.clone())).collect());
             let over = Value { node, port: 0 };
             let capture = Capture::inspect(&[&[&over], roots].concat());
