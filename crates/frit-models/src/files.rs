@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use frit::{Error, Result};
@@ -34,6 +35,14 @@ impl Json {
         Ok(Self { place: path.display().to_string(), fields })
     }
 
+    /// The objects in a file that is a list of them.
+    pub fn read_list(path: &Path) -> Result<Vec<Self>> {
+        let objects: Vec<_> = serde_json::from_str(&read_text(path)?)
+            .map_err(|error| error_in(path, format!("not a valid JSON list of objects: {error}")))?;
+        let entry = |(number, fields)| Self { place: format!("{}: in entry {number}", path.display()), fields };
+        Ok(objects.into_iter().enumerate().map(entry).collect())
+    }
+
     pub fn value(&self, key: &str) -> Option<&Value> {
         self.fields.get(key).filter(|value| !value.is_null())
     }
@@ -45,6 +54,40 @@ impl Json {
 
     pub fn required<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
         self.optional(key)?.ok_or_else(|| self.error(format!("`{key}` is missing")))
+    }
+
+    /// A count that is above 0.
+    pub fn size(&self, key: &str) -> Result<usize> {
+        self.required(key).map(|size: NonZeroU32| size.get() as usize)
+    }
+
+    pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
+        self.value(key).map_or(Ok(default), |_| self.size(key))
+    }
+
+    /// What `choices` pairs with the value of `key`. The first choice is the default.
+    pub fn choice<T: Copy>(&self, key: &str, choices: &[(impl Copy + Into<Value>, T)]) -> Result<T> {
+        self.value(key).map_or(Ok(choices[0].1), |value| self.look_up(key, value, choices))
+    }
+
+    /// What `choices` pairs with `value`, which was found under `key`.
+    pub fn look_up<T: Copy>(&self, key: &str, value: &Value, choices: &[(impl Copy + Into<Value>, T)]) -> Result<T> {
+        let known: Vec<Value> = choices.iter().map(|choice| choice.0.into()).collect();
+        known.iter().position(|known| known == value).map(|index| choices[index].1).ok_or_else(|| {
+            let known: Vec<_> = known.iter().map(Value::to_string).collect();
+            self.error(format!("`{key}` {value} is not supported, only {}", known.join(", ")))
+        })
+    }
+
+    /// Refuses each of these settings unless it is absent or has the value that is given here.
+    pub fn allow_only<'a>(&self, supported: impl IntoIterator<Item = (&'a str, Value)>) -> Result<()> {
+        supported.into_iter().try_for_each(|(key, supported)| match self.value(key) {
+            Some(_) if supported.is_null() => Err(self.error(format!("`{key}` is not supported"))),
+            Some(value) if *value != supported => {
+                Err(self.error(format!("`{key}` {value} is not supported, only {supported}")))
+            }
+            _ => Ok(()),
+        })
     }
 
     /// The object under `key`.

@@ -1,4 +1,5 @@
-//! Pretrained models for [frit], written on its public API.
+//! Pretrained models for [frit], written on its public API: [`LanguageModel`], [`EmbeddingModel`] and
+//! [`ImageClassifier`].
 //!
 //! ```no_run
 //! use frit_models::{GenerateOptions, LanguageModel, Message, Session};
@@ -11,12 +12,19 @@
 //! # Ok::<(), frit::Error>(())
 //! ```
 
+mod bert;
+mod checkpoint;
+mod embedding;
 mod files;
 mod hub;
 mod language;
 mod llama;
+mod resnet;
 mod source;
 mod text;
+mod vision;
 
+pub use embedding::EmbeddingModel;
 pub use language::{GenerateOptions, Generation, LanguageModel, LoraOptions, Session, Speed, StopReason};
 pub use text::Message;
+pub use vision::{ImageClassifier, Prediction};

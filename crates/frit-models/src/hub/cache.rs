@@ -90,8 +90,10 @@ impl Snapshot {
     }
 
     pub fn link(&self, file: &str, etag: &str) -> Result<()> {
-        let (path, blob) = (self.path(file), Path::new("..").join("..").join("blobs").join(etag));
-        fs::create_dir_all(&self.folder).map_err(cannot_write(&path))?;
+        let path = self.path(file);
+        let folder = path.parent().unwrap_or(&self.folder);
+        let blob: PathBuf = file.split('/').map(|_| "..").chain(["..", "blobs", etag]).collect();
+        fs::create_dir_all(folder).map_err(cannot_write(&path))?;
         #[cfg(unix)]
         let linked = std::os::unix::fs::symlink(&blob, &path);
         #[cfg(windows)]
@@ -100,7 +102,7 @@ impl Snapshot {
             return Ok(());
         }
         // Where links are not allowed, the snapshot holds the file itself.
-        fs::rename(self.folder.join(blob), &path).map_err(cannot_write(&path))
+        fs::rename(folder.join(blob), &path).map_err(cannot_write(&path))
     }
 }
 

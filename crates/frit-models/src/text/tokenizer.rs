@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use frit::{Error, Result};
+use tokenizers::normalizers::{Lowercase, NormalizerWrapper, Sequence};
+use tokenizers::{TruncationDirection, TruncationParams};
 
-use crate::files::{error_in, read_text};
+use crate::files::{Json, error_in, read_text};
 
 pub struct Tokenizer(tokenizers::Tokenizer);
 
@@ -18,6 +20,35 @@ impl Tokenizer {
         // Some files keep these from training, where they would silently cut or pad a prompt.
         tokenizer.with_padding(None).with_truncation(None)?;
         Ok(Self(tokenizer))
+    }
+
+    /// Follows a `tokenizer_config.json`, and cuts every text to `longest` tokens, its markers included.
+    pub fn configured(mut self, settings: &Json, longest: usize) -> Result<Self> {
+        // In `transformers` these settings win over the tokenizer's own file.
+        if let Some(&NormalizerWrapper::BertNormalizer(mut normalizer)) = self.0.get_normalizer() {
+            normalizer.lowercase = settings.optional("do_lower_case")?.unwrap_or(normalizer.lowercase);
+            normalizer.strip_accents = settings.optional("strip_accents")?.or(normalizer.strip_accents);
+            normalizer.handle_chinese_chars =
+                settings.optional("tokenize_chinese_chars")?.unwrap_or(normalizer.handle_chinese_chars);
+            self.0.with_normalizer(Some(normalizer)).map_err(Error::msg)?;
+        }
+        let markers = self.encode("", true)?.len();
+        if longest <= markers {
+            return Err(Error::msg(format!(
+                "the model's longest sequence is {longest}, which leaves no room for text beside its {markers} markers"
+            )));
+        }
+        let sides = [("right", TruncationDirection::Right), ("left", TruncationDirection::Left)];
+        let direction = settings.choice("truncation_side", &sides)?;
+        let truncation = TruncationParams { max_length: longest, direction, ..TruncationParams::default() };
+        self.0.with_truncation(Some(truncation)).map_err(Error::msg)?;
+        Ok(self)
+    }
+
+    /// Lowers the case of every text, but not of the special tokens in it.
+    pub fn lower_case(&mut self) -> Result<()> {
+        let steps = [Lowercase.into()].into_iter().chain(self.0.get_normalizer().cloned()).collect();
+        self.0.with_normalizer(Some(Sequence::new(steps))).map(drop).map_err(Error::msg)
     }
 
     /// With `add_markers`, the tokens that the model expects around any text are added, such as a start token.
