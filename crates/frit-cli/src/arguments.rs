@@ -30,6 +30,10 @@ pub enum Command {
     Generate(Generate),
     /// Talk with a language model
     Chat(Answering),
+    /// Turn texts into sentence embeddings
+    Embed(Embed),
+    /// Give the five likeliest labels of each image
+    Classify(Classify),
     /// Measure how fast a language model reads and writes
     Bench(Bench),
     /// List the tensors in a file
@@ -98,6 +102,32 @@ impl Answering {
     pub fn opening(&self) -> Vec<Message> {
         self.system.iter().map(Message::system).collect()
     }
+}
+
+#[derive(Args)]
+pub struct Embed {
+    /// The texts, each of which gets one vector
+    #[arg(required = true, value_name = "TEXT")]
+    pub texts: Vec<String>,
+    /// A Hugging Face name, a folder, or a file in one
+    #[arg(long, default_value = "sentence-transformers/all-MiniLM-L6-v2")]
+    pub model: PathBuf,
+    /// Print one JSON object: embeddings
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Classify {
+    /// JPEG or PNG files
+    #[arg(required = true, value_name = "IMAGE")]
+    pub images: Vec<PathBuf>,
+    /// A Hugging Face name, a folder, or a file in one
+    #[arg(long, default_value = "microsoft/resnet-50")]
+    pub model: PathBuf,
+    /// Print one JSON object: images, each with its path and labels
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -10,10 +10,7 @@ pub fn run(Bench { model, prompt_tokens, new_tokens, json }: Bench) -> Result<()
     let speed = LanguageModel::load(model)?.measure_speed(prompt_tokens.get(), new_tokens.get())?;
     let (prefill, decode) = (speed.prefill_tokens_per_second, speed.decode_tokens_per_second);
     if json {
-        return output::print(format_args!(
-            "{}\n",
-            json!({"prefill_tokens_per_s": prefill, "decode_tokens_per_s": decode})
-        ));
+        return output::print_json(json!({"prefill_tokens_per_s": prefill, "decode_tokens_per_s": decode}));
     }
     output::print(format_args!("prefill {prompt_tokens:6} tokens {prefill:9.1} tokens/s\n"))?;
     output::print(format_args!("decode  {new_tokens:6} tokens {decode:9.1} tokens/s\n"))

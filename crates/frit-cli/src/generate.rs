@@ -20,5 +20,5 @@ pub fn run(Generate { prompt, answering, raw, json }: Generate) -> Result<(), Fa
         return output::stream(answer).map(drop);
     }
     let text: String = answer.by_ref().collect::<frit::Result<_>>()?;
-    output::print(format_args!("{}\n", json!({"text": text, "tokens": answer.tokens(), "prompt_tokens": prompt})))
+    output::print_json(json!({"text": text, "tokens": answer.tokens(), "prompt_tokens": prompt}))
 }

@@ -34,7 +34,7 @@ type Row<'a> = (&'a str, frit::Result<Description>);
 pub fn run(Inspect { file, json }: Inspect) -> Result<(), Failure> {
     let tensors = frit::load(file)?;
     let rows: Vec<Row> = tensors.iter().map(|(name, tensor)| (name, Description::of(tensor))).collect();
-    output::print(if json { to_json(&rows) } else { to_table(&rows) })
+    if json { output::print_json(to_json(&rows)) } else { output::print(to_table(&rows)) }
 }
 
 fn total(rows: &[Row], measure: fn(&Description) -> u64) -> u64 {
@@ -57,15 +57,12 @@ fn to_table(rows: &[Row]) -> String {
     names.iter().zip(rows).map(line).chain([totals.join(", ") + "\n"]).collect()
 }
 
-fn to_json(rows: &[Row]) -> String {
+fn to_json(rows: &[Row]) -> Value {
     let entry = |(name, description): &Row| match description {
         Ok(it) => json!({"name": name, "dtype": it.dtype.to_string(), "shape": it.shape, "bytes": it.bytes()}),
         Err(error) => json!({"name": name, "error": error.to_string()}),
     };
     let tensors: Value = rows.iter().map(entry).collect();
     let (elements, bytes) = (total(rows, Description::elements), total(rows, Description::bytes));
-    let text = json!({"tensors": tensors, "elements": elements, "bytes": bytes}).to_string();
-    // JSON lets the control characters from 0x7f on stand as they are, and terminals obey some of them.
-    let escaped = |it: char| if it.is_control() { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
-    text.chars().map(escaped).chain(["\n".into()]).collect()
+    json!({"tensors": tensors, "elements": elements, "bytes": bytes})
 }

@@ -3,6 +3,8 @@
 mod arguments;
 mod bench;
 mod chat;
+mod classify;
+mod embed;
 mod generate;
 mod inspect;
 mod output;
@@ -48,6 +50,8 @@ fn run(Arguments { command, device, threads }: Arguments) -> Result<(), Failure>
     match command {
         Command::Generate(arguments) => generate::run(arguments),
         Command::Chat(arguments) => chat::run(arguments),
+        Command::Embed(arguments) => embed::run(arguments),
+        Command::Classify(arguments) => classify::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
     }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use frit_models::{Generation, StopReason};
+use serde_json::Value;
 
 use crate::Failure;
 
@@ -14,6 +15,17 @@ pub fn print(text: impl Display) -> Result<(), Failure> {
         io::ErrorKind::BrokenPipe => Failure::ClosedPipe,
         _ => frit::Error::msg(format!("cannot write to standard output: {error}")).into(),
     })
+}
+
+/// Writes a result as one line of JSON.
+pub fn print_json(result: Value) -> Result<(), Failure> {
+    // JSON lets the control characters from 0x7f on stand as they are.
+    print(printable(&result.to_string()) + "\n")
+}
+
+/// Escapes control characters, which a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|it| if it.is_control() { format!("\\u{:04x}", u32::from(it)) } else { it.into() }).collect()
 }
 
 /// Writes to standard error. If that fails, there is nowhere left to say so.

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 use crate::mock_hub::{COMMIT, Fault, MODEL, MockHub};
 use crate::program::{Run, frit, success};
 use crate::support::{SHARDS, TinyModel};
+use crate::tiny;
 
 const WEIGHTS: &str = "model.safetensors";
 const GENERATE: [&str; 5] = ["generate", "x", "--temperature=0", "--max-tokens=4", "--json"];
@@ -33,7 +34,11 @@ impl Scene {
     }
 
     fn generate(&self) -> Command {
-        let mut command = frit(&GENERATE);
+        self.run(&GENERATE)
+    }
+
+    fn run(&self, arguments: &[&str]) -> Command {
+        let mut command = frit(arguments);
         command.args(["--model", MODEL]).env_remove("HF_HUB_OFFLINE");
         command.env("HF_HOME", self.home.path()).env("HF_ENDPOINT", &self.hub.endpoint);
         command
@@ -235,4 +240,23 @@ fn a_full_disk_is_one_message() {
     std::os::unix::fs::symlink("/dev/full", temporary).unwrap();
     scene.generate().fails(1, "No space left on device");
     scene.assert_no_trace_of(WEIGHTS);
+}
+
+#[test]
+fn files_in_a_model_s_folders_are_cached_and_a_missing_one_is_fetched_again() {
+    let (folder, dense) = (tiny::model("bert"), "2_Dense/model.safetensors");
+    let (scene, expected) = (Scene::serving(tiny::files(&folder)), frit(&["embed", "x", "--model"]).arg(folder).text());
+    let embed = || scene.run(&["embed", "x"]).text();
+    assert_eq!(embed(), expected);
+    #[cfg(unix)]
+    assert_eq!(fs::read_link(scene.snapshot(dense)).unwrap(), Path::new("../../../blobs").join(scene.hub.etag(dense)));
+
+    scene.hub.take_requests();
+    assert_eq!(embed(), expected);
+    assert!(scene.hub.take_requests().is_empty());
+
+    for file in ["1_Pooling/config.json", dense, "modules.json"] {
+        fs::remove_file(scene.snapshot(file)).unwrap();
+        assert_eq!(embed(), expected, "{file}");
+    }
 }

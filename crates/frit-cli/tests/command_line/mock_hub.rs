@@ -91,7 +91,9 @@ impl MockHub {
         self.requests.lock().unwrap().push(request.clone());
         let fault = self.fault.lock().unwrap().clone();
         let mut reply = Reply { stream, fault: fault.clone() };
-        let (path, file) = (&request.path, request.path.rsplit('/').next().unwrap());
+        // Either /contents/FILE or /OWNER/MODEL/resolve/REVISION/FILE.
+        let path = &request.path;
+        let file = path.strip_prefix("/contents/").or(path.splitn(6, '/').last()).unwrap();
         match fault {
             Fault::Refuses(status, code) => return reply.head(status, &[("x-error-code", code)]),
             Fault::Silent => return reply.hang(),
