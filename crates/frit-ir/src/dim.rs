@@ -53,6 +53,7 @@ impl Dim {
     }
 
     /// The greater of two, as an expression, so that it needs no guard.
+    #[inline]
     pub fn greater(self, other: Self) -> Self {
         if self.term() == other.term() { self } else { self.combine(Operator::Max, other) }
     }
@@ -62,6 +63,7 @@ impl Dim {
         if self.term() == other.term() { self } else { self.combine(Operator::Min, other) }
     }
 
+    #[inline]
     fn term(self) -> Term {
         self.expression.map_or(Term::Number(self.value), Term::Expression)
     }
@@ -148,10 +150,12 @@ impl<T: Into<Dim> + Copy> PartialOrd<T> for Dim {
         })
     }
 
+    #[inline]
     fn lt(&self, other: &T) -> bool {
         self.holds(Relation::Less, (*other).into())
     }
 
+    #[inline]
     fn gt(&self, other: &T) -> bool {
         (*other).into().holds(Relation::Less, *self)
     }

@@ -32,11 +32,13 @@ macro_rules! scalar_ops {
 
         impl ScalarOp {
             /// The name that users know it by.
+            #[inline]
             pub fn name(self) -> &'static str {
                 match self { $(Self::$op => $name,)* }
             }
 
             /// Which operands it takes.
+            #[inline]
             pub fn rule(self) -> TypeRule {
                 match self { $(Self::$op => TypeRule::$rule,)* }
             }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::fmt::Display;
 use std::panic::Location;
+use std::sync::Arc;
 
 use frit_ir::diagnostics::Switch;
 use frit_ir::graph::{Op, Origin};
@@ -37,6 +38,7 @@ pub(crate) fn named<T>(name: &'static str, body: impl FnOnce() -> T) -> T {
 pub(crate) fn in_name_of<T>(call: Option<(&'static str, Origin)>, body: impl FnOnce() -> T) -> T {
     struct Restore(Option<(&'static str, Origin)>);
     impl Drop for Restore {
+        #[inline]
         fn drop(&mut self) {
             CALL.set(self.0);
         }
@@ -62,8 +64,15 @@ pub(crate) fn record_all<const N: usize>(
 }
 
 #[track_caller]
+#[inline]
 fn call() -> (&'static str, Origin) {
     CALL.get().unwrap_or(("tensor", Location::caller()))
+}
+
+/// The line of the current operation.
+#[inline]
+pub(crate) fn origin() -> Origin {
+    call().1
 }
 
 /// An error in the current operation.
@@ -145,7 +154,13 @@ pub(crate) fn node_on(
     role: Role,
 ) -> Result<Tensor> {
     check_shape(&outputs[0].shape)?;
-    let value = Value { node: Node::new(device, op, content, outputs, call().1, role), port: 0 };
+    tensor_of(Node::new(device, op, content, outputs, origin(), role))
+}
+
+/// The first output of a new node, which evaluates itself if too much is pending behind it.
+#[inline]
+pub(crate) fn tensor_of(node: Arc<Node>) -> Result<Tensor> {
+    let value = Value { node, port: 0 };
     // What is too large to store may still be fine to reduce.
     if value.node.is_overdue()
         && let Err(error) = evaluate(&[&value])

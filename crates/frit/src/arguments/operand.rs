@@ -21,6 +21,7 @@ pub enum Argument {
 }
 
 impl Argument {
+    #[inline]
     pub(crate) fn into_tensor(self) -> Tensor {
         match self {
             Self::Tensor(tensor) => tensor,

@@ -187,8 +187,8 @@ impl History {
         self.state().recipe.clone()
     }
 
-    pub fn take_recipe(&mut self) -> Option<Inputs> {
-        self.state.get_mut().unwrap_or_else(PoisonError::into_inner).recipe.take()
+    pub fn recipe_mut(&mut self) -> Option<&mut Inputs> {
+        self.state.get_mut().unwrap_or_else(PoisonError::into_inner).recipe.as_mut()
     }
 
     /// Makes a node stale, and all that came from it.

@@ -183,18 +183,20 @@ impl Trace {
     }
 
     fn set(&self, traced: &TracedVar, write: &Write, slot: &mut Slot, new: Stored) -> Result<()> {
-        let is_same_place = |old: Stored| {
-            let is_same_layout = old.layout == new.layout || old.is_row_major() && new.is_row_major();
-            Arc::ptr_eq(&old.buffer, &new.buffer) && old.layout.shape == new.layout.shape && is_same_layout
-        };
-        // A tensor that no one else holds may as well have had these values all along.
-        let can_stay = |old: &Value| {
-            Arc::strong_count(&old.node) == 1
-                && old.dtype() == self.outputs[write.output].kind.dtype
-                && old.stored().is_some_and(is_same_place)
+        let dtype = self.outputs[write.output].kind.dtype;
+        let is_alike = |old: &Value| {
+            old.dtype() == dtype && old.shape().iter().map(|size| size.hint()).eq(new.layout.shape.iter().copied())
         };
         slot.is_parameter |= write.is_parameter;
-        if slot.is_trainable == write.is_trainable && slot.tensor.0.as_ref().is_ok_and(can_stay) {
+        // A tensor that no one else holds may as well have had these values all along, which saves making a node.
+        if let Ok(old) = &slot.tensor.0
+            && slot.is_trainable == write.is_trainable
+            && Arc::strong_count(&old.node) == 1
+            && is_alike(old)
+            && old.node.device.is_none_or(|device| device == new.device)
+            && old.node.is_stored()
+        {
+            old.refill(new);
             slot.edition += 1;
             return Ok(());
         }

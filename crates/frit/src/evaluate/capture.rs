@@ -4,8 +4,9 @@
 //! survives and stays pending or keeps its recipe reads it. A stored node that does not survive is donated to the plan. Every path to it from outside then
 //! goes through an output, so the outputs are claimed, and another thread that meets a claimed node waits for it.
 
+use std::cell::Cell;
 use std::mem;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -14,12 +15,17 @@ use frit_ir::graph::Op;
 use frit_ir::host::Closure;
 use frit_ir::{DType, Layout, Result};
 
+use super::encode::Key;
 use super::unsettled;
 use crate::device::{DeviceId, Runtime};
-use crate::node::{Content, Input, Node, Stored, Type, Value};
+use crate::node::{Content, Input, Link, Node, Stored, Type, Value, release};
 
-/// Room for a typical expression, so that a small capture allocates each list once.
-const USUAL_NODES: usize = 30;
+/// A capture of up to this many nodes hands its lists on to the thread's next, which then allocates nothing.
+const MOST_KEPT_NODES: usize = 1024;
+
+thread_local! {
+    static SPARE: Cell<Option<Box<Capture>>> = const { Cell::new(None) };
+}
 
 struct Lock {
     captures: u32,
@@ -48,6 +54,7 @@ pub(super) struct Entry {
     /// How many references to it come from inside the graph.
     readers: u32,
     is_pending: bool,
+    is_sorted: bool,
     is_held: bool,
     survives: bool,
     pub is_output: bool,
@@ -76,20 +83,31 @@ pub(crate) struct Capture {
     /// One for each output of each stored entry, in that order.
     pub(super) arguments: Vec<Argument>,
     pub(super) buffers: Vec<Buffer>,
-    /// Those of the edges, and then one for each constant, in that order.
+    /// Those of the edges, and then one for each constant and each link of a tail, in that order.
     pub(super) scalars: Vec<u64>,
+    /// How many of those belong to edges.
+    pub(super) edge_scalars: usize,
+    pub(super) key: Key,
+    /// For sorting: the entries on the way down, and which edge of each comes next.
+    stack: Vec<(u32, u32)>,
     /// One for each host node, in that order.
     pub(super) functions: Vec<Closure>,
     unread: Vec<Arc<Node>>,
     /// Whether it computes values in `Var`s that its roots do not need.
     pub(super) has_bystanders: bool,
-    claimed: bool,
 }
+
+/// A capture that is to be run. Other threads wait for its outputs until it is dropped.
+pub(super) struct Claim(Option<Box<Capture>>);
 
 impl Entry {
     /// `None` unless it was pending when it was captured.
     pub fn op(&self) -> Option<&Op> {
         self.node.op.as_ref().filter(|_| self.is_pending)
+    }
+
+    pub fn tail(&self) -> &[Link] {
+        if self.is_pending { &self.node.tail } else { &[] }
     }
 
     fn edges(&self) -> Range<usize> {
@@ -105,7 +123,7 @@ impl Edge {
 
 impl Capture {
     /// Captures the graph in order to run it. Fails with the nodes that must first be read from their files.
-    pub(super) fn claim(roots: &[&Value], outputs: Outputs) -> std::result::Result<Self, Vec<Arc<Node>>> {
+    pub(super) fn claim(roots: &[&Value], outputs: Outputs) -> std::result::Result<Claim, Vec<Arc<Node>>> {
         let (mut capture, _lock) = Self::locked(roots, outputs);
         if !capture.unread.is_empty() {
             return Err(mem::take(&mut capture.unread));
@@ -118,20 +136,19 @@ impl Capture {
                 entry.node.want();
             }
         }
-        capture.claimed = true;
-        Ok(capture)
+        Ok(Claim(Some(capture)))
     }
 
     /// Captures the graph in order to look at it.
     pub fn inspect(roots: &[&Value]) -> Self {
-        Self::locked(roots, Outputs::AlsoWanted).0
+        *Self::locked(roots, Outputs::AlsoWanted).0
     }
 
-    fn locked(roots: &[&Value], outputs: Outputs) -> (Self, MutexGuard<'static, Lock>) {
+    fn locked(roots: &[&Value], outputs: Outputs) -> (Box<Self>, MutexGuard<'static, Lock>) {
         let mut lock = lock();
         loop {
             lock.captures = lock.captures.wrapping_add(1);
-            let mut capture = Self::default();
+            let mut capture = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
             if capture.discover(roots, outputs, lock.captures) {
                 capture.sort();
                 capture.choose_outputs(outputs);
@@ -147,9 +164,6 @@ impl Capture {
 
     /// Finds every node. False if another thread has claimed one.
     fn discover(&mut self, roots: &[&Value], outputs: Outputs, serial: u32) -> bool {
-        self.entries.reserve(USUAL_NODES);
-        self.edges.reserve(2 * USUAL_NODES);
-        self.scalars.reserve(USUAL_NODES);
         for root in roots {
             let position = self.position_of(&root.node, serial);
             self.entries[position].is_output = true;
@@ -211,12 +225,13 @@ impl Capture {
             return position;
         }
         node.mark.store(u64::from(serial) << 32 | self.entries.len() as u64, Relaxed);
-        let [is_pending, is_held, survives, is_output] = [false; 4];
+        let [is_pending, is_sorted, is_held, survives, is_output] = [false; 5];
         self.entries.push(Entry {
             node: node.clone(),
             edges: 0..0,
             readers: 0,
             is_pending,
+            is_sorted,
             is_held,
             survives,
             is_output,
@@ -226,19 +241,25 @@ impl Capture {
 
     /// Depth first from the roots, which keeps each value close to its uses.
     fn sort(&mut self) {
-        let mut seen = vec![false; self.entries.len()];
-        let roots = (0..self.entries.len()).filter(|&position| self.entries[position].is_output);
-        let mut stack = Vec::with_capacity(self.entries.len());
-        stack.extend(roots.rev().map(|root| (root, false)));
-        self.order.reserve(seen.len());
-        while let Some((position, inputs_done)) = stack.pop() {
-            if inputs_done {
-                self.order.push(position as u32);
-            } else if !mem::replace(&mut seen[position], true) {
-                stack.push((position, true));
-                let inputs = self.edges[self.entries[position].edges()].iter().rev().filter_map(Edge::entry);
-                inputs.for_each(|input| stack.push((input, false)));
+        for root in 0..self.entries.len() {
+            if self.entries[root].is_output {
+                self.descend(root);
             }
+            while let Some((position, next)) = self.stack.last_mut() {
+                let edge = (*next < self.entries[*position as usize].edges.end).then(|| self.edges[*next as usize]);
+                *next += 1;
+                match edge {
+                    Some(edge) => edge.entry().into_iter().for_each(|input| self.descend(input)),
+                    None => self.order.extend(self.stack.pop().map(|done| done.0)),
+                }
+            }
+        }
+    }
+
+    fn descend(&mut self, position: usize) {
+        let entry = &mut self.entries[position];
+        if !mem::replace(&mut entry.is_sorted, true) {
+            self.stack.push((position as u32, entry.edges.start));
         }
     }
 
@@ -271,12 +292,13 @@ impl Capture {
     }
 
     fn gather_arguments(&mut self) {
+        self.edge_scalars = self.scalars.len();
         for entry in self.order.iter().map(|&position| &self.entries[position as usize]) {
             if let Some(op) = entry.op() {
                 match op {
                     Op::Constant(bits) => self.scalars.push(*bits),
                     Op::Host(host) => self.functions.push(host.function(&[]).clone()),
-                    _ => {}
+                    _ => self.scalars.extend(entry.tail().iter().map(|link| link.bits)),
                 }
                 continue;
             }
@@ -323,15 +345,44 @@ impl Capture {
     }
 }
 
+impl Deref for Claim {
+    type Target = Capture;
+
+    fn deref(&self) -> &Capture {
+        self.0.as_ref().expect("only dropping takes it")
+    }
+}
+
+impl DerefMut for Claim {
+    fn deref_mut(&mut self) -> &mut Capture {
+        self.0.as_mut().expect("only dropping takes it")
+    }
+}
+
 /// Gives up the claims, whether the run succeeded, failed or panicked.
-impl Drop for Capture {
+impl Drop for Claim {
     fn drop(&mut self) {
-        if self.claimed {
-            let lock = lock();
-            self.outputs().for_each(|node| node.running.store(false, Relaxed));
-            if lock.waiting > 0 {
-                RELEASED.notify_all();
-            }
+        let Some(mut capture) = self.0.take() else { return };
+        let lock = lock();
+        capture.outputs().for_each(|node| node.running.store(false, Relaxed));
+        if lock.waiting > 0 {
+            RELEASED.notify_all();
+        }
+        drop(lock);
+        let is_small = capture.entries.len() <= MOST_KEPT_NODES;
+        let Capture { entries, edges, order, arguments, buffers, scalars, functions, has_bystanders, .. } =
+            &mut *capture;
+        release(entries.drain(..).map(|entry| entry.node));
+        edges.clear();
+        order.clear();
+        arguments.clear();
+        buffers.clear();
+        scalars.clear();
+        functions.clear();
+        *has_bystanders = false;
+        if is_small {
+            // A thread that is ending keeps nothing.
+            let _ = SPARE.try_with(|spare| spare.set(Some(capture)));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A capture as the compiler's graph, and as the key under which that graph's plan is kept.
 
 use std::hash::{Hash, Hasher};
+use std::mem;
 
 use frit_ir::Shape;
 use frit_ir::graph::{Graph, Input, Node, Op};
@@ -8,9 +9,10 @@ use frit_ir::host::{Callee, Host};
 use smallvec::smallvec;
 
 use super::capture::{Argument, Capture, Edge};
-use crate::node::Type;
+use crate::node::{Link, Type};
 
 /// All that a plan depends on, with the sizes apart so that they can be symbolic.
+#[derive(Default)]
 pub(super) struct Key {
     pub structure: Vec<u32>,
     /// In the order of the graph: for each node, those of its op and then its shape.
@@ -18,9 +20,11 @@ pub(super) struct Key {
 }
 
 impl Capture {
-    pub(super) fn key(&self) -> Key {
-        let count = self.entries.len();
-        let mut key = Key { structure: Vec::with_capacity(12 * count), sizes: Vec::with_capacity(6 * count) };
+    /// Fills in the key.
+    pub(super) fn encode(&mut self) {
+        let mut key = mem::take(&mut self.key);
+        key.structure.clear();
+        key.sizes.clear();
         let mut arguments = self.arguments.iter();
         for &position in &self.order {
             let entry = &self.entries[position as usize];
@@ -36,6 +40,10 @@ impl Capture {
             }
             match op {
                 Some(Op::Constant(_)) => Op::Scalar(0).hash(&mut key),
+                Some(&Op::Map(op)) => {
+                    key.structure.extend([u32::MAX, op as u32, entry.tail().len() as u32]);
+                    key.structure.extend(entry.tail().iter().map(|link| (link.op as u32) << 1 | u32::from(link.side)));
+                }
                 Some(op) => op.hash(&mut key),
                 None => {}
             }
@@ -50,10 +58,13 @@ impl Capture {
                 }
                 let donated = argument.is_some_and(|argument| argument.donated);
                 key.structure.push((shape.len() as u32) << 8 | (*dtype as u32) << 1 | u32::from(donated));
-                key.sizes.extend(shape.iter().map(|size| size.hint()));
+                // Each link of a tail is a node of the graph.
+                for _ in 0..=entry.tail().len() {
+                    shape.iter().for_each(|size| key.sizes.push(size.hint()));
+                }
             }
         }
-        key
+        self.key = key;
     }
 
     pub fn graph(&self) -> Graph {
@@ -61,8 +72,7 @@ impl Capture {
         let mut arguments = self.arguments.iter().enumerate().map(|(index, Argument { layout, donated, .. })| {
             Op::Input(Box::new(Input { index, layout: layout.to_dims(), donated: *donated, is_constant: false }))
         });
-        let constants = self.entries.iter().filter(|entry| matches!(entry.op(), Some(Op::Constant(_)))).count();
-        let mut constants = (self.scalars.len() - constants..).map(Op::Scalar);
+        let mut constants = (self.edge_scalars..).map(Op::Scalar);
         let mut functions = (0..).map(Callee::Argument);
         for &position in &self.order {
             let entry = &self.entries[position as usize];
@@ -77,7 +87,6 @@ impl Capture {
             };
             let mut inputs = self.inputs(entry).iter().map(input).collect();
             let first = graph.nodes.len();
-            ids[position as usize] = first;
             for (port, Type { dtype, shape }) in entry.node.outputs.iter().cloned().enumerate() {
                 let op = match entry.op() {
                     None => arguments.next().expect("each stored output is an argument"),
@@ -92,9 +101,18 @@ impl Capture {
                         Op::Output(port)
                     }
                 };
-                graph.outputs.extend(entry.is_output.then_some(first + port));
-                graph.nodes.push(Node { op, inputs: std::mem::take(&mut inputs), dtype, shape, origin });
+                graph.nodes.push(Node { op, inputs: mem::take(&mut inputs), dtype, shape, origin });
             }
+            for &Link { op, side, origin, .. } in entry.tail() {
+                let (last, number) = (graph.nodes.len() - 1, constants.next().expect("the slots have no end"));
+                let Node { dtype, shape, .. } = graph.nodes[last].clone();
+                graph.nodes.push(Node { op: number, inputs: smallvec![], dtype, shape: Shape::new(), origin });
+                let inputs = if side == 0 { smallvec![last + 1, last] } else { smallvec![last, last + 1] };
+                graph.nodes.push(Node { op: Op::Map(op), inputs, dtype, shape, origin });
+            }
+            let outputs = graph.nodes.len() - entry.node.outputs.len()..graph.nodes.len();
+            ids[position as usize] = outputs.start;
+            graph.outputs.extend(outputs.filter(|_| entry.is_output));
         }
         graph
     }

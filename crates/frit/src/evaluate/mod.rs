@@ -12,9 +12,10 @@ use std::sync::Arc;
 use frit_ir::backend::Arguments;
 use frit_ir::dim::element_count;
 use frit_ir::{ErrorKind, Layout, Result};
+use smallvec::SmallVec;
 
 pub(crate) use self::capture::Capture;
-use self::capture::Outputs;
+use self::capture::{Claim, Outputs};
 pub(crate) use self::plans::{PlanCache, Prepared};
 pub(crate) use self::unsettled::settle_with_its_inputs;
 use crate::device::Runtime;
@@ -46,11 +47,11 @@ pub(crate) fn with_values<T>(
     body: impl FnOnce(&[&Value]) -> Result<T>,
 ) -> Result<T> {
     // The iterator may run the user's own operations, which must not speak in this one's name.
-    let operands: Vec<_> = tensors.into_iter().collect();
+    let operands: SmallVec<[_; 4]> = tensors.into_iter().collect();
     named(name, || {
-        let tensors: Vec<Tensor> = operands.into_iter().map(|operand| operand.tensor()).collect();
+        let tensors: SmallVec<[Tensor; 4]> = operands.into_iter().map(|operand| operand.tensor()).collect();
         earliest_error(&tensors)?;
-        body(&tensors.iter().map(Tensor::value).collect::<Result<Vec<_>>>()?)
+        body(&tensors.iter().map(Tensor::value).collect::<Result<SmallVec<[_; 4]>>>()?)
     })
 }
 
@@ -66,7 +67,7 @@ pub(crate) fn stored(value: &Value) -> Result<Stored> {
 
 /// Inside a trace this only notes that each call must compute them.
 pub(crate) fn evaluate(roots: &[&Value]) -> Result<()> {
-    if tracer::note_evaluation(roots) || roots.iter().all(|root| matches!(*root.node.content(), Content::Stored(_))) {
+    if tracer::note_evaluation(roots) || roots.iter().all(|root| root.node.is_stored()) {
         return Ok(());
     }
     let device = roots.iter().find_map(|root| root.node.device);
@@ -90,7 +91,7 @@ fn evaluate_on(runtime: &Runtime, roots: &[&Value]) -> Result<()> {
     }
 }
 
-fn claim(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<Capture> {
+fn claim(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<Claim> {
     loop {
         match Capture::claim(roots, outputs) {
             Ok(capture) => return Ok(capture),
@@ -99,15 +100,16 @@ fn claim(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<Captur
     }
 }
 
-fn run(runtime: &Runtime, mut capture: Capture) -> Result<()> {
+fn run(runtime: &Runtime, mut capture: Claim) -> Result<()> {
     if capture.outputs().next().is_none() {
         return Ok(());
     }
     let _span = tracing::debug_span!("evaluate", nodes = capture.entries.len()).entered();
     capture.move_to(runtime)?;
+    capture.encode();
     let (cached, bindings) = runtime.plans.find_or_build(&capture, &*runtime.backend)?;
     let prepared = &cached.prepared;
-    let Capture { buffers: inputs, scalars, functions, .. } = &capture;
+    let Capture { buffers: inputs, scalars, functions, .. } = &*capture;
     let arguments = Arguments { inputs, scalars, functions, bindings: &bindings, observer: None };
     let buffers = prepared.executable.run(arguments)?;
     let regions = buffers.into_iter().zip(&prepared.plan.outputs);

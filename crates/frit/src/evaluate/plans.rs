@@ -51,17 +51,17 @@ impl Default for PlanCache {
 
 impl PlanCache {
     pub(super) fn find_or_build(&self, capture: &Capture, backend: &dyn Backend) -> Result<(Arc<Cached>, Bindings)> {
-        let Key { structure, sizes } = capture.key();
+        let Key { structure, sizes } = &capture.key;
         let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = cache().get(&structure).cloned().unwrap_or_default();
-        if let Some(found) = known.iter().find_map(|cached| Some((cached.clone(), cached.bind(&sizes)?))) {
+        let known = cache().get(structure).cloned().unwrap_or_default();
+        if let Some(found) = known.iter().find_map(|cached| cached.bind(sizes).map(|it| (cached.clone(), it))) {
             return Ok(found);
         }
-        let cached = Arc::new(Cached::build(capture, backend, &sizes, known.first().map(Arc::as_ref))?);
-        let bindings = cached.bind(&sizes).expect("a plan holds for the sizes that it was built for");
+        let cached = Arc::new(Cached::build(capture, backend, sizes, known.first().map(Arc::as_ref))?);
+        let bindings = cached.bind(sizes).expect("a plan holds for the sizes that it was built for");
         let plans: Arc<[_]> = [&cached].into_iter().chain(&*known).take(MOST_PLANS_PER_STRUCTURE).cloned().collect();
         let weight = structure.len() * plans.len();
-        cache().insert(structure, plans, weight);
+        cache().insert(structure.clone(), plans, weight);
         Ok((cached, bindings))
     }
 }

@@ -1,16 +1,18 @@
 //! What operations on each element share: promotion and broadcasting.
 
+use std::mem;
+
 use frit_ir::dtype::is_half;
 use frit_ir::graph::Op;
 use frit_ir::scalar::TypeRule;
-use frit_ir::{DType, Result, ScalarOp, Shape};
+use frit_ir::{DType, Dim, Result, ScalarOp, Shape};
 use smallvec::SmallVec;
 
 use super::view::broadcast_with;
 use crate::Tensor;
 use crate::arguments::Argument;
-use crate::node::{Content, Input, Inputs, Type};
-use crate::record::{node_of, record, require};
+use crate::node::{Content, Input, Inputs, Link, Node, Type, Value};
+use crate::record::{node_of, origin, record, require, tensor_of};
 
 /// Applies `op` to operands that already have the dtypes it takes.
 #[inline]
@@ -27,7 +29,47 @@ pub(super) fn map<const N: usize>(op: ScalarOp, operands: [Result<Input>; N], dt
 }
 
 /// Promotes the operands to the dtype that `op` works in, and applies it.
-pub(super) fn promoted<const N: usize>(op: ScalarOp, arguments: [Argument; N]) -> Result<Tensor> {
+#[inline(always)]
+pub(super) fn promoted<const N: usize>(op: ScalarOp, mut arguments: [Argument; N]) -> Result<Tensor> {
+    let Some((model, dtype)) = common_type(op, &arguments) else { return promoted_in_general(op, arguments) };
+    if N == 2
+        && let Argument::Number(number, _) = arguments[1 - model]
+        && let Argument::Tensor(Tensor(Ok(value))) = &mut arguments[model]
+        && value.extend(Link { op, bits: number.to_bits(dtype), side: 1 - model as u8, origin: origin() })
+    {
+        return Ok(mem::replace(&mut arguments[model], Argument::Size(Dim::ZERO)).into_tensor());
+    }
+    let inputs = arguments.map(|argument| match argument {
+        Argument::Tensor(Tensor(Ok(value))) => Input::Value(value),
+        Argument::Number(number, _) => Input::Scalar(number.to_bits(dtype), dtype),
+        _ => unreachable!("these have no common type"),
+    });
+    tensor_of(Node::map(op, inputs, model, origin()))
+}
+
+/// The position and dtype of an operand whose type is the result's, if there is nothing to promote, broadcast, check
+/// or differentiate.
+#[inline(always)]
+fn common_type(op: ScalarOp, arguments: &[Argument]) -> Option<(usize, DType)> {
+    let mut model: Option<(usize, &Value)> = None;
+    for (position, argument) in arguments.iter().enumerate() {
+        match argument {
+            Argument::Tensor(Tensor(Ok(value))) if value.node.history.is_none() => {
+                let is_alike = |(_, model): (_, &Value)| {
+                    (model.dtype(), model.node.device, model.shape())
+                        == (value.dtype(), value.node.device, value.shape())
+                };
+                model.is_none_or(is_alike).then(|| model = Some((position, value)))?;
+            }
+            Argument::Number(..) => {}
+            _ => return None,
+        }
+    }
+    let keeps_floats = matches!(op.rule(), TypeRule::Any | TypeRule::Numeric | TypeRule::Float);
+    model.map(|(at, model)| (at, model.dtype())).filter(|it| keeps_floats && matches!(it.1, DType::F32 | DType::F64))
+}
+
+fn promoted_in_general<const N: usize>(op: ScalarOp, arguments: [Argument; N]) -> Result<Tensor> {
     use ScalarOp::*;
     let mut dtype = Argument::common_dtype(&arguments)?;
     match op.rule() {

@@ -1,14 +1,17 @@
 //! The lazy graph behind tensors.
 
+mod reuse;
+
 use std::mem;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use frit_ir::backend::Buffer;
 use frit_ir::graph::{Op, Origin};
-use frit_ir::{DType, Error, Layout, Result, Shape};
+use frit_ir::{DType, Error, Layout, Result, ScalarOp, Shape};
 use smallvec::SmallVec;
 
+pub(crate) use self::reuse::release;
 use crate::Tensor;
 use crate::autograd::{History, Role};
 use crate::device::DeviceId;
@@ -70,11 +73,23 @@ pub(crate) enum Content {
     Stored(Box<[Stored]>),
 }
 
+/// An operation with a number, on a temporary that nothing else saw and that so needed no node of its own.
+pub(crate) struct Link {
+    pub op: ScalarOp,
+    /// Of the node's dtype.
+    pub bits: u64,
+    /// Which operand the number is.
+    pub side: u8,
+    pub origin: Origin,
+}
+
 pub(crate) struct Node {
     /// `None` if it never was pending.
     pub op: Option<Op>,
     pub outputs: SmallVec<[Type; 1]>,
     pub origin: Origin,
+    /// What is done to the result of `op`. Only a map with no history and no trace has any.
+    pub tail: Vec<Link>,
     pub history: Option<Box<History>>,
     /// `None` if it comes from no data.
     pub device: Option<DeviceId>,
@@ -94,16 +109,26 @@ pub(crate) struct Node {
 }
 
 impl Value {
+    #[inline]
     pub fn kind(&self) -> &Type {
         &self.node.outputs[usize::from(self.port)]
     }
 
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.kind().dtype
     }
 
+    #[inline]
     pub fn shape(&self) -> &Shape {
         &self.kind().shape
+    }
+
+    /// Puts other values of the same type in a stored tensor that nothing else can see.
+    pub fn refill(&self, new: Stored) {
+        if let Content::Stored(outputs) = &mut *self.node.content() {
+            outputs[usize::from(self.port)] = new;
+        }
     }
 
     /// The same for every clone, and for no other value that is alive.
@@ -144,6 +169,16 @@ impl Input {
         if let Self::Value(value) = self { Some(value) } else { None }
     }
 
+    /// The depth and backlog of a node, once it has this input too.
+    #[inline]
+    fn claim_backlog(&self, (depth, backlog): (u32, u32)) -> (u32, u32) {
+        let Self::Value(Value { node, .. }) = self else { return (depth, backlog) };
+        // Two threads may both count an input, which is harmless and saves an atomic exchange.
+        let taken = node.backlog.load(Relaxed);
+        node.backlog.store(0, Relaxed);
+        (depth.max(node.depth.load(Relaxed) + 1), backlog.saturating_add(taken))
+    }
+
     pub fn tensor(&self) -> Tensor {
         match *self {
             Self::Value(ref value) => Tensor(Ok(value.clone())),
@@ -160,13 +195,7 @@ impl Content {
     /// The depth and backlog of a node with this content.
     fn claim_backlog(&self) -> (u32, u32) {
         match self {
-            // Two threads may both count an input, which is harmless and saves an atomic exchange.
-            Self::Pending(inputs) => inputs.iter().fold((1, 1), |(depth, backlog), input| {
-                let Input::Value(Value { node, .. }) = input else { return (depth, backlog) };
-                let taken = node.backlog.load(Relaxed);
-                node.backlog.store(0, Relaxed);
-                (depth.max(node.depth.load(Relaxed) + 1), backlog.saturating_add(taken))
-            }),
+            Self::Pending(inputs) => inputs.iter().fold((1, 1), |counts, input| input.claim_backlog(counts)),
             Self::Unread(_) => (0, 0),
             // No one tensor, however large, makes its users evaluate.
             Self::Stored(outputs) => (0, (outputs[0].buffer.byte_count() / BYTES_PER_NODE).min(1024) as u32),
@@ -190,6 +219,7 @@ impl Node {
             op,
             outputs,
             origin,
+            tail: Vec::new(),
             device,
             trace: tracer::serial(),
             content: Mutex::new(content),
@@ -209,6 +239,10 @@ impl Node {
         self.content.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn is_stored(&self) -> bool {
+        matches!(*self.content(), Content::Stored(_))
+    }
+
     pub fn is_pending(&self) -> bool {
         matches!(*self.content(), Content::Pending(_))
     }
@@ -226,6 +260,7 @@ impl Node {
         self.wanted.store(true, Relaxed);
     }
 
+    #[inline]
     pub fn is_overdue(&self) -> bool {
         self.depth.load(Relaxed).max(self.backlog.load(Relaxed)) > MOST_PENDING
             && !self.history.as_ref().is_some_and(|history| history.is_batched)
@@ -245,24 +280,12 @@ impl Node {
         drop(content);
     }
 
-    fn take_inputs(&mut self) -> Inputs {
+    /// The inputs that it still holds.
+    #[inline]
+    fn inputs_mut(&mut self) -> Option<&mut Inputs> {
         match self.content.get_mut().unwrap_or_else(PoisonError::into_inner) {
-            Content::Pending(inputs) => mem::take(inputs),
-            _ => self.history.as_mut().and_then(|history| history.take_recipe()).unwrap_or_default(),
-        }
-    }
-}
-
-/// A loop, because a long chain would overflow the stack.
-impl Drop for Node {
-    fn drop(&mut self) {
-        let mut orphans = self.take_inputs();
-        while let Some(orphan) = orphans.pop() {
-            if let Input::Value(value) = orphan
-                && let Some(mut node) = Arc::into_inner(value.node)
-            {
-                orphans.extend(node.take_inputs());
-            }
+            Content::Pending(inputs) => Some(inputs),
+            _ => self.history.as_mut()?.recipe_mut(),
         }
     }
 }
