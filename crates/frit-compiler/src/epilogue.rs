@@ -11,21 +11,22 @@ pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_coun
     steps.iter().flat_map(Step::buffers).for_each(|buffer| mentions[buffer] += 1);
     outputs.iter().for_each(|output| is_output[output.buffer] = true);
     let mut steps: Vec<Option<Step>> = steps.into_iter().map(Some).collect();
-    // For a buffer that a product writes and one access reads: the product's step.
+    // For a buffer that a product writes: the product's step.
     let mut products = vec![None; buffer_count];
     for position in 0..steps.len() {
         let (earlier, [Some(step), ..]) = steps.split_at_mut(position) else { unreachable!("only earlier steps move") };
         match &step.work {
-            Work::Matmul { .. } | Work::Convolution { .. } => match step.results[0].buffer {
-                buffer if is_output[buffer] => note_refusal(step, Cut::ProductWanted),
-                buffer if mentions[buffer] != 2 => note_refusal(step, Cut::ProductShared),
-                buffer => products[buffer] = Some(position),
-            },
+            Work::Matmul { .. } | Work::Convolution { .. } => products[step.results[0].buffer] = Some(position),
             Work::Loops(nest) => {
                 let candidates = nest.accesses.iter().filter_map(|access| {
-                    let position: usize = products[access.buffer?.0]?;
+                    let buffer = access.buffer?.0;
+                    let position: usize = products[buffer]?;
                     let product = earlier[position].as_mut()?;
-                    let epilogue = as_epilogue(nest, access, product);
+                    let epilogue = match mentions[buffer] {
+                        _ if is_output[buffer] => Err(Cut::ProductWanted),
+                        2 => as_epilogue(nest, access, product),
+                        _ => Err(Cut::ProductShared),
+                    };
                     // The note on the one that is chosen goes with its store.
                     note_refusal(product, epilogue.as_ref().err().copied().unwrap_or(Cut::OtherProduct));
                     Some((position, epilogue.ok()?))

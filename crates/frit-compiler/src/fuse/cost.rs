@@ -11,12 +11,19 @@ const LOAD: u32 = 2;
 /// A value is worth computing twice up to the cost of writing it once and reading it back.
 const CHEAP: u32 = 2 * LOAD;
 
+/// Views in a row cost nothing to run, but every nest that reads one would have to go back through them all.
+const LONGEST_CHAIN: u8 = 16;
+
 #[derive(Clone, Copy, Default)]
 pub(super) struct Cost {
     /// For each element, counting back to stored nodes.
     instructions: u32,
     /// Whether it is a reduction, or follows one element for element. Such a node is never computed twice.
     pub holds_reduction: bool,
+    /// How many views and reshapes in a row end here, counting back to a stored node.
+    chain: u8,
+    /// Whether it is a reshape that is stored to keep that number down.
+    pub ends_long_chain: bool,
 }
 
 impl Cost {
@@ -41,6 +48,11 @@ pub(super) fn estimate(graph: &Graph, storage: &Storage) -> Vec<Cost> {
                     cost.holds_reduction |= costs[input].holds_reduction;
                 }
             }
+        }
+        if matches!(node.op, Op::View(_) | Op::Reshape) && !storage.is_stored(id) {
+            let chain = costs[node.inputs[0]].chain.saturating_add(1);
+            cost.ends_long_chain = chain >= LONGEST_CHAIN && matches!(node.op, Op::Reshape);
+            cost.chain = if cost.ends_long_chain { 0 } else { chain };
         }
         costs.push(cost);
     }

@@ -4,6 +4,7 @@
 //! It is then computed inside those nests, or stored by one of them on the side, or given a nest of its own.
 
 mod cost;
+mod fit;
 mod nest;
 
 use std::mem;
@@ -13,12 +14,12 @@ use frit_ir::dim::element_count;
 use frit_ir::graph::{Graph, NodeId, Op};
 use frit_ir::notes::{Cut, Stored};
 use frit_ir::plan::Region;
-use frit_ir::{Dim, Layout, View};
+use frit_ir::{Layout, View};
 use smallvec::{SmallVec, smallvec};
 
 use self::nest::{MOST_USES, OUTPUT_SCOPE, Write};
 pub(crate) use self::nest::{Nest, Use, UseId};
-use crate::affine::{Affine, Index, address, axes_of, through_broadcast, through_view};
+use crate::affine::{Affine, Index, address, through_broadcast, through_view};
 use crate::storage::Storage;
 
 /// How far back to look for an equal use, so that a node with thousands of users costs linear time.
@@ -123,11 +124,12 @@ impl Fuser<'_> {
     fn visit_view(&mut self, id: NodeId, mut demand: Demand) {
         let node = &self.graph.nodes[id];
         let (source_id, source) = (node.inputs[0], &self.graph.nodes[node.inputs[0]]);
+        let ends_long_chain = self.costs[id].ends_long_chain;
         for (launch, used) in mem::take(&mut demand.uses) {
             let nest = self.nest(launch);
             let index = match &node.op {
                 // Views are free, so they go on well past the point at which arithmetic is cut.
-                _ if nest.uses.len() > 2 * MOST_USES => Err(Cut::TooLong),
+                _ if nest.uses.len() > 2 * MOST_USES || ends_long_chain => Err(Cut::TooLong),
                 Op::View(view) => Ok(through_view(&nest.uses[used].index, view)),
                 _ => nest.through_reshape(used, &node.shape, &source.shape),
             };
@@ -174,71 +176,6 @@ impl Fuser<'_> {
             // Being an output does not keep a node out of its reader, so the reason is why that could not store it.
             Err(refusal) => self.store_alone(id, if cut == Cut::Wanted { refusal } else { cut }),
         }
-    }
-
-    fn fit_in_every_use(&mut self, id: NodeId, demand: &Demand) -> Result<(), Cut> {
-        let cost = self.costs[id];
-        demand.uses.iter().try_for_each(|&(launch, _)| self.room(launch))?;
-        if cost.is_cheap() {
-            return Ok(());
-        }
-        let mut evaluations = Dim::ZERO;
-        for (position, &(launch, used)) in demand.uses.iter().enumerate() {
-            let nest = self.nest(launch);
-            let index = &nest.uses[used].index;
-            let mut earlier = demand.uses[..position].iter().rev().take(RECENT_USES);
-            if cost.holds_reduction {
-                evaluations = evaluations + nest.count(axes_of(index));
-            // Loops that follow one another share what they index alike.
-            } else if !earlier.any(|&other| other.0 == launch && nest.uses[other.1].index == *index) {
-                evaluations = evaluations + nest.evaluations(used);
-            }
-        }
-        let count = element_count(&self.graph.nodes[id].shape);
-        if evaluations > count {
-            let times = (evaluations.hint() as f64 / count.hint() as f64).ceil() as u32;
-            return Err(Cut::Repeated { times, is_shared: demand.uses.iter().any(|used| used.0 != demand.uses[0].0) });
-        }
-        demand.uses.iter().filter(|_| cost.holds_reduction).try_for_each(|&used| self.place(used))
-    }
-
-    /// The first nest to need a node can store it for the rest, if it visits every element once.
-    fn side_output(&mut self, id: NodeId, demand: &Demand) -> Result<(LaunchId, Write), Cut> {
-        let (shape, holds_reduction) = (&self.graph.nodes[id].shape, self.costs[id].holds_reduction);
-        let launch = demand.uses.iter().map(|used| used.0).max().filter(|&launch| demand.first_reader < Some(launch));
-        let launch = launch.ok_or(Cut::Wanted)?;
-        self.room(launch)?;
-        let nest = self.nest(launch);
-        let uses = || demand.uses.iter().filter(|used| used.0 == launch).map(|used| used.1);
-        let value = uses().find(|&used| nest.uses[used].scope == OUTPUT_SCOPE).ok_or(Cut::WantedWhole)?;
-        let index = &nest.uses[value].index;
-        let address = address(index, &Layout::row_major(shape));
-        let fits = address.covers(element_count(shape), &nest.sizes)
-            && address.axes() == axes_of(index)
-            && address.axes().is_within(nest.output_axes())
-            && if holds_reduction {
-                uses().count() == 1
-            } else {
-                address.axes() == nest.output_axes() && uses().all(|used| nest.uses[used].index == *index)
-            };
-        if !fits {
-            return Err(Cut::WantedWhole);
-        } else if holds_reduction {
-            self.place((launch, value))?;
-        }
-        Ok((launch, Write { target: id, address, value }))
-    }
-
-    fn room(&mut self, launch: LaunchId) -> Result<(), Cut> {
-        let most_inputs = self.capabilities.max_kernel_inputs;
-        self.nest(launch).room(most_inputs)
-    }
-
-    fn place(&mut self, (launch, used): (LaunchId, UseId)) -> Result<(), Cut> {
-        let nodes = &self.graph.nodes;
-        let nest = self.nest(launch);
-        let work = element_count(&nodes[nodes[nest.uses[used].node].inputs[0]].shape);
-        nest.place_without_repeats(used, work)
     }
 
     /// Computes a use inside its nest, which makes uses of its inputs.

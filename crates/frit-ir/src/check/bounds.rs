@@ -144,6 +144,10 @@ pub(super) fn map(op: ScalarOp, operands: &[Bounds], dtype: DType) -> Bounds {
         // The reference rounds twice, by way of `f64`.
         MulAdd if dtype != DType::F64 => bounds.widened(f64::EPSILON / f64::from(f32::EPSILON), dtype),
         MulAdd => bounds,
+        // Its exponential overflows where the result is subnormal, as PyTorch's does.
+        Sigmoid if bounds.low.float() < Precision::of(dtype).least_normal => {
+            bounds.or(Bounds::exact(Float(0.0))).widened(FUNCTION_ULPS, dtype)
+        }
         Rem | FloorDiv | Pow => bounds.widened(FUNCTION_ULPS, dtype),
         _ if op.rule() == TypeRule::Float => bounds.widened(FUNCTION_ULPS, dtype),
         _ => bounds.cast(dtype),
@@ -197,9 +201,9 @@ mod tests {
     /// The property that the check rests on.
     #[test]
     fn a_range_holds_the_result_for_every_point_in_its_operands() {
-        let ends = [f64::NEG_INFINITY, -7.0, -1.6, -1.5, -1.0, -0.25, 0.0, 0.5, 1.0, 1.5, 1.6, 3.0, 3.25, 90.0];
+        let ends = &[f64::NEG_INFINITY, -7.0, -1.6, -1.5, -1.0, -0.25, 0.0, 0.5, 1.0, 1.5, 1.6, 3.0, 3.25, 90.0];
         let ranges =
-            || (0..ends.len()).flat_map(|low| (low..ends.len().min(low + 4)).map(move |high| &ends[low..=high]));
+            || (0..ends.len()).flat_map(move |low| (low..ends.len().min(low + 4)).map(move |high| &ends[low..=high]));
         let bounds = |points: &[f64]| Bounds::floats(points[0], points[0], points[points.len() - 1]);
         let unary = [Neg, Abs, Floor, Round, Sqrt, Exp, Log, Sin, Cos, Tan, Asin, Cosh, Acosh, Atanh, Relu, Sigmoid];
         let binary = [Add, Sub, Mul, Div, Rem, Fmod, FloorDiv, Atan2, CopySign, Pow, Max, Min, Lt, Le, Eq, Ne];

@@ -8,14 +8,18 @@ use super::words::{duration, listed, quantity, wrapped};
 /// The width of the text in a box.
 const WIDTH: usize = 48;
 
-/// Beyond this many kernels, Graphviz is told to try less hard, or it would take minutes.
+/// Long edges would keep Graphviz busy for minutes. So beyond this many kernels, what is far away is named in a box.
 const FEW_KERNELS: usize = 150;
+
+/// How many kernels an edge may then span.
+const NEAR: usize = 12;
 
 pub(super) fn write(report: &Report, out: &mut Formatter<'_>) -> fmt::Result {
     writeln!(out, "digraph {{")?;
     report.title.iter().try_for_each(|title| writeln!(out, "  label=\"{}\" labelloc=t", escaped(title)))?;
-    if report.kernel_count() > FEW_KERNELS {
-        writeln!(out, "  splines=false nslimit=0.2 nslimit1=0.2 mclimit=0.1")?;
+    let reach = if report.kernel_count() > FEW_KERNELS { NEAR } else { FEW_KERNELS };
+    if reach == NEAR {
+        writeln!(out, "  nslimit=1 nslimit1=1 mclimit=0.2")?;
     }
     writeln!(out, "  fontname=Helvetica\n  edge [color=gray45]")?;
     writeln!(out, "  node [fontname=Helvetica fontsize=11 shape=box style=\"rounded,filled\" color=gray60]")?;
@@ -36,14 +40,24 @@ pub(super) fn write(report: &Report, out: &mut Formatter<'_>) -> fmt::Result {
         for write in kernel.writes.iter().filter(|write| write.first_reader.is_some()).take(2) {
             lines.extend(wrapped(&format!("stored: {}", write.reason.cause), WIDTH));
         }
+        // The box of an input or a result sits beside the first kernel that touches it.
+        let is_near = |tensor: usize| report.tensors[tensor].life.is_some_and(|life| number - life.0 <= reach);
+        let (writers, far): (Vec<_>, Vec<_>) =
+            kernel.writers().into_iter().partition(|writer| number - writer <= reach);
+        let inputs = kernel.reads.iter().map(|read| read.tensor).filter(|&tensor| report.tensors[tensor].is_input);
+        let (inputs, far_inputs): (Vec<_>, Vec<_>) = inputs.partition(|&tensor| is_near(tensor));
+        let far_inputs = far_inputs.iter().map(|&tensor| report.tensors[tensor].to_string());
+        let far: Vec<String> = far.iter().map(|writer| format!("#{writer}")).chain(far_inputs).collect();
+        if !far.is_empty() {
+            lines.extend(wrapped(&format!("also reads {}", listed(far.into_iter(), 6)), WIDTH));
+        }
         let label: String = lines.iter().map(|line| escaped(line) + "\\l").collect();
         writeln!(out, "  k{number} [label=\"{label}\" fillcolor=aliceblue]")?;
 
-        kernel.writers().iter().try_for_each(|writer| writeln!(out, "  k{writer} -> k{number}"))?;
-        for read in kernel.reads.iter().filter(|read| report.tensors[read.tensor].is_input) {
-            writeln!(out, "  t{} -> k{number}", read.tensor)?;
-        }
-        for write in kernel.writes.iter().filter(|write| report.tensors[write.tensor].is_output) {
+        writers.iter().try_for_each(|writer| writeln!(out, "  k{writer} -> k{number}"))?;
+        inputs.iter().try_for_each(|input| writeln!(out, "  t{input} -> k{number}"))?;
+        let is_result = |tensor: usize| report.tensors[tensor].is_output && is_near(tensor);
+        for write in kernel.writes.iter().filter(|write| is_result(write.tensor)) {
             writeln!(out, "  k{number} -> t{}", write.tensor)?;
         }
     }

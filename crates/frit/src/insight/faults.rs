@@ -91,14 +91,7 @@ fn drop_last_term(step: &mut Step) {
 #[test]
 fn one_unit_in_the_last_place_is_caught_and_both_values_are_given() {
     let (x, next) = (Tensor::from_vec(vec![1f32, 1.0], [2]), 2.0f32.next_up());
-    let message = assert_caught(
-        || (x.cumsum(0) * 2.0).minimum(next),
-        1,
-        "mul, minimum",
-        |step| {
-            loops(step).scalars[1] = loops(step).scalars[0];
-        },
-    );
+    let message = assert_caught(|| (x.cumsum(0) * 2.0).minimum(next), 1, "mul, minimum", confuse_numbers);
     assert!(message.contains("element [1] of its f32[2] result is 2.0, not 2.0000002"), "{message}");
 }
 
@@ -106,7 +99,7 @@ fn one_unit_in_the_last_place_is_caught_and_both_values_are_given() {
 fn a_small_fault_is_traced_to_its_kernel_among_right_ones() {
     let (x, w) = (data([20, 30]), data([30, 30]));
     let layer = |x: Tensor| x.matmul(&w).tanh();
-    assert_caught(|| layer(layer(layer(x.clone())).exp().sum(keep(0))), 2, "exp, sum", drop_last_term);
+    assert_caught(|| layer(layer(layer(x.clone())).exp().sum(keep(0))), 2, "tanh, exp, sum", drop_last_term);
 }
 
 #[test]
@@ -171,6 +164,32 @@ fn faults_in_the_tuned_kernels_are_caught() {
             step.work = Work::Scatter { axis: 0, accumulate: false };
         },
     );
+}
+
+#[test]
+fn faults_in_convolution_and_in_the_gradient_of_attention_are_caught() {
+    let (image, filters) = (data([1, 3, 9, 9]), data([4, 3, 3, 3]));
+    assert_caught(
+        || image.conv2d(&filters),
+        0,
+        "convolution",
+        |step| {
+            let Work::Convolution { slides, .. } = &mut step.work else { panic!() };
+            slides[1].padding += 1;
+        },
+    );
+
+    let (heads, upstream) = (data([1, 2, 9, 8]), data([1, 2, 9, 8]));
+    let attend =
+        |[query]: [Tensor; 1]| Ok((nn::Attention::new().causal().apply(query, &heads, &heads) * &upstream).sum(..));
+    let [gradient] = crate::grad(attend, [&heads]).unwrap();
+    let step = crate::explain([&gradient]).unwrap().kernel_count() - 1;
+    run(&gradient, step, |_| {}).unwrap();
+    let error = run(&gradient, step, |step| {
+        let Work::AttentionGradient(options) = &mut step.work else { panic!() };
+        options.scale_bits = (f32::from_bits(options.scale_bits) * 1.001).to_bits();
+    });
+    assert!(error.unwrap_err().to_string().contains(&format!("kernel {step} (attention gradient) differs")));
 }
 
 #[test]

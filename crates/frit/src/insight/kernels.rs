@@ -65,7 +65,8 @@ pub(super) struct Read {
 #[derive(Clone)]
 pub(super) struct Write {
     pub tensor: BufferId,
-    pub source: Option<Source>,
+    /// What is written, and the tensor that it is a part of if that is already there.
+    pub sources: Vec<Source>,
     pub reason: Reason,
     pub first_reader: Option<usize>,
 }
@@ -109,7 +110,13 @@ impl Dataflow {
         }
         for (position, output) in plan.outputs.iter().enumerate() {
             let buffer = builder.holder(output.buffer);
-            builder.flow.tensors[buffer].is_output = true;
+            let (kind, bytes) = builder.describe(output.dtype, &output.layout.shape);
+            let tensor = &mut builder.flow.tensors[buffer];
+            tensor.is_output = true;
+            // The shape that was asked for, where the kernel writes it under another.
+            if bytes == tensor.bytes && !tensor.is_input {
+                tensor.kind = kind;
+            }
             builder.flow.ends.insert(End::Output(position), buffer);
         }
         Some(builder.flow)
@@ -139,14 +146,13 @@ impl Builder<'_> {
         for stored in &notes.stores {
             let (tensor, region) = (stored.region.buffer, &stored.region);
             // Writing a part of a tensor carries on from what wrote the rest.
-            if self.writers[tensor].is_some() || self.sources.contains_key(&tensor) {
-                self.read(tensor, &mut reads);
-            }
+            let carries_on = self.writers[tensor].is_some() || self.sources.contains_key(&tensor);
+            let base = carries_on.then(|| Source::Read(self.read(tensor, &mut reads)));
             let whole = if let Cut::PartOf(id) = stored.cut { &graph.nodes[id].shape } else { &region.layout.shape };
             self.touch(tensor, region.dtype, whole);
             self.writers[tensor] = Some(number);
-            let (source, reason) = (sources.get(&stored.node).copied(), Reason::of(stored, graph));
-            writes.push(Write { tensor, source, reason, first_reader: None });
+            let sources = sources.get(&stored.node).copied().into_iter().chain(base).collect();
+            writes.push(Write { tensor, sources, reason: Reason::of(stored, graph), first_reader: None });
         }
         step.results.iter().for_each(|result| self.touch(result.buffer, result.dtype, &result.layout.shape));
 

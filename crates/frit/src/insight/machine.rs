@@ -22,7 +22,9 @@ const ROW: i64 = 1024;
 /// The side of the product that measures the rate of arithmetic.
 const SIDE: i64 = 768;
 
-/// How long to go on looking for a graph's best time, once it has run twice.
+const LEAST_RUNS: usize = 4;
+
+/// How long to go on looking for a graph's best time, once it has had its runs.
 const PATIENCE: Duration = Duration::from_millis(12);
 
 #[derive(Clone, Copy)]
@@ -93,7 +95,7 @@ fn best_time(backend: &dyn Backend, data: &Buffer, op: Op, operand: [i64; 2], re
     let executable = backend.prepare(Arc::new(plan))?;
 
     let (started, mut best, mut runs) = (Instant::now(), Duration::MAX, 0);
-    while runs < 2 || started.elapsed() < PATIENCE {
+    while runs < LEAST_RUNS || started.elapsed() < PATIENCE {
         let total = Cell::new(Duration::ZERO);
         let observer = Stopwatch(|_, elapsed| total.set(total.get() + elapsed));
         let (inputs, bindings) = (std::slice::from_ref(data), &Bindings::default());

@@ -6,6 +6,7 @@ use super::Report;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct InUse {
+    /// In the buffers of results, which may hold other values first.
     pub results: f64,
     pub temporaries: f64,
 }
@@ -21,6 +22,7 @@ impl Report {
         let mut free_from = vec![0; slots + self.plan.allocations.len()];
         let mut changes = vec![InUse::default(); count + 1];
         for ((first, last), tensor, &place) in lives {
+            let holds_result = matches!(place, Place::Allocation(_));
             let place = match place {
                 Place::Input(_) => continue,
                 Place::Slot(slot) => slot,
@@ -30,7 +32,7 @@ impl Report {
             free_from[place] = start.max(if tensor.is_output { count } else { last + 1 });
             for (kernel, bytes) in [(start, tensor.bytes), (free_from[place], -tensor.bytes)] {
                 let InUse { results, temporaries } = &mut changes[kernel];
-                *(if tensor.is_output { results } else { temporaries }) += bytes;
+                *(if holds_result { results } else { temporaries }) += bytes;
             }
         }
         let add = |total: &mut InUse, change: &InUse| {

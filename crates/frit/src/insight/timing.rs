@@ -8,6 +8,7 @@ use frit_ir::plan::{Place, Region};
 use rustc_hash::FxHashMap;
 
 use super::Report;
+use super::kernels::Kernel;
 use super::machine::Machine;
 use super::words::{counted, quantity};
 use crate::Result;
@@ -63,7 +64,8 @@ impl Timings {
 
     /// How the numbers were come by.
     pub fn method(&self) -> String {
-        let Machine { bandwidths: [cache, .., memory], rate, .. } = self.machine;
+        let Machine { bandwidths: bandwidths @ [.., memory], rate, .. } = self.machine;
+        let cache = bandwidths.into_iter().fold(memory, f64::max);
         format!(
             "Each time is the median of {}. A floor is an estimate: the longest of the FLOPs at {}, the bytes at {} \
              from cache to {} from memory, and an empty launch, all as measured on this machine.",
@@ -92,7 +94,7 @@ impl Report {
         };
         let times: Vec<f64> = samples.into_inner().into_iter().map(median).collect();
         let total = times.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-        let timing = |((&seconds, moving), kernel): ((&f64, f64), &super::kernels::Kernel)| {
+        let timing = |((&seconds, moving), kernel): ((&f64, f64), &Kernel)| {
             let limits = [(moving, "bytes"), (kernel.cost.flops / machine.rate, "FLOPs")];
             let longer = |longest: (f64, _), limit: (f64, _)| if limit.0 > longest.0 { limit } else { longest };
             let (floor, limit) = limits.into_iter().fold((machine.launch, "launch"), longer);

@@ -51,6 +51,7 @@ fn each_boundary_has_the_reason_that_made_it() -> frit::Result<()> {
     let neighbours = |product: Tensor| product.slice(s![1..]) * product.slice(s![..-1]);
     let cases = [
         (x.exp().matmul(&y), "matmul reads its operands from memory"),
+        (x.matmul(&y).cumsum(0), "matmul is a kernel of its own"),
         (x.cumsum(0) + 1, "cumsum is a kernel of its own"),
         (Tensor::cat([x.exp(), y.exp()], 0) + 1, "cat is written a part at a time"),
         (line.exp().unsqueeze(1) * data(&[7]) * data(&[5, 1, 1]), "its reader would compute each element 35 times"),
@@ -78,6 +79,16 @@ fn each_boundary_has_the_reason_that_made_it() -> frit::Result<()> {
         &["0 → 1 (3.60 kB): it is a result too, and its reader cannot store it"],
     );
     assert!(!frit::explain([x.softmax(1)])?.to_string().contains("Not fused"));
+    Ok(())
+}
+
+#[test]
+fn no_kernel_goes_far_back_along_a_chain_of_shuffles() -> frit::Result<()> {
+    let shuffle = |x: Tensor, _| x.reshape([-1, 2]).t().reshape([-1]);
+    let shuffled = (0..24).fold(data(&[256]), shuffle);
+    assert!((2..=4).contains(&frit::explain([&shuffled])?.kernel_count()));
+    // Eight perfect shuffles of 256 cards put them back.
+    assert_eq!(floats(&shuffled), floats(&data(&[256])));
     Ok(())
 }
 

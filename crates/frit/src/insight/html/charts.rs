@@ -18,7 +18,7 @@ pub(super) fn memory(report: &Report, out: &mut Formatter<'_>) -> fmt::Result {
         out,
         "<h2>Memory</h2>\n<p class=note><i class=\"key low\"></i>Results and <i class=\"key high\"></i>temporaries"
     )?;
-    writeln!(out, "in use as each kernel runs. The top is what the plan allocates. Inputs come on top of that.")?;
+    writeln!(out, "in use as each kernel runs. The dashed line is what the plan allocates. Inputs are not counted.")?;
     let columns = report.memory_in_use().into_iter().map(|bytes| {
         let total = bytes.results + bytes.temporaries;
         Column { heights: [bytes.results, total], caption: quantity(total, "B") }

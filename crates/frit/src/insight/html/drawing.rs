@@ -46,7 +46,7 @@ pub(super) fn write(report: &Report, kernel: &Kernel, out: &mut Formatter<'_>) -
     let middle = |tile: &Tile| tile.row * ROW_HEIGHT + ROW_HEIGHT / 2;
 
     let (width, height) = (starts[starts.len() - 1] - GAP + 1.0, rows * ROW_HEIGHT);
-    write!(out, "<div class=graph><svg width={width} height={height}><path d=\"")?;
+    write!(out, "<div class=graph><svg viewBox=\"0 0 {width} {height}\" style=\"--width:{width}px\"><path d=\"")?;
     for tile in &tiles {
         let (x, y) = (starts[tile.column], middle(tile));
         for operand in tile.operands.iter().map(|&operand| &tiles[operand]) {
@@ -90,16 +90,16 @@ fn tiles(report: &Report, kernel: &Kernel) -> Vec<Tile> {
     let writes = kernel.writes.iter().map(|write| {
         let tensor = &report.tensors[write.tensor];
         let (class, role) = if tensor.is_output { ("output", "result") } else { ("passed", "temporary") };
-        tile(class, &tensor.to_string(), format!("{role} {tensor}"), write.source.as_slice())
+        tile(class, &tensor.to_string(), format!("{role} {tensor}"), &write.sources)
     });
     let mut tiles: Vec<Tile> = reads.chain(operations).chain(writes).collect();
 
-    let first_write = tiles.len() - kernel.writes.len();
-    for at in kernel.reads.len()..first_write {
+    for at in kernel.reads.len()..tiles.len() {
         tiles[at].column = 1 + tiles[at].operands.iter().map(|&operand| tiles[operand].column).max().unwrap_or(0);
     }
-    let last = 1 + tiles.iter().map(|tile| tile.column).max().unwrap_or(0);
-    tiles[first_write..].iter_mut().for_each(|tile| tile.column = last);
+    // Tensors have long labels, which would spread the columns of operations apart.
+    let last = tiles.iter().map(|tile| tile.column).max().unwrap_or(0);
+    tiles.iter_mut().rev().take(kernel.writes.len()).for_each(|tile| tile.column = last);
     tiles
 }
 

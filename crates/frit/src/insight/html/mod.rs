@@ -145,10 +145,12 @@ fn card(report: &Report, number: usize, kernel: &Kernel, out: &mut Formatter<'_>
     writeln!(out, "</header>")?;
     drawing::write(report, kernel, out)?;
     write!(out, "<footer><code>{}</code>", text(&kernel.source_lines(usize::MAX)))?;
-    let mut cuts: Vec<_> = kernel.writes.iter().filter_map(|it| Some((it.first_reader?, &it.reason))).collect();
+    let mut cuts: Vec<_> = kernel.writes.iter().filter_map(|it| Some((&it.reason, it.first_reader?))).collect();
+    cuts.sort_by_key(|&(reason, reader)| (&reason.cause, reader));
     cuts.dedup();
-    for (reader, reason) in cuts {
-        write!(out, "<p title=\"{}\">Stored for {}: {}", text(reason.advice), link(reader), text(&reason.cause))?;
+    for alike in cuts.chunk_by(|left, right| left.0 == right.0) {
+        let (reason, readers) = (alike[0].0, listed(alike.iter().map(|cut| link(cut.1)), 6));
+        write!(out, "<p title=\"{}\">Stored for {readers}: {}", text(reason.advice), text(&reason.cause))?;
     }
     writeln!(out, "</footer></section>")
 }
