@@ -22,7 +22,10 @@ fn can_merge(nest: &LoopNest, outer: Axis, inner: Axis) -> bool {
     let kernel = &nest.kernel;
     let reduced = kernel.reduced_axes();
     kernel.levels.iter().chain(&kernel.accesses).chain([&reduced]).all(|set| set.contains(outer) == set.contains(inner))
-        && nest.accesses.iter().all(|access| access.strides[outer] == access.strides[inner] * nest.sizes[inner])
+        && nest
+            .accesses
+            .iter()
+            .all(|access| access.strides[outer].surely_equals(access.strides[inner] * nest.sizes[inner]))
         && (!reduced.contains(inner)
             || (reductions_pair_up(kernel, outer, inner) && nest.sizes[outer] * nest.sizes[inner] <= LONGEST_REDUCTION))
 }

@@ -88,10 +88,12 @@ impl Planner<'_> {
                     && !nest.is_store(id)
                     && mentions() == 1 + usize::from(is_product)
                     && self.writable_bytes(host, may_overwrite_inputs) == bytes;
-                fits.then_some((is_product, host))
+                let spares_allocation =
+                    self.lifetimes[target].last == FOREVER && matches!(self.buffers[host], Buffer::Input { .. });
+                fits.then_some((spares_allocation, is_product, host))
             };
-            // A product comes first, since it is in cache and would otherwise need room of its own.
-            if let Some((_, host)) = nest.accesses.iter().enumerate().filter_map(victim).max() {
+            // An output in an input needs no allocation. A product is in cache, and would need room of its own.
+            if let Some((.., host)) = nest.accesses.iter().enumerate().filter_map(victim).max() {
                 self.hosts[target] = host;
                 self.lifetimes[host].last = self.lifetimes[target].last;
                 any = true;

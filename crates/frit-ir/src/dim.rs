@@ -52,6 +52,13 @@ impl Dim {
         self.expression.is_none()
     }
 
+    /// As `==`, where the answer "no" is always safe, as it is for an optimisation. That answer leaves no guard, so
+    /// sizes that merely happen to meet later need no other plan.
+    #[inline]
+    pub fn surely_equals(self, other: Self) -> bool {
+        self.value == other.value && self == other
+    }
+
     /// The greater of two, as an expression, so that it needs no guard.
     #[inline]
     pub fn greater(self, other: Self) -> Self {

@@ -64,7 +64,10 @@ impl View {
 
     /// Whether a result of `shape` is `source` itself.
     pub fn is_identity(&self, source: &[Dim], shape: &[Dim]) -> bool {
-        source == shape && (0..shape.len()).all(|axis| shape[axis] == 1 || self.steps[axis] == Some((axis, Dim::ONE)))
+        let stays = |axis: usize| {
+            (self.steps[axis] == Some((axis, Dim::ONE)) || shape[axis] == 1) && shape[axis].surely_equals(source[axis])
+        };
+        source.len() == shape.len() && (0..shape.len()).all(stays)
     }
 }
 
@@ -107,7 +110,8 @@ impl Layout {
     pub fn reshaped(&self, shape: &[Dim]) -> Option<Self> {
         let mut strides: PerAxis<Dim> = smallvec![Dim::ZERO; shape.len()];
         for (sources, targets) in reshape_groups(&self.shape, shape) {
-            let adjacent = |pair: &[usize]| self.strides[pair[0]] == self.strides[pair[1]] * self.shape[pair[1]];
+            let adjacent =
+                |pair: &[usize]| self.strides[pair[0]].surely_equals(self.strides[pair[1]] * self.shape[pair[1]]);
             if !sources.windows(2).all(adjacent) {
                 return None;
             }

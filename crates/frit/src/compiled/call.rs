@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering::Acquire, fence};
 use std::sync::{Arc, MutexGuard};
 
-use frit_ir::backend::{Arguments, Buffer};
+use frit_ir::backend::{Arguments, Buffer, Capabilities};
 use frit_ir::symbols::Bindings;
 use frit_ir::{Layout, Result};
 use smallvec::SmallVec;
@@ -15,6 +15,7 @@ use crate::Tensor;
 use crate::autograd::Mode;
 use crate::device::Runtime;
 use crate::evaluate::{evaluate, stored};
+use crate::insight::{End, Report};
 use crate::node::{Stored, Value};
 use crate::ops::random::Generator;
 use crate::tracer::Leaf;
@@ -122,6 +123,27 @@ impl<'a> Call<'a> {
         }
     }
 
+    /// Describes the plan that `run` would use, and perhaps times it. No `Var` changes, and nothing is drawn.
+    pub fn report(&self, is_timed: bool) -> Result<Report> {
+        let (trace, runtime) = (self.trace, self.trace.device.runtime()?);
+        let Gathered { buffers, strided, scalars } = self.gather(&runtime)?;
+        let sizes = Sizes { symbols: &self.symbols, strided: &strided };
+        let (plan, guards) = sizes.plan(trace, Capabilities { wants_notes: true, ..runtime.backend.capabilities() });
+        let bindings = &guards.bind(sizes.values()).expect("a plan holds for the sizes that it was built for");
+        let mut report = Report::new(plan, bindings)?;
+        for (argument, (source, _)) in trace.program.sources.iter().enumerate() {
+            match source {
+                Source::Input(input) => report.identify(End::Input(argument), self.inputs[*input]),
+                Source::Var(var) => report.identify(End::Input(argument), self.var(*var).0.value()?),
+                Source::Captured(value) => report.identify(End::Input(argument), value),
+                Source::Folded(_) => {}
+            }
+        }
+        let functions = &trace.program.functions;
+        let arguments = Arguments { inputs: &buffers, scalars: &scalars, functions, bindings, observer: None };
+        if is_timed { report.timed(&runtime, arguments) } else { Ok(report) }
+    }
+
     fn gather(&self, runtime: &Runtime) -> Result<Gathered> {
         let program = &self.trace.program;
         let folded = program.constants.values(|position| self.var(position))?;
@@ -134,7 +156,7 @@ impl<'a> Call<'a> {
             let (mut found, is_written) = match *source {
                 Source::Input(input) => (stored(self.inputs[input])?, false),
                 Source::Var(var) => (self.stored_var(var)?, self.trace.vars[var].write.is_some()),
-                Source::Captured(ref stored) => (stored.clone(), false),
+                Source::Captured(ref value) => (stored(value)?, false),
                 Source::Folded(number) => (folded.as_ref().expect("the trace folds")[number].clone(), false),
             };
             if found.device != runtime.device || is_written && !found.is_row_major() {

@@ -9,8 +9,9 @@ use crate::autograd::Mode;
 use crate::evaluate::evaluate;
 use crate::node::Value;
 use crate::ops::host::is_in_host_op;
+use crate::record::fault;
 use crate::transforms::item_number;
-use crate::{Result, Tensor, tracer};
+use crate::{ErrorKind, Report, Result, Tensor, tracer};
 
 /// Past this many, the oldest is forgotten.
 const MOST_TRACES: usize = 64;
@@ -58,13 +59,21 @@ impl<'a> Function<'a> {
     }
 
     pub fn call(&self, inputs: &[&Value]) -> Result<Vec<Tensor>> {
-        let is_nested = tracer::serial() != 0 || Mode::current().in_transform || item_number().is_some();
-        let replayed = if is_nested || is_in_host_op() { None } else { self.with_call(inputs, |call| call.run())? };
-        replayed.map_or_else(|| (self.closure)(inputs.iter().map(|&input| Tensor(Ok(input.clone()))).collect()), Ok)
+        let plain = || (self.closure)(inputs.iter().map(|&input| Tensor(Ok(input.clone()))).collect());
+        self.with_call(inputs, |call| call.run())?.map_or_else(plain, Ok)
+    }
+
+    pub fn report(&self, inputs: &[&Value], is_timed: bool) -> Result<Report> {
+        let reason = "this call would have no plan of its own, since it is inside a transform, or its backward pass \
+                      goes on into the history of an input: `detach` that";
+        self.with_call(inputs, |call| call.report(is_timed))?.ok_or_else(|| fault(ErrorKind::Other, reason))
     }
 
     /// Calls `body` with a call of the trace that serves these inputs. `None` if the closure itself must run.
     fn with_call<T>(&self, inputs: &[&Value], body: impl Fn(Call) -> Result<T>) -> Result<Option<T>> {
+        if tracer::serial() != 0 || Mode::current().in_transform || item_number().is_some() || is_in_host_op() {
+            return Ok(None);
+        }
         evaluate(inputs)?;
         let serve = |trace: &Trace| {
             let call = Call::admit(trace, inputs)?;

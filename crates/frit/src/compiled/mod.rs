@@ -21,7 +21,7 @@ use self::rewrite::Rule;
 use crate::evaluate::with_values;
 use crate::record::named;
 use crate::transforms::{on_lists, tensors};
-use crate::{Axis, Operand, Outputs, Result, Tensor};
+use crate::{Axis, Operand, Outputs, Report, Result, Tensor};
 
 /// Traces `function` at its first call, and from then on replays a plan, with no graph built.
 ///
@@ -134,6 +134,20 @@ macro_rules! methods {
         #[track_caller]
         pub fn call(&self, inputs: $inputs) -> Result<O> {
             with_values("compile", inputs, |inputs| self.function.call(inputs)).map(O::from_list)
+        }
+
+        /// As [`explain`](crate::explain), for the plan that a call on these inputs would run.
+        ///
+        /// It traces if it must, and computes the inputs and the constants. It sets no `Var`.
+        #[track_caller]
+        pub fn explain(&self, inputs: $inputs) -> Result<Report> {
+            with_values("explain", inputs, |inputs| self.function.report(inputs, false))
+        }
+
+        /// As [`profile`](crate::profile), for that plan. It sets no `Var` either.
+        #[track_caller]
+        pub fn profile(&self, inputs: $inputs) -> Result<Report> {
+            with_values("profile", inputs, |inputs| self.function.report(inputs, true))
         }
     };
 }

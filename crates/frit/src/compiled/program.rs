@@ -8,13 +8,13 @@ use rustc_hash::FxHashMap;
 use super::fold::{self, Constants, Fate};
 use super::recording::Recording;
 use crate::evaluate::evaluate;
-use crate::node::{Stored, Value};
+use crate::node::Value;
 use crate::tracer::{Fed, Leaf};
 
 pub(super) enum Source {
     Input(usize),
     Var(usize),
-    Captured(Stored),
+    Captured(Value),
     /// This one of the folded constants.
     Folded(usize),
 }
@@ -66,8 +66,8 @@ impl Program {
                         node.op = Op::Scalar(program.add_scalar(0));
                     }
                     (None, _) => {
-                        let stored = leaves[input.index].stored().expect("it was just evaluated");
-                        program.pass(&mut node, Source::Captured(stored), false, true);
+                        let captured = leaves[input.index].clone();
+                        program.pass(&mut node, Source::Captured(captured), false, true);
                     }
                 },
                 // As arguments, so that kernels which differ only in their numbers share their code.

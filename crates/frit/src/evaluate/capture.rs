@@ -82,17 +82,17 @@ pub(crate) struct Capture {
     pub(super) order: Vec<u32>,
     /// One for each output of each stored entry, in that order.
     pub(super) arguments: Vec<Argument>,
-    pub(super) buffers: Vec<Buffer>,
+    pub buffers: Vec<Buffer>,
     /// Those of the edges, and then one for each constant and each link of a tail, in that order.
-    pub(super) scalars: Vec<u64>,
+    pub scalars: Vec<u64>,
     /// How many of those belong to edges.
     pub(super) edge_scalars: usize,
     pub(super) key: Key,
     /// For sorting: the entries on the way down, and which edge of each comes next.
     stack: Vec<(u32, u32)>,
     /// One for each host node, in that order.
-    pub(super) functions: Vec<Closure>,
-    unread: Vec<Arc<Node>>,
+    pub functions: Vec<Closure>,
+    pub(super) unread: Vec<Arc<Node>>,
     /// Whether it computes values in `Var`s that its roots do not need.
     pub(super) has_bystanders: bool,
 }

@@ -4,12 +4,12 @@ use std::hash::{Hash, Hasher};
 use std::mem;
 
 use frit_ir::Shape;
-use frit_ir::graph::{Graph, Input, Node, Op};
+use frit_ir::graph::{Graph, Input, Node, NodeId, Op};
 use frit_ir::host::{Callee, Host};
 use smallvec::smallvec;
 
 use super::capture::{Argument, Capture, Edge};
-use crate::node::{Link, Type};
+use crate::node::{Link, Type, Value};
 
 /// All that a plan depends on, with the sizes apart so that they can be symbolic.
 #[derive(Default)]
@@ -68,6 +68,23 @@ impl Capture {
     }
 
     pub fn graph(&self) -> Graph {
+        self.graph_and_ids().0
+    }
+
+    /// With the value behind each node, but for numbers and for the steps within a tail.
+    pub fn graph_and_values(&self) -> (Graph, Vec<Option<Value>>) {
+        let (graph, ids) = self.graph_and_ids();
+        let mut values = vec![None; graph.nodes.len()];
+        for (entry, first) in self.entries.iter().zip(ids) {
+            for port in 0..entry.node.outputs.len() {
+                values[first + port] = Some(Value { node: entry.node.clone(), port: port as u8 });
+            }
+        }
+        (graph, values)
+    }
+
+    /// With the node for the first output of each entry.
+    fn graph_and_ids(&self) -> (Graph, Vec<NodeId>) {
         let (mut graph, mut ids) = (Graph::default(), vec![0; self.entries.len()]);
         let mut arguments = self.arguments.iter().enumerate().map(|(index, Argument { layout, donated, .. })| {
             Op::Input(Box::new(Input { index, layout: layout.to_dims(), donated: *donated, is_constant: false }))
@@ -114,7 +131,7 @@ impl Capture {
             ids[position as usize] = outputs.start;
             graph.outputs.extend(outputs.filter(|_| entry.is_output));
         }
-        graph
+        (graph, ids)
     }
 }
 

@@ -100,6 +100,18 @@ fn claim(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<Claim>
     }
 }
 
+/// A capture with all its arguments on this device, to be run by a caller that overwrites and stores nothing.
+pub(crate) fn capture_for_trial(runtime: &Runtime, roots: &[&Value]) -> Result<Capture> {
+    tracer::refuse_reading()?;
+    loop {
+        let mut capture = Capture::inspect(roots);
+        if capture.unread.is_empty() {
+            return capture.move_to(runtime).map(|()| capture);
+        }
+        read_sources(runtime, &capture.unread)?;
+    }
+}
+
 fn run(runtime: &Runtime, mut capture: Claim) -> Result<()> {
     if capture.outputs().next().is_none() {
         return Ok(());

@@ -72,7 +72,7 @@ impl Prepared {
         nodes: usize,
         compile: impl FnOnce(Capabilities) -> (Plan, Guards),
     ) -> Result<Self> {
-        let started = Instant::now();
+        let (_span, started) = (tracing::info_span!("plan", nodes).entered(), Instant::now());
         let (plan, guards) = compile(backend.capabilities());
         let plan = Arc::new(plan);
         let executable = backend.prepare(plan.clone())?;

@@ -10,7 +10,8 @@ use frit_ir::plan::{LoopNest, Plan, Step, Work};
 use frit_ir::symbols::Bindings;
 use frit_ir::{DType, Dim, Layout, ReduceOp, Result, ScalarOp};
 
-use super::snapshot::Snapshot;
+use crate::device::runtime;
+use crate::evaluate::{Capture, capture_for_trial};
 use crate::{Tensor, keep, nn, s};
 
 type Fault = fn(&mut Step);
@@ -47,8 +48,9 @@ impl Backend for Faulty {
 
 fn run(tensor: &Tensor, step: usize, fault: Fault) -> Result<()> {
     let backend = Checked::new(Box::new(Faulty(Cpu::new(Executor::Jit, 1), step, fault)));
-    let Snapshot { graph, buffers: inputs, scalars, functions, .. } = &Snapshot::to_run(&[tensor.value()?])?;
-    let executable = backend.prepare(Arc::new(frit_compiler::compile(graph, backend.capabilities())))?;
+    let capture = capture_for_trial(&*runtime()?, &[tensor.value()?])?;
+    let Capture { buffers: inputs, scalars, functions, .. } = &capture;
+    let executable = backend.prepare(Arc::new(frit_compiler::compile(&capture.graph(), backend.capabilities())))?;
     executable.run(Arguments { inputs, scalars, functions, bindings: &Bindings::default(), observer: None }).map(drop)
 }
 

@@ -10,7 +10,6 @@ mod machine;
 mod memory;
 mod reasons;
 mod report;
-mod snapshot;
 mod text;
 mod timing;
 mod words;
@@ -18,16 +17,18 @@ mod words;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use frit_ir::backend::{Arguments, Backend, Capabilities, spare_inputs};
+use frit_ir::backend::{Arguments, Backend, Capabilities};
 use frit_ir::check::Checked;
 use frit_ir::diagnostics::{KERNELS_COMPILED, LIVE_BYTES, PLANS_BUILT, Switch};
-use frit_ir::plan::Plan;
+use frit_ir::graph::{Graph, NodeId, Op};
 use frit_ir::symbols::Bindings;
+use rustc_hash::FxHashMap;
 
+pub(crate) use self::report::End;
 pub use self::report::Report;
-use self::snapshot::Snapshot;
-use crate::device::runtime;
-use crate::evaluate::with_values;
+use crate::device::Runtime;
+use crate::evaluate::{Capture, capture_for_trial, with_values};
+use crate::node::Value;
 use crate::{Operand, Result};
 
 /// Plans the evaluation of some tensors. It runs nothing, and reads no weights from their files.
@@ -43,7 +44,7 @@ use crate::{Operand, Result};
 /// ```
 #[track_caller]
 pub fn explain(tensors: impl IntoIterator<Item = impl Operand>) -> Result<Report> {
-    with_values("explain", tensors, |roots| Ok(plan(&Snapshot::of(roots), &*runtime()?.backend)?.1))
+    with_values("explain", tensors, |roots| report_on(&Capture::inspect(roots), &*runtime_of(roots)?))
 }
 
 /// As [`explain`], and then times each kernel and compares it with the least time that this machine could take.
@@ -63,23 +64,46 @@ pub fn explain(tensors: impl IntoIterator<Item = impl Operand>) -> Result<Report
 #[track_caller]
 pub fn profile(tensors: impl IntoIterator<Item = impl Operand>) -> Result<Report> {
     with_values("profile", tensors, |roots| {
-        let (runtime, snapshot) = (runtime()?, Snapshot::to_run(roots)?);
-        let (plan, report) = plan(&snapshot, &*runtime.backend)?;
-        let executable = runtime.backend.prepare(plan.clone())?;
-        let Snapshot { buffers, scalars, functions, .. } = &snapshot;
-        report.timed(|observer| {
-            let (inputs, bindings) = (&spare_inputs(&*runtime.backend, &plan, buffers)?, &Bindings::default());
-            executable.run(Arguments { inputs, scalars, functions, bindings, observer: Some(observer) }).map(drop)
-        })
+        let runtime = runtime_of(roots)?;
+        let capture = capture_for_trial(&runtime, roots)?;
+        let Capture { buffers: inputs, scalars, functions, .. } = &capture;
+        let arguments = Arguments { inputs, scalars, functions, bindings: &Bindings::default(), observer: None };
+        report_on(&capture, &runtime)?.timed(&runtime, arguments)
     })
 }
 
-fn plan(snapshot: &Snapshot, backend: &dyn Backend) -> Result<(Arc<Plan>, Report)> {
-    let capabilities = Capabilities { wants_notes: true, ..backend.capabilities() };
-    let plan = Arc::new(frit_compiler::compile(&snapshot.graph, capabilities));
-    let mut report = Report::new(plan.clone(), &Bindings::default())?;
-    snapshot.ends().for_each(|(end, value)| report.identify(end, value));
-    Ok((plan, report))
+fn runtime_of(roots: &[&Value]) -> Result<Arc<Runtime>> {
+    Runtime::of(roots.iter().find_map(|root| root.node.device))
+}
+
+fn report_on(capture: &Capture, runtime: &Runtime) -> Result<Report> {
+    let (graph, values) = capture.graph_and_values();
+    let capabilities = Capabilities { wants_notes: true, ..runtime.backend.capabilities() };
+    let mut report = Report::new(frit_compiler::compile(&graph, capabilities), &Bindings::default())?;
+    for (end, value) in ends(&graph).zip(&values).filter_map(|(end, value)| end.zip(value.as_ref())) {
+        report.identify(end, value);
+    }
+    Ok(report)
+}
+
+/// For each node, the input or the output of the plan that it stands for, as it is or through views.
+fn ends(graph: &Graph) -> impl Iterator<Item = Option<End>> {
+    let mut bases: Vec<NodeId> = Vec::with_capacity(graph.nodes.len());
+    for (id, node) in graph.nodes.iter().enumerate() {
+        bases.push(if matches!(node.op, Op::Identity | Op::View(_) | Op::Reshape) {
+            bases[node.inputs[0]]
+        } else {
+            id
+        });
+    }
+    let outputs = || graph.outputs.iter().copied().zip(0..);
+    let through_views = outputs().map(|(id, position)| (bases[id], position));
+    let outputs: FxHashMap<NodeId, usize> = through_views.chain(outputs()).collect();
+    bases.into_iter().enumerate().map(move |(id, base)| match (&graph.nodes[base].op, outputs.get(&id)) {
+        (_, Some(&position)) if id != base && graph.nodes[id].op != Op::Identity => Some(End::Output(position)),
+        (Op::Input(input), _) => Some(End::Input(input.index)),
+        (_, own) => own.or(outputs.get(&base)).map(|&position| End::Output(position)),
+    })
 }
 
 /// The same back end, or under `FRIT_DEBUG=check` one that compares each of its kernels with the reference.

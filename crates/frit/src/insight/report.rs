@@ -56,18 +56,19 @@ pub(crate) enum End {
 
 impl Report {
     /// Describes a plan that was compiled with `wants_notes`, at the sizes that `bindings` gives.
-    pub(crate) fn new(plan: Arc<Plan>, bindings: &Bindings) -> Result<Self> {
+    pub(crate) fn new(plan: Plan, bindings: &Bindings) -> Result<Self> {
         let dataflow =
             Dataflow::of(&plan, bindings).ok_or_else(|| Error::msg("the plan was compiled without notes"))?;
         let sizes = plan.allocations.iter().chain(&plan.slots).map(|&bytes| bindings.value(bytes) as usize);
         let (Dataflow { kernels, tensors, ends }, peak_bytes) = (dataflow, sizes.fold(0, usize::saturating_add));
+        let plan = Arc::new(plan);
         Ok(Self { title: None, plan, kernels, tensors, timings: None, peak_bytes, ends, known: FxHashMap::default() })
     }
 
     /// Lets [`Self::names`] name an input or an output by this value.
     pub(crate) fn identify(&mut self, end: End, value: &Value) {
         if let Some(&buffer) = self.ends.get(&end) {
-            self.known.insert(identity(value), (Arc::downgrade(&value.node), buffer));
+            self.known.insert(value.identity(), (Arc::downgrade(&value.node), buffer));
         }
     }
 
@@ -82,7 +83,7 @@ impl Report {
     #[must_use]
     pub fn names(mut self, names: impl IntoIterator<Item = (impl AsRef<str>, impl Operand)>) -> Self {
         for (name, tensor) in names {
-            if let Some(&(_, buffer)) = tensor.tensor().value().ok().and_then(|value| self.known.get(&identity(value)))
+            if let Some(&(_, buffer)) = tensor.tensor().value().ok().and_then(|value| self.known.get(&value.identity()))
             {
                 self.tensors[buffer].name = Some(shortened(&printable(name.as_ref()), LONGEST_NAME));
             }
@@ -119,10 +120,6 @@ impl Report {
     pub(super) fn totals(&self) -> (f64, f64) {
         self.kernels.iter().fold((0.0, 0.0), |(bytes, flops), it| (bytes + it.cost.bytes(), flops + it.cost.flops))
     }
-}
-
-fn identity(value: &Value) -> (usize, u8) {
-    (Arc::as_ptr(&value.node).addr(), value.port)
 }
 
 impl fmt::Display for Report {

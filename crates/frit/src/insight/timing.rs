@@ -1,9 +1,10 @@
 //! The time that each kernel takes, and its floor: the least time that it could take on this machine.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use frit_ir::backend::Observer;
+use frit_ir::backend::{Arguments, Observer, spare_inputs};
 use frit_ir::plan::{Place, Region};
 use rustc_hash::FxHashMap;
 
@@ -12,7 +13,7 @@ use super::kernels::Kernel;
 use super::machine::Machine;
 use super::words::{counted, quantity};
 use crate::Result;
-use crate::device::runtime;
+use crate::device::Runtime;
 
 const MOST_RUNS: usize = 15;
 
@@ -78,9 +79,13 @@ impl Timings {
 }
 
 impl Report {
-    /// Adds the time of each kernel. `run` runs this report's plan once under the observer, and is called many times.
-    pub(crate) fn timed(mut self, mut run: impl FnMut(&dyn Observer) -> Result<()>) -> Result<Self> {
-        let machine = Machine::of(&runtime()?)?;
+    /// Adds the time of each kernel. The plan runs on copies of the arguments that it overwrites.
+    pub(crate) fn timed(mut self, runtime: &Arc<Runtime>, arguments: Arguments) -> Result<Self> {
+        let (machine, executable) = (Machine::of(runtime)?, runtime.backend.prepare(self.plan.clone())?);
+        let run = |observer: &dyn Observer| {
+            let inputs = &spare_inputs(&*runtime.backend, &self.plan, arguments.inputs)?;
+            executable.run(Arguments { inputs, observer: Some(observer), ..arguments }).map(drop)
+        };
         run(&Stopwatch(|_, _| {}))?;
         let samples = RefCell::new(vec![Vec::with_capacity(MOST_RUNS); self.kernels.len()]);
         let (started, mut runs) = (Instant::now(), 0);

@@ -153,3 +153,14 @@ fn fusion_and_reuse_change_no_value() -> frit::Result<()> {
     assert_is(consume(tensor![1, 5], |y| y.scatter(0, tensor![0, 0], y.gather(0, tensor![0, 0]) * 2)), [2, 5]);
     Ok(())
 }
+
+#[test]
+fn operations_that_join_a_temporary_change_nothing_that_is_seen() {
+    let x = tensor![1.0, 2.0];
+    let shared = &x * 2;
+    let joined = (0..40).fold(&x + 0, |y, step| if step % 2 == 0 { 100 - y } else { y / 1 - 1 });
+    assert_is(Tensor::cat([shared.clone() + 1, 8 / shared.clone(), shared, joined], 0), [3, 5, 4, 2, 2, 4, 1, 2]);
+    let computed = &x * 3;
+    frit::eval([&computed]).unwrap();
+    assert_is(computed * 2 - 1, [5, 11]);
+}

@@ -222,3 +222,26 @@ fn a_deep_function_is_one_trace() -> Result<()> {
     assert_is(deep.call([0.0])? + deep.call([1.0])?, [100_001]);
     Ok(())
 }
+
+#[test]
+fn a_report_shows_the_plan_at_the_sizes_given_and_changes_nothing() -> Result<()> {
+    let (model, norm) = (nn::Linear::new(8, 4), nn::BatchNorm::new(4));
+    let optimizer = frit::optim::Sgd::new((&model, &norm).parameters(), 0.1);
+    let forward = |x: &Tensor| norm.forward(&model.forward(x)).relu();
+    let step = compile(|[x]| optimizer.step(&(forward(&x) * Tensor::rand([4])).mean(..).backward()?).map(|()| x));
+    let (step, x) = (step.dynamic(0, 0, "batch"), data(&[50, 8]));
+    drop(step.call([data(&[7, 8])])?);
+    let before = [model.weight.get(), frit::rng_state()].each_ref().map(floats);
+    let report = step.profile([&x])?.names([("x", &x)]).names(model.named_parameters());
+    assert!(
+        report.elapsed().is_some()
+            && ["x f32[50, 8]", "weight f32[4, 8]"].iter().all(|it| report.to_string().contains(it)),
+        "{report}"
+    );
+    assert_eq!([model.weight.get(), frit::rng_state()].each_ref().map(floats), before);
+
+    norm.set_training(false);
+    let report = compile(|[x]| Ok(forward(&x))).explain([&x])?;
+    assert_eq!((report.kernel_count(), report.peak_bytes()), (1, 50 * 4 * 4), "the norm's scale is folded: {report}");
+    Ok(())
+}

@@ -57,7 +57,7 @@ fn cross_entropy_stores_nothing_as_large_as_the_logits_but_their_gradient() -> R
     assert!(both.kernel_count() <= 9 && both.peak_bytes() < 4 * 512 * 1000 + 20_000, "{both}");
     // One kernel passes over the classes for each. The others are over the labels.
     for (report, passes) in [(forward, 1), (both, 2)] {
-        assert!(report.to_string().matches("sizes [512, 1000]").count() <= passes, "{report}");
+        assert!(format!("{report:#}").matches("sizes [512, 1000]").count() == passes, "{report}");
     }
     Ok(())
 }
