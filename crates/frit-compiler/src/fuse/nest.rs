@@ -152,7 +152,7 @@ impl Nest {
     pub fn place_without_repeats(&mut self, id: UseId, work: Dim) -> Result<(), Cut> {
         let (axes, scope) = (axes_of(&self.uses[id].index), self.uses[id].scope);
         let (looped, prefixes) = (axes - self.unrolled, self.prefixes());
-        let starves_threads = |pieces: Dim, work: Dim| pieces < FEW_PIECES && work > pieces * LONGEST_REDUCTION;
+        let starves_threads = |pieces: Dim, work: Dim| work > pieces * LONGEST_REDUCTION && pieces < FEW_PIECES;
         let idle = self.scopes[scope].open - axes - self.unrolled;
         if scope != OUTPUT_SCOPE {
             if starves_threads(self.count(prefixes[0]), work) {
