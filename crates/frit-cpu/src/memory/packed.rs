@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::HostMemory;
+use super::mapping::Mapping;
+use super::{HostMemory, Live};
 use crate::operand::PerAxis;
 
 /// How many times the forms of one format may cover their buffer. A tied weight is used both ways round, and a window
@@ -42,12 +43,15 @@ impl Key {
 
 pub struct Form {
     key: Key,
-    memory: HostMemory,
+    /// Weights stream from memory a tenth faster on huge pages, so small forms share them.
+    mapping: Arc<Mapping>,
+    start: usize,
+    _bytes: Live,
 }
 
 impl Form {
     pub fn data(&self) -> *const f32 {
-        self.memory.address().cast()
+        self.mapping.address().wrapping_add(self.start).cast()
     }
 }
 
@@ -73,9 +77,11 @@ impl HostMemory {
         if covered.div_ceil(MOST_COVERINGS) > self.bytes.0 {
             return None;
         }
-        let memory = Self::allocate(floats.checked_mul(size_of::<f32>())?).ok()?;
-        pack(memory.address().cast());
-        forms.push(Arc::new(Form { key, memory }));
+        let byte_count = floats.checked_mul(size_of::<f32>())?;
+        let (mapping, start) = Mapping::shared(byte_count)?;
+        let form = Form { key, mapping, start, _bytes: Live::new(byte_count) };
+        pack(form.data().cast_mut());
+        forms.push(Arc::new(form));
         forms.last().cloned()
     }
 
