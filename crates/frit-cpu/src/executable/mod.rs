@@ -113,7 +113,8 @@ impl CpuPlan {
             // the plan allocated or the caller donated.
             unsafe { run.step(step, launch, self.constants[number], operands) }?;
             if let Some(elapsed) = started.map(|started| started.elapsed()) {
-                let note = if launch.is_some_and(|launch| !launch.is_generated()) { ", interpreted" } else { "" };
+                let is_interpreted = kept.launch.as_ref().is_some_and(|launch| !launch.is_generated());
+                let note = if is_interpreted { ", interpreted" } else { "" };
                 Switch::Timings.report(format_args!("{elapsed:>10.1?}  {}{note}  // {}\n", step.name(), step.origin));
                 if let Some(observer) = arguments.observer {
                     // SAFETY: the observer asks for regions of this plan, and no step is running.

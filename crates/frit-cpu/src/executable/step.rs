@@ -20,6 +20,8 @@ use crate::{host, scan, sort};
 pub struct Nest {
     kernel: Arc<CompiledKernel>,
     may_stream: bool,
+    /// Whether some scalar must be widened to its lane.
+    has_narrow_scalars: bool,
     /// The sizes on which its launch depends, but for plain numbers.
     symbolic: Vec<Dim>,
 }
@@ -32,7 +34,9 @@ impl Nest {
         let may_stream = matches!(step.work, Work::Loops(_))
             && stored.all(|(buffer, _)| places.iter().filter(|&&place| place == plan.places[buffer]).count() == 1);
         let symbolic = Launch::sizes(nest).filter(|size| !size.is_number()).collect();
-        Some(Self { kernel: kernels.get(&nest.kernel), may_stream, symbolic })
+        let kernel = kernels.get(&nest.kernel);
+        let has_narrow_scalars = kernel.scalars.iter().any(|dtype| dtype.size_in_bytes() < size_of::<f32>());
+        Some(Self { kernel, may_stream, has_narrow_scalars, symbolic })
     }
 }
 
@@ -45,24 +49,34 @@ pub struct Run<'a> {
 impl Run<'_> {
     /// The launch of a nest with this run's buffers and scalars. It is the last run's unless a size has changed.
     #[inline]
-    pub fn launch<'k>(&self, loops: &LoopNest, nest: &Nest, kept: &'k mut KeptLaunch) -> &'k Launch {
+    pub fn launch<'k>(&self, loops: &LoopNest, nest: &Nest, kept: &'k mut KeptLaunch) -> &'k mut Launch {
         let Arguments { bindings, scalars, .. } = *self.arguments;
-        let sizes = || nest.symbolic.iter().map(|&size| bindings.value(size));
-        let stale = kept.launch.take_if(|_| !sizes().eq(kept.sizes.iter().copied()));
-        let launch = kept.launch.get_or_insert_with(|| {
-            kept.sizes.clear();
-            kept.sizes.extend(sizes());
-            Launch::new(loops, &nest.kernel, bindings, self.pool.threads(), nest.may_stream, stale)
-        });
+        let is_current = nest.symbolic.iter().zip(&kept.sizes).all(|(&size, &was)| bindings.value(size) == was);
+        if kept.launch.is_none() || !is_current {
+            self.relaunch(loops, nest, kept);
+        }
+        let launch = kept.launch.as_mut().expect("it was just made");
         let origins = loops.accesses.iter().map(|access| {
             let offset = bindings.value(access.offset);
             access.buffer.map_or(offset, |(buffer, dtype)| {
                 self.addresses[buffer].expose_provenance() as i64 + offset * dtype.size_in_bytes() as i64
             })
         });
-        let slots = loops.scalars.iter().zip(&nest.kernel.scalars);
-        launch.set_arguments(origins, slots.map(|(&slot, &dtype)| lane_bits(scalars[slot], dtype)));
+        let bits = loops.scalars.iter().map(|&slot| scalars[slot]);
+        if nest.has_narrow_scalars {
+            launch.set_arguments(origins, bits.zip(&nest.kernel.scalars).map(|(bits, &dtype)| lane_bits(bits, dtype)));
+        } else {
+            launch.set_arguments(origins, bits);
+        }
         launch
+    }
+
+    #[cold]
+    fn relaunch(&self, loops: &LoopNest, nest: &Nest, kept: &mut KeptLaunch) {
+        let (bindings, old) = (self.arguments.bindings, kept.launch.take());
+        kept.sizes.clear();
+        kept.sizes.extend(nest.symbolic.iter().map(|&size| bindings.value(size)));
+        kept.launch = Some(Launch::new(loops, &nest.kernel, bindings, self.pool.threads(), nest.may_stream, old));
     }
 
     /// `constant` is the argument in which its weight lies, if a packed form may be kept there.
@@ -73,17 +87,17 @@ impl Run<'_> {
     pub unsafe fn step(
         &self,
         step: &Step,
-        launch: Option<&Launch>,
+        launch: Option<&mut Launch>,
         constant: Option<usize>,
         spare: &mut Vec<Operand>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if let (Work::Loops(_), Some(launch)) = (&step.work, launch) {
-                launch.run(self.pool);
-                return Ok(());
+            match (&step.work, launch) {
+                (Work::Loops(_), Some(launch)) => launch.run(self.pool),
+                (_, epilogue) => self.tuned_step(step, epilogue.as_deref(), constant, spare)?,
             }
-            self.tuned_step(step, launch, constant, spare)
+            Ok(())
         }
     }
 

@@ -124,6 +124,7 @@ impl Executable {
 
     /// # Safety
     /// As for [`Code::run`].
+    #[inline]
     pub unsafe fn run(&self, frame: &mut [u64]) {
         // SAFETY: the caller's promise.
         unsafe {

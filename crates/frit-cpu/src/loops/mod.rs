@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use frit_ir::Dim;
 use frit_ir::plan::LoopNest;
 use frit_ir::symbols::Bindings;
@@ -24,13 +25,30 @@ pub struct Launch {
     executable: Arc<Executable>,
     geometry: Geometry,
     strategy: Strategy,
-    /// The start of the frame for the whole nest, as far as its scalars. A staged access has the strides of its copy.
-    header: Vec<u64>,
+    /// The frame for the whole nest: all of it if it runs in place, and otherwise as far as its scalars. A staged access
+    /// has the strides of its copy.
+    frame: Vec<Line>,
+    runs_in_place: bool,
 }
+
+/// Words that are aligned as a frame must be.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([u64; LINE_WORDS]);
+
+const LINE_WORDS: usize = 8;
+
+// SAFETY: a line is only words, with no padding.
+unsafe impl Zeroable for Line {}
+// SAFETY: as above.
+unsafe impl Pod for Line {}
+
+/// A launch of one block keeps a frame of up to this size, which has no rows. Copying one takes longer than a tiny
+/// kernel does.
+const KEPT_FRAME_WORDS: usize = 128;
 
 impl Launch {
     /// `may_stream` says that the output is not a buffer that the step also reads. The memory of `old` is reused.
-    #[inline(never)]
     pub fn new(
         nest: &LoopNest,
         kernel: &CompiledKernel,
@@ -39,13 +57,18 @@ impl Launch {
         may_stream: bool,
         old: Option<Self>,
     ) -> Self {
-        let (geometry, strategy, header) = old.map(|old| (old.geometry, old.strategy, old.header)).unwrap_or_default();
+        let (geometry, strategy, frame) = old.map(|old| (old.geometry, old.strategy, old.frame)).unwrap_or_default();
         let geometry = Geometry::new(nest, bindings, geometry);
         let executable = kernel.variant(strategy::choose_variant(kernel, &geometry, may_stream));
         let strategy = Strategy::new(kernel, &geometry, &executable.program, threads, strategy);
 
         let layout = executable.program.frame;
-        let mut header = refilled(header, std::iter::repeat_n(0, layout.slot(Slot::Cell(kernel.scalars.len()))));
+        let runs_in_place =
+            strategy.tasks == 1 && strategy.staging_words == 0 && executable.frame_words() <= KEPT_FRAME_WORDS;
+        let words =
+            if runs_in_place { executable.frame_words() } else { layout.slot(Slot::Cell(kernel.scalars.len())) };
+        let mut frame = refilled(frame, std::iter::repeat_n(Line::zeroed(), words.div_ceil(LINE_WORDS)));
+        let header: &mut [u64] = cast_slice_mut(&mut frame);
         header[Frame::TILE] = strategy.tile as u64;
         (0..layout.axes).for_each(|axis| header[layout.extent(axis)] = geometry.sizes[axis] as u64);
         for (id, (access, staged)) in geometry.accesses.iter().zip(&strategy.staged).enumerate() {
@@ -53,7 +76,7 @@ impl Launch {
             (0..layout.axes)
                 .for_each(|axis| header[layout.stride(id, axis)] = (strides[axis] * access.unit() as isize) as u64);
         }
-        Self { executable, geometry, strategy, header }
+        Self { executable, geometry, strategy, frame, runs_in_place }
     }
 
     /// All that a launch of this nest depends on.
@@ -66,9 +89,9 @@ impl Launch {
     /// Takes the first address or position of each access, and the bits of each scalar in its lane.
     #[inline]
     pub fn set_arguments(&mut self, origins: impl Iterator<Item = i64>, scalars: impl Iterator<Item = u64>) {
-        let layout = self.executable.program.frame;
-        origins.enumerate().for_each(|(id, origin)| self.header[layout.origin(id)] = origin as u64);
-        self.header[layout.slot(Slot::Cell(0))..].iter_mut().zip(scalars).for_each(|(cell, bits)| *cell = bits);
+        let (layout, header) = (self.executable.program.frame, cast_slice_mut::<_, u64>(&mut self.frame));
+        origins.enumerate().for_each(|(id, origin)| header[layout.origin(id)] = origin as u64);
+        header[layout.slot(Slot::Cell(0))..].iter_mut().zip(scalars).for_each(|(cell, bits)| *cell = bits);
     }
 
     pub fn is_generated(&self) -> bool {
@@ -78,16 +101,16 @@ impl Launch {
     /// # Safety
     /// Every access must stay inside a live buffer, and nothing else may touch what the stores write.
     #[inline]
-    pub unsafe fn run(&self, pool: &Pool) {
-        if self.strategy.tasks > 1 || self.strategy.staging_words > 0 {
-            // SAFETY: the caller's promise.
-            return unsafe { self.run_in_blocks(pool) };
+    pub unsafe fn run(&mut self, pool: &Pool) {
+        // SAFETY: the caller's promise. The frame is aligned and filled in, and a program leaves its sizes and
+        // strides as it found them.
+        unsafe {
+            if self.runs_in_place {
+                self.executable.run(cast_slice_mut(&mut self.frame))
+            } else {
+                self.run_in_blocks(pool)
+            }
         }
-        self.with_frame(|frame, _| {
-            frame[..self.header.len()].copy_from_slice(&self.header);
-            // SAFETY: the frame is aligned and filled in, and the caller vouches for the accesses.
-            unsafe { self.executable.run(frame) }
-        });
     }
 
     #[inline(never)]
@@ -112,24 +135,15 @@ impl Launch {
         part.iter().zip(&self.strategy.block).map(|(range, &block)| range.len().div_ceil(block)).product()
     }
 
-    /// Lends `body` an aligned frame, and room for the staged copies.
-    #[inline]
-    fn with_frame(&self, body: impl FnOnce(&mut [u64], &mut [u64])) {
-        thread_local!(static SCRATCH: RefCell<Vec<u64>> = const { RefCell::new(Vec::new()) });
-        SCRATCH.with_borrow_mut(|scratch| {
-            let frame_words = self.executable.frame_words().next_multiple_of(8);
-            let words = frame_words + self.strategy.staging_words + 8;
-            if scratch.len() < words {
-                *scratch = vec![0; words];
-            }
-            let aligned = scratch.as_ptr().align_offset(64);
-            let (frame, staging) = scratch[aligned..].split_at_mut(frame_words);
-            body(frame, staging);
-        });
-    }
-
     unsafe fn run_blocks(&self, part: &[Range<usize>], blocks: Range<usize>) {
-        self.with_frame(|frame, staging| {
+        thread_local!(static SCRATCH: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) });
+        SCRATCH.with_borrow_mut(|scratch| {
+            let frame_words = self.executable.frame_words().next_multiple_of(LINE_WORDS);
+            let lines = (frame_words + self.strategy.staging_words).div_ceil(LINE_WORDS);
+            if scratch.len() < lines {
+                *scratch = vec![Line::zeroed(); lines];
+            }
+            let (frame, staging) = cast_slice_mut(scratch).split_at_mut(frame_words);
             for mut number in blocks {
                 let mut block: PerAxis<Range<usize>> = part.iter().cloned().collect();
                 for (range, &length) in block.iter_mut().zip(&self.strategy.block).rev() {
@@ -145,7 +159,8 @@ impl Launch {
 
     unsafe fn run_block(&self, block: &[Range<usize>], frame: &mut [u64], staging: &mut [u64]) {
         let layout = self.executable.program.frame;
-        frame[..self.header.len()].copy_from_slice(&self.header);
+        let header: &[u64] = cast_slice(&self.frame);
+        frame[..header.len()].copy_from_slice(header);
         (0..layout.axes).for_each(|axis| frame[layout.extent(axis)] = block[axis].len() as u64);
 
         let staging = staging.as_mut_ptr();
@@ -154,7 +169,7 @@ impl Launch {
             let access = &self.geometry.accesses[id];
             let skipped: isize =
                 block.iter().zip(&access.strides).map(|(range, stride)| range.start as isize * stride).sum();
-            self.header[layout.origin(id)].wrapping_add_signed((skipped * access.unit() as isize) as i64)
+            header[layout.origin(id)].wrapping_add_signed((skipped * access.unit() as isize) as i64)
         };
         let exchange = |stores: bool| {
             for (id, (access, staged)) in accesses().filter(|(_, (access, _))| access.is_store == stores) {
