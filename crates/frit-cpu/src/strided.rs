@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use crate::dense::simd::{LANES, vectorized};
+use fearless_simd::prelude::*;
+
+use crate::dense::simd::{Element, LANES, store, vectorized};
 use crate::dense::transpose::transpose;
 use crate::operand::PerAxis;
 
@@ -33,8 +35,8 @@ type Axes = PerAxis<Axis>;
 /// negative. Those of the source may be zero.
 ///
 /// # Safety
-/// Every element must be aligned to its size, readable in `source` and writable in `target`. No element of the target
-/// may overlap another, or the source.
+/// Every element must be aligned to its size, readable in `source` along with the gaps, and writable in `target`. No
+/// element of the target may overlap another, or the source.
 ///
 /// # Panics
 /// If `element_bytes` is not 1, 2, 4 or 8.
@@ -127,7 +129,7 @@ unsafe fn copy_plane<T: Copy>([outer, inner]: [Axis; 2], source: *const T, targe
 /// Copies a plane in strips that cover `width` of the inner axis and all of the outer one.
 #[inline(never)]
 unsafe fn copy_strips<T: Copy>(outer: Axis, inner: Axis, width: usize, source: *const T, target: *mut T) {
-    vectorized!(_simd => {
+    vectorized!(simd => {
         let mut start = 0;
         while start < inner.size {
             let (source, target) = inner.advance(source, target, start);
@@ -139,6 +141,9 @@ unsafe fn copy_strips<T: Copy>(outer: Axis, inner: Axis, width: usize, source: *
                     (1, 1) => copy_runs(outer, Axis { size, source: 1, target: 1 }, source, target),
                     (0, 1) => copy_runs(outer, Axis { size, source: 0, target: 1 }, source, target),
                     (-1, 1) => copy_runs(outer, Axis { size, source: -1, target: 1 }, source, target),
+                    (2, 1) if size_of::<T>() == 4 && size >= LANES => {
+                        copy_evens(simd, outer, size, source.cast(), target.cast());
+                    }
                     (2, 1) => copy_runs(outer, Axis { size, source: 2, target: 1 }, source, target),
                     (3, 1) => copy_runs(outer, Axis { size, source: 3, target: 1 }, source, target),
                     _ => copy_runs(outer, Axis { size, ..inner }, source, target),
@@ -147,6 +152,24 @@ unsafe fn copy_strips<T: Copy>(outer: Axis, inner: Axis, width: usize, source: *
             start += width;
         }
     })
+}
+
+/// Runs of every other element, at least a vector long. The compiler's own loop leaves long tails to single elements.
+#[inline(always)]
+unsafe fn copy_evens<S: Simd>(simd: S, outer: Axis, length: usize, source: *const f32, target: *mut f32) {
+    for run in 0..outer.size {
+        let (source, target) = outer.advance(source, target, run);
+        for vector in 0..length.div_ceil(LANES) {
+            let first = (vector * LANES).min(length - LANES);
+            // SAFETY: the last vector steps back, and each load lies between the run's first element and its last.
+            unsafe {
+                let (early, late) =
+                    (f32::load(simd, source.add(2 * first)), f32::load(simd, source.add(2 * first + 7)));
+                let evens = [early[0], early[2], early[4], early[6], late[1], late[3], late[5], late[7]];
+                store(target.add(first), SimdInto::simd_into(evens, simd));
+            }
+        }
+    }
 }
 
 #[inline(always)]
