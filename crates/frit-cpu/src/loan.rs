@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
 /// Larger vectors are freed after use. The work that fills one takes far longer than allocating it.
-const LARGEST_KEPT_BYTES: usize = 2 << 20;
+const LARGEST_KEPT_BYTES: usize = 4 << 20;
 
 /// An element whose vectors can be borrowed. [`lendable`] implements it.
 pub trait Lendable: Sized + 'static {

@@ -4,7 +4,7 @@ use super::matrix::{Matrix, Shape, Target, even_step, pieces};
 use super::pack::{as_rows, has_f32_rows, pack, pack_panels};
 use super::scratch::{LINE, Scratch, spread};
 use super::stream;
-use super::tile::{PANEL, Panels, TILE_ROWS, Tiles, Write, lookahead};
+use super::tile::{Ahead, PANEL, Panels, TILE_ROWS, Tiles, Write};
 
 /// The floats of `right` that are packed at a time: 256 KB, half of a small L2.
 const PACKED: usize = 64 * 1024;
@@ -30,7 +30,7 @@ const OVERLAP_ROWS: usize = 512;
 /// Below this depth, two panels are too little work to pay for a call to the microkernel.
 const OVERLAP_DEPTH: usize = 128;
 
-/// The most depth streamed at a time, which bounds the copy of the few rows and the length of each sum.
+/// The most depth in a streamed dot product, which bounds the copy of the few rows and the length of each sum.
 const STREAMED_DEPTH: usize = 4096;
 
 /// The outputs streamed between calls to the epilogue: 16 KB, half of L1.
@@ -39,6 +39,10 @@ const STREAMED_OUTPUTS: usize = 4096;
 /// The most terms that [`Block::multiply_packed`] sums before it adds them to the output.
 pub fn most_depth(left: Matrix) -> usize {
     if has_f32_rows(left) { PACKED_DEPTH } else { COPIED_DEPTH }
+}
+
+fn depth_step(left: Matrix, depth: usize) -> usize {
+    even_step(depth, depth.div_ceil(most_depth(left)), 1)
 }
 
 /// A rectangle of one batch's output. Its methods need all three matrices to be valid for its shape.
@@ -58,10 +62,11 @@ impl Block<'_> {
     pub unsafe fn multiply_packed(&self) {
         let Shape { rows, columns, depth } = self.shape;
         let in_place = has_f32_rows(self.left);
-        let depth_step = even_step(depth, depth.div_ceil(most_depth(self.left)), 1);
+        let depth_step = depth_step(self.left, depth);
         // With few rows to share them, weights take as long to fetch as to use. Narrow blocks let the two overlap.
         let overlap = self.dense_columns(0).is_some() && in_place && rows <= OVERLAP_ROWS && depth >= OVERLAP_DEPTH;
-        let most_panels = if overlap { 2 } else { (PACKED / PANEL / depth_step).min(MOST_PANELS) };
+        let narrow_panels = if self.packed.is_some() { 1 } else { 2 };
+        let most_panels = if overlap { narrow_panels } else { (PACKED / PANEL / depth_step).min(MOST_PANELS) };
         let column_step = even_step(columns, columns.div_ceil(most_panels * PANEL), PANEL);
         // A narrow strip is made taller, to give the epilogue enough elements at a time.
         let strip_rows = if columns < EPILOGUE_COLUMNS { 4 * STRIP_ROWS } else { STRIP_ROWS };
@@ -75,7 +80,7 @@ impl Block<'_> {
             let end = column + width;
             let report = end == columns || (end - reported).min(columns - end) >= EPILOGUE_COLUMNS;
             let next = self.dense_columns(end).filter(|_| end < columns);
-            let mut ahead = lookahead(next, self.right.dtype.size_in_bytes(), rows.div_ceil(TILE_ROWS));
+            let mut ahead = Ahead::new(next, width * depth, self.right.dtype, rows.div_ceil(TILE_ROWS));
             for (start, length) in pieces(depth, depth_step) {
                 let write = if start == 0 { Write::Replace } else { Write::Add };
                 let panels = self.packed.map(|packed| packed.at(start, column)).unwrap_or_else(|| {
@@ -139,14 +144,24 @@ impl Block<'_> {
 
 /// Sets `out` to the product of `few` and `weights`, all of which must be valid for `shape`.
 unsafe fn multiply_streamed(shape: Shape, few: Matrix, weights: Matrix, out: Target) {
-    let row_stride = shape.depth.min(STREAMED_DEPTH).next_multiple_of(LINE);
-    let (_scratch, [data]) = Scratch::new([shape.rows * row_stride]);
+    // Where the terms are summed in order, the same pieces as a packed product's give the same bits.
+    let Shape { rows, columns, depth } = shape;
+    let step = if weights.row_stride == 1 { STREAMED_DEPTH } else { depth_step(few, depth) };
+    let row_stride = depth.min(step).next_multiple_of(LINE);
+    let (_scratch, [copy, data]) = Scratch::new([rows * row_stride, rows * columns]);
+    let later = Target { data, row_stride: columns };
     // SAFETY: the pieces are parts of the caller's matrices, and the scratch has room for the largest.
     unsafe {
-        out.clear(shape.rows, shape.columns);
-        for (start, depth) in pieces(shape.depth, STREAMED_DEPTH) {
-            let few = as_rows(few.at(0, start), shape.rows, depth, Target { data, row_stride });
-            stream::add_product(Shape { depth, ..shape }, few, weights.at(start, 0), out);
+        out.clear(rows, columns);
+        for (start, depth) in pieces(depth, step) {
+            let few = as_rows(few.at(0, start), rows, depth, Target { data: copy, row_stride });
+            if start == 0 {
+                stream::add_product(Shape { depth, ..shape }, few, weights, out);
+                continue;
+            }
+            later.clear(rows, columns);
+            stream::add_product(Shape { depth, ..shape }, few, weights.at(start, 0), later);
+            (0..rows).for_each(|row| later.at(row, 0).add_row(columns, out.at(row, 0).data));
         }
     }
 }

@@ -28,6 +28,13 @@ const MOST_PARTS: usize = 64;
 /// Beyond this many rows, packing takes too small a part of the time to be worth holding a weight twice.
 const MOST_ROWS_FOR_KEEPING: usize = 1024;
 
+/// With fewer rows, weights stream as fast from where they lie, if their own rows fill a page for each of two threads.
+const LEAST_ROWS_FOR_KEEPING: usize = 3;
+const LONG_ROW: usize = 2048;
+
+/// The floats that fit L1, from where they stream quickly in any layout.
+const CACHED_WEIGHTS: usize = 8 * 1024;
+
 /// The columns that a task packs for keeping: a few cache lines of each row.
 const KEPT_COLUMNS: usize = 8 * PANEL;
 
@@ -61,6 +68,20 @@ impl Product<'_> {
         batches * rows * columns <= SMALL_OUTPUT && rows.max(columns) < LONG_SIDE && depth >= 8 * PART_DEPTH
     }
 
+    fn pays_to_keep_packed(&self) -> bool {
+        let &Self { rows, columns, depth, right, .. } = self;
+        match Method::choose(self) {
+            Method::Packed => rows <= MOST_ROWS_FOR_KEEPING,
+            // Dot products stream well, and sum in another order.
+            Method::FewRows if right.row_stride == 1 => false,
+            Method::FewRows => {
+                let is_large = columns >= PANEL && columns.saturating_mul(depth) > CACHED_WEIGHTS;
+                is_large && (rows >= LEAST_ROWS_FOR_KEEPING || columns < LONG_ROW)
+            }
+            Method::FewColumns => false,
+        }
+    }
+
     /// If each sum is taken in order, in even pieces that are added up in order: the most terms in a piece.
     pub(super) fn most_depth(&self) -> Option<usize> {
         (matches!(Method::choose(self), Method::Packed) && !self.is_deep()).then(|| most_depth(self.left))
@@ -81,10 +102,10 @@ pub unsafe fn matmul(pool: &Pool, product: &Product, constant: Option<&HostMemor
     if product.batches * product.rows * product.columns == 0 {
         return;
     }
-    let pays = matches!(Method::choose(product), Method::Packed) && product.rows <= MOST_ROWS_FOR_KEEPING;
     // SAFETY: the caller's promise.
     unsafe {
-        let form = constant.filter(|_| pays).and_then(|constant| pack_right(pool, product, constant));
+        let form =
+            constant.filter(|_| product.pays_to_keep_packed()).and_then(|constant| pack_right(pool, product, constant));
         let packed = form.as_ref().map(|form| Panels::dense(form.data(), product.depth));
         if product.is_deep() {
             divide_depth(pool, product, packed, finished)
@@ -111,7 +132,7 @@ unsafe fn pack_right(pool: &Pool, product: &Product, constant: &HostMemory) -> O
 /// Multiplies rectangles of the output side by side, on up to `threads` threads.
 unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, packed: Option<Panels>, finished: Finished) {
     let &Product { rows, columns, depth, .. } = product;
-    let method = Method::choose(product);
+    let method = if packed.is_some() { Method::Packed } else { Method::choose(product) };
     let [batch_cuts, row_cuts, column_cuts] = method.divide(product, threads);
     pool.run(batch_cuts.parts * row_cuts.parts * column_cuts.parts, &|task| {
         let (first_batch, batches) = batch_cuts.part(task / (row_cuts.parts * column_cuts.parts));

@@ -71,10 +71,17 @@ impl Target {
         // SAFETY: the caller's promise.
         unsafe {
             total.copy_from_nonoverlapping(self.data, columns);
-            for row in 1..rows {
-                (0..columns).for_each(|column| *total.add(column) += *self.at(row, column).data);
-            }
+            (1..rows).for_each(|row| self.at(row, 0).add_row(columns, total));
         }
+    }
+
+    /// Adds the first row to `total`.
+    ///
+    /// # Safety
+    /// As for [`Self::add_rows`], and `total` must be initialised.
+    pub unsafe fn add_row(self, columns: usize, total: *mut f32) {
+        // SAFETY: the caller's promise.
+        (0..columns).for_each(|column| unsafe { *total.add(column) += *self.data.add(column) });
     }
 }
 

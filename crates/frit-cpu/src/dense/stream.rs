@@ -31,6 +31,8 @@ const GATHERED: usize = 64;
 
 /// Adds the product of `left`, which is f32 with contiguous rows, and `weights` to `out`.
 ///
+/// Unless the weights are contiguous along the depth, the terms join `out` one by one, in the order of a register tile.
+///
 /// # Safety
 /// All three must be valid for `shape`, and `out` must be initialised and overlap neither operand.
 pub unsafe fn add_product(shape: Shape, left: Matrix, weights: Matrix, out: Target) {
@@ -227,6 +229,11 @@ impl<E: Element> Operands<E> {
             let mut sums = [[zero; WIDTH]; ROWS];
             // SAFETY: the tile ends at or before `whole`, in the runs and in the output.
             unsafe {
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    for (index, sum) in sums.iter_mut().enumerate() {
+                        *sum = f32::load(simd, self.out.at(row, column + index * LANES).data);
+                    }
+                }
                 for step in 0..depth {
                     let (factors, run) = (self.factors(simd, step), self.run(step).add(column));
                     // Hints speed halves up by a tenth, and slow floats down by as much.
@@ -239,8 +246,7 @@ impl<E: Element> Operands<E> {
                 }
                 for (row, sums) in sums.iter().enumerate() {
                     for (index, &sum) in sums.iter().enumerate() {
-                        let target = self.out.at(row, column + index * LANES).data;
-                        store(target, sum + f32::load(simd, target));
+                        store(self.out.at(row, column + index * LANES).data, sum);
                     }
                 }
             }
@@ -249,14 +255,16 @@ impl<E: Element> Operands<E> {
             let mut sums = [[zero; 1]; ROWS];
             // SAFETY: the runs and the output have `count` columns here.
             unsafe {
+                for (row, [sum]) in sums.iter_mut().enumerate() {
+                    *sum = f32::load_first(simd, self.out.at(row, whole + column).data, count);
+                }
                 for step in 0..depth {
                     let run = self.run(step).add(whole + column);
                     let weights = if count == LANES { E::load(simd, run) } else { E::load_first(simd, run, count) };
                     add_column(simd, &mut sums, 0, &self.factors(simd, step), weights);
                 }
                 for (row, &[sum]) in sums.iter().enumerate() {
-                    let target = self.out.at(row, whole + column).data;
-                    store_first(target, sum + f32::load_first(simd, target, count), count);
+                    store_first(self.out.at(row, whole + column).data, sum, count);
                 }
             }
         }

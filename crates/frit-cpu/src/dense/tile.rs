@@ -2,6 +2,7 @@
 
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
+use frit_ir::DType;
 
 use super::matrix::{Matrix, Shape, Target, pieces};
 use super::scratch::LINE_BYTES;
@@ -15,9 +16,6 @@ pub const PANEL: usize = 16;
 
 /// Steps of depth in one turn of the inner loop.
 const UNROLL: usize = 4;
-
-/// How often a turn advances its lookahead. Twice lets two strips of rows fetch as much as they use.
-const ADVANCES: usize = 2;
 
 /// Matrices of [`PANEL`] columns, each with its rows one after another.
 #[derive(Clone, Copy)]
@@ -43,10 +41,31 @@ impl Panels {
     }
 }
 
-/// Fetches the weights at `next`, if there are any, as fast as this many strips of rows use up the current ones.
-pub fn lookahead(next: Option<*const u8>, element_bytes: usize, strips: usize) -> Lookahead {
-    let step = (UNROLL * PANEL * element_bytes).div_ceil(ADVANCES * strips).min(LINE_BYTES);
-    next.map_or_else(Lookahead::idle, |address| Lookahead { address, step })
+/// Fetches the next weights to be used, if there are any, in the time that this many strips of rows take to use as many.
+///
+/// It follows both halves of them at once, since memory is quicker at two streams than at one.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    cursor: Lookahead,
+    half: usize,
+}
+
+impl Ahead {
+    pub fn new(next: Option<*const u8>, count: usize, dtype: DType, strips: usize) -> Self {
+        let step = (UNROLL * PANEL * dtype.size_in_bytes()).div_ceil(2 * strips).min(LINE_BYTES);
+        let half = count * dtype.size_in_bytes() / 2;
+        next.map_or_else(Self::idle, |address| Self { cursor: Lookahead { address, step }, half })
+    }
+
+    pub fn idle() -> Self {
+        Self { cursor: Lookahead::idle(), half: 0 }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        prefetch(self.cursor.address.wrapping_add(self.half));
+        self.cursor.advance();
+    }
 }
 
 /// What becomes of the values already in the output.
@@ -60,7 +79,7 @@ pub enum Write {
 #[derive(Clone, Copy)]
 pub struct Tiles {
     pub shape: Shape,
-    /// Must be f32. Any strides will do, and contiguous rows are fastest.
+    /// Must be f32. Any strides will do, and it is fastest if one of them is 1.
     pub left: Matrix,
     pub panels: Panels,
     pub out: Target,
@@ -69,12 +88,12 @@ pub struct Tiles {
 
 impl Tiles {
     /// Computes the product, summing each element in order of depth wherever it falls in a tile.
-    /// `ahead` advances at the pace that [`lookahead`] expects.
+    /// `ahead` advances once for every [`UNROLL`] steps through a panel by a strip of rows.
     ///
     /// # Safety
     /// All three matrices must be valid for the shape, and `out` must overlap neither operand.
     #[inline(never)]
-    pub unsafe fn multiply(&self, ahead: &mut Lookahead) {
+    pub unsafe fn multiply(&self, ahead: &mut Ahead) {
         // A row of a panel is a single register of AVX-512, so it takes two panels to keep the multipliers busy.
         #[cfg(target_arch = "x86_64")]
         if let Some(simd) = fearless_simd::Level::new().as_avx512() {
@@ -97,7 +116,7 @@ impl Tiles {
     }
 
     #[inline(always)]
-    unsafe fn strips<S: Simd, const PANELS: usize>(&self, simd: S, ahead: &mut Lookahead) {
+    unsafe fn strips<S: Simd, const PANELS: usize>(&self, simd: S, ahead: &mut Ahead) {
         let mut row = 0;
         while row < self.shape.rows {
             // A tile of under four rows has too few sums to hide their latency, so the last two share their rows.
@@ -122,12 +141,7 @@ impl Tiles {
 
     /// One row of tiles.
     #[inline(always)]
-    unsafe fn strip<S: Simd, const ROWS: usize, const PANELS: usize>(
-        &self,
-        simd: S,
-        row: usize,
-        ahead: &mut Lookahead,
-    ) {
+    unsafe fn strip<S: Simd, const ROWS: usize, const PANELS: usize>(&self, simd: S, row: usize, ahead: &mut Ahead) {
         for (column, width) in pieces(self.shape.columns, PANELS * PANEL) {
             // SAFETY: the tile's last panel starts within the caller's columns.
             unsafe {
@@ -146,7 +160,7 @@ impl Tiles {
         simd: S,
         row: usize,
         column: usize,
-        ahead: &mut Lookahead,
+        ahead: &mut Ahead,
     ) {
         let (Shape { columns, depth, .. }, left, out) = (self.shape, self.left, self.out.at(row, column));
         let mut rows = [left.data.cast::<f32>(); ROWS];
@@ -159,13 +173,18 @@ impl Tiles {
         let mut lookahead = *ahead;
         // SAFETY: every step is below `depth`, and each panel is written only as far as the output's last column.
         unsafe {
-            // A stride that is known to be 1 needs no register.
+            // With either stride known to be 1, the addresses fit the registers.
+            let turns = if left.column_stride == 1 || left.row_stride == 1 { depth / UNROLL } else { 0 };
             if left.column_stride == 1 {
-                add_turns(simd, &mut sums, rows, 1, panels, depth / UNROLL, &mut lookahead);
+                add_turns(simd, &mut sums, rows, 1, panels, turns, &mut lookahead);
             } else {
-                add_turns(simd, &mut sums, rows, left.column_stride, panels, depth / UNROLL, &mut lookahead);
+                let mut adjacent = [rows[0]; ROWS];
+                for (index, start) in adjacent.iter_mut().enumerate() {
+                    *start = start.wrapping_add(index);
+                }
+                add_turns(simd, &mut sums, adjacent, left.column_stride, panels, turns, &mut lookahead);
             }
-            for step in depth - depth % UNROLL..depth {
+            for step in turns * UNROLL..depth {
                 add_step(simd, &mut sums, rows, step as isize * left.column_stride, panels.at(step, 0));
             }
             *ahead = lookahead;
@@ -188,10 +207,10 @@ unsafe fn add_turns<S: Simd, const ROWS: usize, const PANELS: usize>(
     stride: isize,
     panels: Panels,
     turns: usize,
-    ahead: &mut Lookahead,
+    ahead: &mut Ahead,
 ) {
     for turn in 0..turns {
-        for _ in 0..ADVANCES * PANELS {
+        for _ in 0..PANELS {
             ahead.advance();
         }
         for offset in 0..UNROLL {
@@ -277,8 +296,8 @@ mod tests {
             };
             // SAFETY: `values` is longer than either operand, and the outputs have room for the shape.
             unsafe {
-                tiles(&mut narrow).multiply(&mut Lookahead::idle());
-                dispatch!(Level::baseline(), simd => tiles(&mut wide).strips::<_, 2>(simd, &mut Lookahead::idle()));
+                tiles(&mut narrow).multiply(&mut Ahead::idle());
+                dispatch!(Level::baseline(), simd => tiles(&mut wide).strips::<_, 2>(simd, &mut Ahead::idle()));
             }
             assert_eq!(narrow, wide, "{shape:?}");
         }

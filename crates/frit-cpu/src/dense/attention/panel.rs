@@ -8,8 +8,8 @@ use fearless_simd::prelude::*;
 use super::Attention;
 use super::heads::MatrixMut;
 use crate::dense::matrix::{Matrix, Shape, Target};
-use crate::dense::simd::{Element, LANES, Lookahead, settle, store, vectorized};
-use crate::dense::tile::{PANEL, Panels, Tiles, Write};
+use crate::dense::simd::{Element, LANES, settle, store, vectorized};
+use crate::dense::tile::{Ahead, PANEL, Panels, Tiles, Write};
 
 pub type Row = [f32; PANEL];
 
@@ -18,7 +18,7 @@ pub unsafe fn multiply(shape: Shape, left: Matrix, panels: *const f32, out: *mut
     let panels = Panels::dense(panels, shape.depth);
     let tiles = Tiles { shape, left, panels, out: Target { data: out, row_stride: PANEL }, write };
     // SAFETY: the caller's three matrices are valid for `shape`, and distinct.
-    unsafe { tiles.multiply(&mut Lookahead::idle()) }
+    unsafe { tiles.multiply(&mut Ahead::idle()) }
 }
 
 pub unsafe fn rows<'a>(panel: *mut f32, count: usize) -> &'a mut [Row] {

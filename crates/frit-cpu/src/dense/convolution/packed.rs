@@ -5,13 +5,15 @@
 
 use std::sync::Arc;
 
+use frit_ir::DType;
+
 use super::block::Block;
 use super::grid::{Grid, dense_strides};
 use super::stage::Stage;
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::scratch::{Scratch, spread};
 use crate::dense::simd::LANES;
-use crate::dense::tile::{PANEL, Panels, TILE_ROWS, Tiles, lookahead};
+use crate::dense::tile::{Ahead, PANEL, Panels, TILE_ROWS, Tiles};
 use crate::memory::{Form, HostMemory, Key};
 use crate::pool::Pool;
 
@@ -29,7 +31,7 @@ pub fn pays(whole: &Block) -> bool {
     let filters = whole.filters.count;
     whole.axes.iter().all(|axis| axis.spread == 1)
         && whole.depth() >= LEAST_DEPTH
-        && filters >= LEAST_FILTERS.max(whole.window_count() / 2)
+        && filters >= LEAST_FILTERS.max(whole.window_count())
 }
 
 /// The filters of each group as panels, and the same convolution reading those.
@@ -87,7 +89,8 @@ pub unsafe fn multiply(block: &Block, depth: &Grid) {
                     _ if first + PANEL < filters => Some(panels.at(0, first + PANEL).data.cast()),
                     later => later.map(|(part, _)| part.weight.data),
                 };
-                let (panels, mut ahead) = (panels.at(0, first), lookahead(next, size_of::<f32>(), strip_count));
+                let (panels, mut ahead) =
+                    (panels.at(0, first), Ahead::new(next, PANEL * depth, DType::F32, strip_count));
                 for (number, (window, rows)) in pieces(windows, strip_rows).enumerate() {
                     let strip = Target { data: strips.add(number * depth * LANES), row_stride: LANES };
                     let (shape, left) = (Shape { rows, columns, depth }, strip.as_matrix().transposed());

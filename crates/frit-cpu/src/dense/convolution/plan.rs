@@ -82,8 +82,11 @@ impl Sizes {
             Method::AcrossWindows => Limits { groups: 1, filters: 512, windows: 448, taps: 288 },
             // The panels and the sums take half of L2 each.
             Method::AcrossFilters => Limits { groups: 1, filters: 256, windows: 288, taps: 256 },
-            // The strips of windows take half of L2, and are unfolded again for every 256 filters.
-            Method::Packed(taps) => Limits { groups: 1, filters: 256, windows: 112, taps },
+            // The strips of windows and the sums each stay near the size of L2.
+            Method::Packed(taps) => {
+                let windows = product(&self.windows).min(208);
+                Limits { groups: 1, filters: (104 * 1024 / windows).min(1024), windows, taps }
+            }
             // The staged channels, and the sums, stay near 64 KB. Only small images share a block.
             Method::SlideFilters => {
                 let planes = self.taps[0].max(self.filters).min(32);

@@ -5,8 +5,8 @@ use super::grid::{Grid, dense_strides};
 use super::stage::{Stage, unfold};
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::scratch::{Scratch, spread};
-use crate::dense::simd::{LANES, Lookahead};
-use crate::dense::tile::{PANEL, Panels, TILE_ROWS, Tiles};
+use crate::dense::simd::LANES;
+use crate::dense::tile::{Ahead, PANEL, Panels, TILE_ROWS, Tiles};
 
 /// The filters that are copied at a time: whole tiles, and whole cache lines of a transposed weight.
 const STRIP_FILTERS: usize = 8 * TILE_ROWS;
@@ -40,7 +40,7 @@ pub unsafe fn multiply_across_windows(block: &Block, depth: &Grid) {
             for (first, rows) in pieces(filters, STRIP_FILTERS) {
                 let (left, _) = part.with_filters(0..1, first..first + rows).filter_rows(strip);
                 let shape = Shape { rows, columns: windows, depth };
-                Tiles { shape, left, panels, out: out.at(first, 0), write }.multiply(&mut Lookahead::idle());
+                Tiles { shape, left, panels, out: out.at(first, 0), write }.multiply(&mut Ahead::idle());
             }
         }
     }
@@ -76,7 +76,7 @@ pub unsafe fn multiply_across_filters(block: &Block, depth: &Grid) {
             for (first, rows) in pieces(windows, STRIP_PATCHES) {
                 unfold(staged, &stage.taps[first..first + rows], &vectors, strip);
                 let (shape, left) = (Shape { rows, columns, depth }, strip.as_matrix());
-                Tiles { shape, left, panels, out: sums.at(first, 0), write }.multiply(&mut Lookahead::idle());
+                Tiles { shape, left, panels, out: sums.at(first, 0), write }.multiply(&mut Ahead::idle());
             }
         }
     }

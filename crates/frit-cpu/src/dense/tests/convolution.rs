@@ -213,19 +213,19 @@ fn constant_filters_are_packed_for_few_pixels_and_change_no_bit() {
     let (same, halved) = (|length| axis(length, 3, [1, 1, 1], 1), |length| axis(length, 3, [2, 1, 1], 1));
     let (point, skipping) = (|length| axis(length, 1, [1, 1, 1], 0), |length| axis(length, 1, [2, 1, 1], 0));
     let cases: &[([usize; 4], &[Axis])] = &[
-        ([1, 1, 801, 99], &[point(13), point(14)]),
-        ([2, 2, 301, 67], &[point(7), point(7)]),
+        ([1, 1, 801, 147], &[point(11), point(13)]),
+        ([2, 2, 301, 99], &[point(7), point(7)]),
         ([1, 1, 130, 290], &[skipping(27), skipping(25)]),
         ([1, 1, 241, 70], &[same(7), same(7)]),
-        ([3, 1, 37, 130], &[halved(13), halved(17)]),
+        ([3, 1, 37, 190], &[halved(13), halved(17)]),
         ([1, 1, 31, 65], &[same(2), same(3)]),
-        ([1, 3, 5, 64], &[same(3), halved(9), axis(11, 3, [1, 2, 1], -1)]),
-        ([1, 1, 2, 81], &[axis(500, 350, [1, 1, 1], 2)]),
+        ([1, 3, 5, 77], &[same(3), halved(9), axis(11, 3, [1, 2, 1], -1)]),
+        ([1, 1, 2, 81], &[axis(420, 350, [1, 1, 1], 2)]),
     ];
     cases.iter().for_each(|&(counts, axes)| check_packed(&pools, counts, axes, Format::FilterPanels, random));
     for _ in 0..40 {
         let counts = [1 + random.below(2), 1, 15 + random.below(30), 64 + random.below(20)];
-        let axes = [halved(1 + random.below(9)), same(4 + random.below(9))];
+        let axes = [halved(1 + random.below(6)), same(4 + random.below(7))];
         check_packed(&pools, counts, &axes, Format::FilterPanels, random);
     }
 }

@@ -102,12 +102,24 @@ fn every_method_handles_every_layout() {
 fn a_constant_is_packed_where_that_pays_and_changes_no_bit() {
     let (pools, random) = (pools(), &mut Random(4));
     let packed = [[16, 131, 141], [17, 1601, 83], [521, 33, 305], [19, 6200, 21]].map(|shape| (shape, true));
-    let unpacked = [[1, 200, 200], [8, 50, 90], [90, 50, 8], [1100, 20, 20]].map(|shape| (shape, false));
+    let unpacked = [[1, 9, 2100], [8, 50, 90], [90, 50, 8], [1100, 20, 20]].map(|shape| (shape, false));
     for ([rows, depth, columns], is_packed) in packed.into_iter().chain(unpacked) {
         for layout in Layout::WRITABLE {
             let left = Operand::random(&[1, rows, depth], random.pick(&Layout::ALL), random.pick(&DTYPES), random);
             let right = Operand::random(&[1, depth, columns], layout, DType::F32, random);
             assert_eq!(check(&pools, &left, &right), is_packed, "{rows} by {depth} by {columns}");
+        }
+    }
+}
+
+#[test]
+fn a_few_rows_get_the_same_bits_streamed_and_packed() {
+    let (pools, random) = (pools(), &mut Random(5));
+    for [rows, depth, columns] in [[1, 150, 90], [7, 1700, 203], [8, 5000, 37], [5, 800, 1100]] {
+        for layout in Layout::WRITABLE {
+            let left = Operand::random(&[1, rows, depth], random.pick(&Layout::ALL), random.pick(&DTYPES), random);
+            let right = Operand::random(&[1, depth, columns], layout, DType::F32, random);
+            assert_eq!(check(&pools, &left, &right), right.view.strides[1] != 1, "{:?}", right.view);
         }
     }
 }

@@ -12,8 +12,7 @@ use crate::dense::attention::panel::{Lanes, add, hide_future, multiply, rows, sc
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::pack::{as_rows, pack, pack_panels};
 use crate::dense::scratch::{Scratch, spread};
-use crate::dense::simd::Lookahead;
-use crate::dense::tile::{PANEL, Panels, Tiles, Write};
+use crate::dense::tile::{Ahead, PANEL, Panels, Tiles, Write};
 
 /// The most queries that meet a block at a time. Their two panels take half of L1, and fewer are no faster.
 pub const QUERY_BLOCK: usize = 128;
@@ -174,7 +173,7 @@ impl<'a> KeyBlock<'a> {
                 let (left, panels) = (block.slopes.at(row, 0).as_matrix(), Panels::dense(self.key, keys).at(0, column));
                 let tiles = Tiles { shape, left, panels, out: out.at(row, column), write };
                 // SAFETY: the strip's slopes are set for the keys that it sees, and `out` has a row for each query.
-                unsafe { tiles.multiply(&mut Lookahead::idle()) };
+                unsafe { tiles.multiply(&mut Ahead::idle()) };
             }
         }
     }

@@ -12,6 +12,8 @@ mod transforms;
 use std::array::from_fn;
 use std::sync::Arc;
 
+use frit_ir::DType;
+
 use self::transforms::Square;
 use super::block::Block;
 use super::copy::{Span, copy};
@@ -20,7 +22,7 @@ use super::{Finished, pixel_runs};
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::scratch::{LINE, Scratch, spread};
 use crate::dense::simd::{LANES, vectorized};
-use crate::dense::tile::{PANEL, Panels, TILE_ROWS, Tiles, Write, lookahead};
+use crate::dense::tile::{Ahead, PANEL, Panels, TILE_ROWS, Tiles, Write};
 use crate::memory::{Form, HostMemory, Key};
 use crate::pool::Pool;
 
@@ -163,7 +165,7 @@ unsafe fn compute(block: &Block, weights: *const f32) {
             let left = Target { data: inputs.wrapping_add(point * input_stride), row_stride: spread(channels) };
             let out = Target { data: sums.wrapping_add(point * sum_stride), row_stride: BUNDLE };
             let (left, panels) = (left.as_matrix(), Panels::dense(data, channels));
-            let ahead = &mut lookahead(Some(next), size_of::<f32>(), tiles.div_ceil(TILE_ROWS));
+            let ahead = &mut Ahead::new(Some(next), shape.columns * channels, DType::F32, tiles.div_ceil(TILE_ROWS));
             // SAFETY: each point has its own matrix in all three.
             unsafe { Tiles { shape, left, panels, out, write: Write::Replace }.multiply(ahead) };
         }
