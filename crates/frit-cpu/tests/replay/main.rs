@@ -3,6 +3,7 @@
 
 mod allocations;
 mod constants;
+mod watching;
 
 use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
