@@ -9,9 +9,10 @@ use std::sync::Arc;
 use super::block::{Block, most_depth};
 use super::matrix::{Matrix, Shape, Target, even_step};
 use super::pack::pack_panels;
+use super::panels::Panels;
 use super::plan::Method;
 use super::scratch::{LINE, Scratch};
-use super::tile::{PANEL, Panels};
+use super::tile::PANEL;
 use crate::memory::{Form, Format, HostMemory, Key};
 use crate::pool::Pool;
 

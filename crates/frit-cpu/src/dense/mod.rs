@@ -5,6 +5,8 @@
 //! chooses between them and divides the output into tasks, and `block` runs one task. `attention` uses both too,
 //! and `convolution` feeds `tile` from its own copies of the input.
 //!
+//! A constant weight is packed once where that pays, and the form is kept on its buffer.
+//!
 //! The order of every sum depends on shapes and strides alone, so the number of threads never changes a bit.
 
 mod attention;
@@ -13,6 +15,7 @@ mod convolution;
 mod matmul;
 mod matrix;
 mod pack;
+mod panels;
 mod plan;
 mod scratch;
 pub(crate) mod simd;

@@ -2,11 +2,10 @@
 
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
-use frit_ir::DType;
 
 use super::matrix::{Matrix, Shape, Target, pieces};
-use super::scratch::LINE_BYTES;
-use super::simd::{Element, LANES, Lookahead, prefetch, store_first, vectorized};
+use super::panels::{Ahead, Panels};
+use super::simd::{Element, LANES, prefetch, store_first, vectorized};
 
 /// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 24 of the 32 of NEON.
 pub const TILE_ROWS: usize = 6;
@@ -15,58 +14,7 @@ pub const TILE_ROWS: usize = 6;
 pub const PANEL: usize = 16;
 
 /// Steps of depth in one turn of the inner loop.
-const UNROLL: usize = 4;
-
-/// Matrices of [`PANEL`] columns, each with its rows one after another.
-#[derive(Clone, Copy)]
-pub struct Panels {
-    pub data: *const f32,
-    /// From one panel to the next.
-    pub stride: usize,
-}
-
-// SAFETY: `Panels` is only an address. Whoever reads through it answers for the access.
-unsafe impl Sync for Panels {}
-
-impl Panels {
-    /// As [`pack_panels`](super::pack::pack_panels) lays them out.
-    pub fn dense(data: *const f32, depth: usize) -> Self {
-        Self { data, stride: depth * PANEL }
-    }
-
-    /// The part that starts at `row`, and at a `column` that starts a panel.
-    #[inline(always)]
-    pub fn at(self, row: usize, column: usize) -> Self {
-        Self { data: self.data.wrapping_add(column / PANEL * self.stride + row * PANEL), ..self }
-    }
-}
-
-/// Fetches the next weights to be used, if there are any, in the time that this many strips of rows take to use as many.
-///
-/// It follows both halves of them at once, since memory is quicker at two streams than at one.
-#[derive(Clone, Copy)]
-pub struct Ahead {
-    cursor: Lookahead,
-    half: usize,
-}
-
-impl Ahead {
-    pub fn new(next: Option<*const u8>, count: usize, dtype: DType, strips: usize) -> Self {
-        let step = (UNROLL * PANEL * dtype.size_in_bytes()).div_ceil(2 * strips).min(LINE_BYTES);
-        let half = count * dtype.size_in_bytes() / 2;
-        next.map_or_else(Self::idle, |address| Self { cursor: Lookahead { address, step }, half })
-    }
-
-    pub fn idle() -> Self {
-        Self { cursor: Lookahead::idle(), half: 0 }
-    }
-
-    #[inline(always)]
-    fn advance(&mut self) {
-        prefetch(self.cursor.address.wrapping_add(self.half));
-        self.cursor.advance();
-    }
-}
+pub const UNROLL: usize = 4;
 
 /// What becomes of the values already in the output.
 #[derive(Clone, Copy, PartialEq)]

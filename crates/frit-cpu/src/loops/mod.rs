@@ -25,8 +25,8 @@ pub struct Launch {
     executable: Arc<Executable>,
     geometry: Geometry,
     strategy: Strategy,
-    /// The frame for the whole nest: all of it if it runs in place, and otherwise as far as its scalars. A staged access
-    /// has the strides of its copy.
+    /// The frame for the whole nest: all of it if it runs in place, and otherwise as far as its scalars. A staged
+    /// access has the strides of its copy.
     frame: Vec<Line>,
     runs_in_place: bool,
 }

@@ -8,8 +8,9 @@ use fearless_simd::prelude::*;
 use super::Attention;
 use super::heads::MatrixMut;
 use crate::dense::matrix::{Matrix, Shape, Target};
+use crate::dense::panels::{Ahead, Panels};
 use crate::dense::simd::{Element, LANES, settle, store, vectorized};
-use crate::dense::tile::{Ahead, PANEL, Panels, Tiles, Write};
+use crate::dense::tile::{PANEL, Tiles, Write};
 
 pub type Row = [f32; PANEL];
 

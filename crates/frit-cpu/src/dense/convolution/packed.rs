@@ -11,9 +11,10 @@ use super::block::Block;
 use super::grid::{Grid, dense_strides};
 use super::stage::Stage;
 use crate::dense::matrix::{Shape, Target, pieces};
+use crate::dense::panels::{Ahead, Panels};
 use crate::dense::scratch::{Scratch, spread};
 use crate::dense::simd::LANES;
-use crate::dense::tile::{Ahead, PANEL, Panels, TILE_ROWS, Tiles};
+use crate::dense::tile::{PANEL, TILE_ROWS, Tiles};
 use crate::memory::{Form, HostMemory, Key};
 use crate::pool::Pool;
 

@@ -4,9 +4,10 @@ use super::block::Block;
 use super::grid::{Grid, dense_strides};
 use super::stage::{Stage, unfold};
 use crate::dense::matrix::{Shape, Target, pieces};
+use crate::dense::panels::{Ahead, Panels};
 use crate::dense::scratch::{Scratch, spread};
 use crate::dense::simd::LANES;
-use crate::dense::tile::{Ahead, PANEL, Panels, TILE_ROWS, Tiles};
+use crate::dense::tile::{PANEL, TILE_ROWS, Tiles};
 
 /// The filters that are copied at a time: whole tiles, and whole cache lines of a transposed weight.
 const STRIP_FILTERS: usize = 8 * TILE_ROWS;

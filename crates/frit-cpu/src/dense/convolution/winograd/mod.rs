@@ -20,9 +20,10 @@ use super::copy::{Span, copy};
 use super::grid::{AXES, Cuts, Grid, dense_strides};
 use super::{Finished, pixel_runs};
 use crate::dense::matrix::{Shape, Target, pieces};
+use crate::dense::panels::{Ahead, Panels};
 use crate::dense::scratch::{LINE, Scratch, spread};
 use crate::dense::simd::{LANES, vectorized};
-use crate::dense::tile::{Ahead, PANEL, Panels, TILE_ROWS, Tiles, Write};
+use crate::dense::tile::{PANEL, TILE_ROWS, Tiles, Write};
 use crate::memory::{Form, HostMemory, Key};
 use crate::pool::Pool;
 
@@ -75,7 +76,7 @@ fn tile_counts(block: &Block) -> [usize; AXES] {
     from_fn(|axis| block.axes[axis].windows.div_ceil(TILE[axis]))
 }
 
-/// The transformed filters, as `[bundles, points, panels, channels, PANEL]` with the last bundle as narrow as it can be.
+/// The transformed filters, as `[bundles, points, panels, channels, PANEL]`. The last bundle may have one panel.
 ///
 /// # Safety
 /// The weight must be readable `f32`, and be what `key` describes in `constant`.
@@ -208,7 +209,8 @@ unsafe fn transform_input(block: &Block, target: Target, point_stride: usize) {
             copy(source.offset(first as isize * channels.input_stride), inside, spans);
             vectorized!(simd => for (tile, corner) in corners(counts, strides).enumerate() {
                 for (lane, _) in pieces(count, LANES) {
-                    let pixels = Square { data: staged.add(corner + lane), row_stride: strides[3], column_stride: LINE };
+                    let data = staged.add(corner + lane);
+                    let pixels = Square { data, row_stride: strides[3], column_stride: LINE };
                     let data = target.at(tile, first + lane).data;
                     let points = Square { data, row_stride: SIDE * point_stride, column_stride: point_stride };
                     transforms::input(simd, pixels, points);
