@@ -12,15 +12,18 @@ mod transforms;
 use std::array::from_fn;
 use std::sync::Arc;
 
+use frit_ir::DType;
+
 use self::transforms::Square;
 use super::block::Block;
 use super::copy::{Span, copy};
 use super::grid::{AXES, Cuts, Grid, dense_strides};
 use super::{Finished, pixel_runs};
 use crate::dense::matrix::{Shape, Target, pieces};
+use crate::dense::panels::{Ahead, Panels};
 use crate::dense::scratch::{LINE, Scratch, spread};
 use crate::dense::simd::{LANES, vectorized};
-use crate::dense::tile::{PANEL, Panels, TILE_ROWS, Tiles, Write, lookahead};
+use crate::dense::tile::{PANEL, TILE_ROWS, Tiles, Write};
 use crate::memory::{Form, HostMemory, Key};
 use crate::pool::Pool;
 
@@ -73,7 +76,7 @@ fn tile_counts(block: &Block) -> [usize; AXES] {
     from_fn(|axis| block.axes[axis].windows.div_ceil(TILE[axis]))
 }
 
-/// The transformed filters, as `[bundles, points, panels, channels, PANEL]` with the last bundle as narrow as it can be.
+/// The transformed filters, as `[bundles, points, panels, channels, PANEL]`. The last bundle may have one panel.
 ///
 /// # Safety
 /// The weight must be readable `f32`, and be what `key` describes in `constant`.
@@ -163,7 +166,7 @@ unsafe fn compute(block: &Block, weights: *const f32) {
             let left = Target { data: inputs.wrapping_add(point * input_stride), row_stride: spread(channels) };
             let out = Target { data: sums.wrapping_add(point * sum_stride), row_stride: BUNDLE };
             let (left, panels) = (left.as_matrix(), Panels::dense(data, channels));
-            let ahead = &mut lookahead(Some(next), size_of::<f32>(), tiles.div_ceil(TILE_ROWS));
+            let ahead = &mut Ahead::new(Some(next), shape.columns * channels, DType::F32, tiles.div_ceil(TILE_ROWS));
             // SAFETY: each point has its own matrix in all three.
             unsafe { Tiles { shape, left, panels, out, write: Write::Replace }.multiply(ahead) };
         }
@@ -206,7 +209,8 @@ unsafe fn transform_input(block: &Block, target: Target, point_stride: usize) {
             copy(source.offset(first as isize * channels.input_stride), inside, spans);
             vectorized!(simd => for (tile, corner) in corners(counts, strides).enumerate() {
                 for (lane, _) in pieces(count, LANES) {
-                    let pixels = Square { data: staged.add(corner + lane), row_stride: strides[3], column_stride: LINE };
+                    let data = staged.add(corner + lane);
+                    let pixels = Square { data, row_stride: strides[3], column_stride: LINE };
                     let data = target.at(tile, first + lane).data;
                     let points = Square { data, row_stride: SIDE * point_stride, column_stride: point_stride };
                     transforms::input(simd, pixels, points);
