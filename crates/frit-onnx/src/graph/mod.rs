@@ -1,0 +1,87 @@
+//! A checked graph, and the walk that records it.
+
+mod build;
+mod expand;
+mod order;
+mod store;
+
+use frit::Result;
+
+pub use self::build::build;
+pub use self::expand::expand;
+pub use self::store::{Constant, Store};
+use crate::error::{Context, refuse};
+use crate::ops::{Call, Lowering};
+use crate::value::Value;
+
+/// Each value has a numbered slot.
+type Slot = usize;
+
+pub struct Graph {
+    slots: usize,
+    /// The inputs are in the first slots.
+    pub inputs: usize,
+    /// The values that a subgraph reads from the graphs around it.
+    pub captured: Vec<(String, Slot)>,
+    constants: Vec<(Slot, Constant)>,
+    steps: Vec<Step>,
+    outputs: Vec<Slot>,
+}
+
+struct Step {
+    label: String,
+    lowering: Lowering,
+    inputs: Vec<Source>,
+    /// What its subgraphs read from outside.
+    captured: Vec<Slot>,
+    outputs: Vec<Option<Slot>>,
+    /// The slots that nothing reads after this step. frit fuses a tensor away only if nothing holds it.
+    dying: Vec<Slot>,
+}
+
+enum Source {
+    Slot(Slot),
+    /// Nothing, or an attribute that later opsets take as an input.
+    Fixed(Value),
+}
+
+impl Graph {
+    /// Records the outputs. An input that is absent takes its initializer.
+    pub fn run(&self, inputs: impl IntoIterator<Item = Value>, captured: &[Value]) -> Result<Vec<Value>> {
+        let mut slots: Vec<Value> = inputs.into_iter().collect();
+        slots.resize(self.slots, Value::Absent);
+        for (&(_, slot), value) in self.captured.iter().zip(captured) {
+            slots[slot] = value.clone();
+        }
+        for (slot, constant) in &self.constants {
+            if let Value::Absent = slots[*slot] {
+                slots[*slot] = constant.value();
+            }
+        }
+        for step in &self.steps {
+            step.run(&mut slots).within(&step.label)?;
+        }
+        Ok(self.outputs.iter().map(|&slot| slots[slot].clone()).collect())
+    }
+}
+
+impl Step {
+    fn run(&self, slots: &mut [Value]) -> Result<()> {
+        let input = |source: &Source| match source {
+            Source::Slot(slot) => slots[*slot].clone(),
+            Source::Fixed(value) => value.clone(),
+        };
+        let inputs = self.inputs.iter().map(input).collect();
+        let call = Call { inputs, captured: self.captured.iter().map(|&slot| slots[slot].clone()).collect() };
+        let mut values = (self.lowering)(&call)?.into_iter();
+        for (position, slot) in self.outputs.iter().enumerate() {
+            match (*slot, values.next()) {
+                (Some(slot), Some(value)) => slots[slot] = value.check().map(|()| value)?,
+                (Some(_), None) => refuse!("it gives no output {position} for these inputs"),
+                (None, _) => {}
+            }
+        }
+        self.dying.iter().for_each(|&slot| slots[slot] = Value::Absent);
+        Ok(())
+    }
+}

@@ -1,0 +1,25 @@
+//! ONNX models as [frit] modules.
+//!
+//! Each operator becomes ordinary tensor code. So a model is fused like any other function, and has gradients.
+//!
+//! ```no_run
+//! use frit::prelude::*;
+//!
+//! let model = frit_onnx::Model::load("resnet.onnx")?;
+//! let outputs = model.run([("pixels", Tensor::randn([1, 3, 224, 224]))])?;
+//! println!("{}", outputs.get("logits").argmax(-1));
+//! # frit::Result::Ok(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod file;
+mod graph;
+mod model;
+mod ops;
+mod port;
+mod value;
+
+pub use crate::model::{Model, Outputs};
+pub use crate::port::{Port, Size};

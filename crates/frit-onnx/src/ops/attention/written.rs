@@ -1,0 +1,161 @@
+//! Finds attention that is written out as a product, a scale, masks, a softmax and another product.
+//!
+//! Each step is recorded as usual, with a note of how far along that road it is. If the last product is reached, it is
+//! recorded as attention instead. The steps before it are then never computed, unless something else reads them.
+
+use std::sync::Arc;
+
+use frit::{Result, Tensor};
+
+use super::Attend;
+use crate::ops::Call;
+use crate::value::{Number, Value, broadcast, sizes};
+
+/// A score that is added to one this low leaves it unchanged in `f32`, so to add it is to replace the score.
+const ABSORBING: f64 = -1e30;
+/// No export has more, and a chain of sums that is not attention should not be remembered for ever.
+const MOST_MASKS: usize = 4;
+
+pub enum Stage {
+    /// This tensor times a number, as queries and keys may be.
+    Scaled(Tensor, f64),
+    Scores(Scores),
+    /// The softmax of scores.
+    Weights(Scores),
+    /// Whether each element of the value with this stage is NaN.
+    IsNan(Arc<Stage>),
+}
+
+#[derive(Clone)]
+pub struct Scores {
+    query: Tensor,
+    transposed_key: Tensor,
+    scale: f64,
+    masks: Vec<Tensor>,
+}
+
+fn stage(value: &Value) -> Option<&Stage> {
+    if let Value::Staged(_, stage) = value { Some(stage) } else { None }
+}
+
+/// `result` with `stage`, unless broadcasting has made it larger than the value that it comes from.
+fn staged(result: Value, source: &Value, stage: Stage) -> Result<Value> {
+    match result {
+        Value::Tensor(tensor) if sizes(&tensor)? == source.sizes()? => Ok(Value::Staged(tensor, Arc::new(stage))),
+        other => Ok(other),
+    }
+}
+
+fn constant(value: &Value) -> Option<f64> {
+    if let Some(Number::Real(real)) = value.known() { Some(real) } else { None }
+}
+
+fn rescaled(result: Value, source: &Value, factor: f64) -> Result<Value> {
+    let stage = match stage(source) {
+        _ if !(factor as f32).is_normal() => return Ok(result),
+        Some(Stage::Scores(scores)) if scores.masks.is_empty() => {
+            Stage::Scores(Scores { scale: scores.scale * factor, ..scores.clone() })
+        }
+        _ => Stage::Scaled(source.tensor()?, factor),
+    };
+    staged(result, source, stage)
+}
+
+fn masked(result: Value, source: &Value, mask: impl FnOnce() -> Result<Tensor>) -> Result<Value> {
+    match stage(source) {
+        Some(Stage::Scores(scores)) if scores.masks.len() < MOST_MASKS => {
+            let masks = scores.masks.iter().cloned().chain([mask()?]).collect();
+            staged(result, source, Stage::Scores(Scores { masks, ..scores.clone() }))
+        }
+        _ => Ok(result),
+    }
+}
+
+pub fn product(call: &Call, result: Value) -> Result<Value> {
+    match [0, 1].map(|position| constant(&call.inputs[position])) {
+        [None, Some(factor)] => rescaled(result, &call.inputs[0], factor),
+        [Some(factor), None] => rescaled(result, &call.inputs[1], factor),
+        _ => Ok(result),
+    }
+}
+
+pub fn quotient(call: &Call, result: Value) -> Result<Value> {
+    match [0, 1].map(|position| constant(&call.inputs[position])) {
+        [None, Some(divisor)] => rescaled(result, &call.inputs[0], divisor.recip()),
+        _ => Ok(result),
+    }
+}
+
+pub fn sum(call: &Call, result: Value) -> Result<Value> {
+    let scores = usize::from(!matches!(stage(&call.inputs[0]), Some(Stage::Scores(_))));
+    masked(result, &call.inputs[scores], || call.tensor(1 - scores))
+}
+
+/// Either hides some scores, or replaces the NaN weights of a query that sees no key by zeros, as attention does.
+pub fn choice(call: &Call, result: Value) -> Result<Value> {
+    let [condition, first, second] = [0, 1, 2].map(|position| &call.inputs[position]);
+    if let (Some(Stage::IsNan(tested)), Some(0.0), Value::Staged(_, kept)) = (stage(condition), constant(first), second)
+        && let (Stage::Weights(scores), true) = (&**kept, Arc::ptr_eq(tested, kept))
+    {
+        return staged(result, second, Stage::Weights(scores.clone()));
+    }
+    match [first, second].map(constant) {
+        [Some(..=ABSORBING), None] => masked(result, second, || Ok(condition.tensor()?.select(first.tensor()?, 0))),
+        [None, Some(..=ABSORBING)] => masked(result, first, || Ok(condition.tensor()?.select(0, second.tensor()?))),
+        _ => Ok(result),
+    }
+}
+
+pub fn nan_test(call: &Call, result: Tensor) -> Value {
+    match &call.inputs[0] {
+        Value::Staged(_, stage) if matches!(**stage, Stage::Weights(_)) => {
+            Value::Staged(result, Arc::new(Stage::IsNan(stage.clone())))
+        }
+        _ => result.into(),
+    }
+}
+
+/// For a softmax along the last axis.
+pub fn softmax(call: &Call, result: Tensor) -> Value {
+    match stage(&call.inputs[0]) {
+        Some(Stage::Scores(scores)) => Value::Staged(result, Arc::new(Stage::Weights(scores.clone()))),
+        _ => result.into(),
+    }
+}
+
+/// Models of 16 bits take their softmax in `f32`, as attention does.
+pub fn cast(call: &Call, result: Value) -> Result<Value> {
+    match (&call.inputs[0], result) {
+        (Value::Staged(_, stage), Value::Tensor(tensor))
+            if tensor.dtype()?.is_float() && matches!(**stage, Stage::Scores(_) | Stage::Weights(_)) =>
+        {
+            Ok(Value::Staged(tensor, stage.clone()))
+        }
+        (_, result) => Ok(result),
+    }
+}
+
+pub fn matmul(call: &Call) -> Result<Value> {
+    let [left, right] = call.alike()?;
+    let product = left.matmul(&right);
+    let (dtype, shape) = (product.dtype()?, sizes(&product)?);
+    // A right side with no batch axes is the weight of a layer.
+    if !dtype.is_float() || left.rank()? < 3 || right.rank()? < 3 {
+        return Ok(product.into());
+    }
+    if let Some(Stage::Weights(scores)) = stage(&call.inputs[0]) {
+        let key = scores.transposed_key.transpose(-1, -2);
+        let batch = &shape[..shape.len() - 2];
+        let [query, key, value] = [&scores.query, &key, &right]
+            .map(|operand| Result::Ok(operand.expand(broadcast(&sizes(operand)?, &[batch, &[1.into(); 2]].concat())?)));
+        let attend = Attend { scale: Some(scores.scale), masks: scores.masks.clone(), ..Attend::default() };
+        return Ok(attend.apply(&query?, &key?, &value?)?.to_dtype(dtype).into());
+    }
+    let [(query, first), (transposed_key, second)] =
+        [(0, left), (1, right)].map(|(position, operand)| match stage(&call.inputs[position]) {
+            Some(Stage::Scaled(source, factor)) => (source.clone(), *factor),
+            _ => (operand, 1.0),
+        });
+    let scores = Scores { query, transposed_key, scale: first * second, masks: Vec::new() };
+    Ok(Value::Staged(product, Arc::new(Stage::Scores(scores))))
+}

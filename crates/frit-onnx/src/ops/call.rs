@@ -1,0 +1,81 @@
+//! The values that one node is given.
+
+use frit::{Dim, Result, Tensor};
+
+use crate::error::{Context, refuse};
+use crate::value::{Number, Value, pinned, shared_dtype};
+
+pub struct Call {
+    pub inputs: Vec<Value>,
+    /// What its subgraphs read from outside.
+    pub captured: Vec<Value>,
+}
+
+impl Call {
+    pub fn get(&self, position: usize) -> Option<&Value> {
+        self.inputs.get(position).filter(|value| !matches!(value, Value::Absent))
+    }
+
+    pub fn value(&self, position: usize) -> Result<&Value> {
+        let Some(value) = self.get(position) else { refuse!("input {position} is missing") };
+        Ok(value)
+    }
+
+    pub fn tensor(&self, position: usize) -> Result<Tensor> {
+        self.value(position)?.tensor()
+    }
+
+    /// The first `N` inputs.
+    pub fn tensors<const N: usize>(&self) -> Result<[Tensor; N]> {
+        let tensors = std::array::from_fn(|position| Tensor::from(self.tensor(position)));
+        tensors.iter().try_for_each(Tensor::check).map(|()| tensors)
+    }
+
+    /// The first `N` inputs, which must have one dtype.
+    pub fn alike<const N: usize>(&self) -> Result<[Tensor; N]> {
+        shared_dtype(self.inputs.iter().take(N))?;
+        self.tensors()
+    }
+
+    pub fn optional(&self, position: usize) -> Result<Option<Tensor>> {
+        self.get(position).map(Value::tensor).transpose()
+    }
+
+    /// The first input, for an operator that moves its elements as the others say.
+    ///
+    /// It leaves the host if they are measured, since to follow them there would be to read them.
+    pub fn movable(&self) -> Result<Value> {
+        let data = self.value(0)?;
+        if self.inputs[1..].iter().any(Value::is_measured) { Ok(data.tensor()?.into()) } else { Ok(data.clone()) }
+    }
+
+    /// These and the next read an input now. One that is absent is an empty list, or `None`.
+    pub fn sizes(&self, position: usize) -> Result<Vec<Dim>> {
+        self.list(position, Number::whole)
+    }
+
+    pub fn integers(&self, position: usize) -> Result<Vec<i64>> {
+        self.list(position, |number| pinned(number.whole()?))
+    }
+
+    pub fn reals(&self, position: usize) -> Result<Vec<f64>> {
+        self.list(position, Number::real)
+    }
+
+    pub fn size(&self, position: usize) -> Result<Option<Dim>> {
+        self.single(position, Number::whole)
+    }
+
+    pub fn real(&self, position: usize) -> Result<Option<f64>> {
+        self.single(position, Number::real)
+    }
+
+    fn list<T>(&self, position: usize, read: fn(Number) -> Result<T>) -> Result<Vec<T>> {
+        let numbers = self.get(position).map_or(Ok(Vec::new()), Value::numbers);
+        numbers.and_then(|numbers| numbers.into_iter().map(read).collect()).within(format_args!("input {position}"))
+    }
+
+    fn single<T>(&self, position: usize, read: fn(Number) -> Result<T>) -> Result<Option<T>> {
+        self.get(position).map(|value| read(value.number()?)).transpose().within(format_args!("input {position}"))
+    }
+}

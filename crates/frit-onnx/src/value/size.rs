@@ -1,0 +1,96 @@
+//! Arithmetic on sizes that does not read them as numbers, which would tie a trace to them.
+
+use frit::{Dim, Result, Tensor};
+
+use crate::error::require;
+
+/// The most steps of a loop that is recorded one step at a time.
+pub const MOST_STEPS: usize = 1 << 20;
+
+/// The size of each axis.
+pub fn sizes(tensor: &Tensor) -> Result<Vec<Dim>> {
+    Ok((0..tensor.rank()?).map(|axis| tensor.size(axis)).collect())
+}
+
+pub fn product(sizes: &[Dim]) -> Dim {
+    sizes.iter().copied().reduce(|product, size| product * size).unwrap_or(1.into())
+}
+
+/// Whether it comes of an overflow or a division by zero. Such a `Dim` equals nothing.
+pub fn is_failed(size: Dim) -> bool {
+    !size.eq(&size)
+}
+
+/// A `Dim` can only be compared for equality, so the sign is read from a quotient.
+pub fn less(left: Dim, right: impl Into<Dim>) -> bool {
+    let is_negative = |size: Dim| [-1, -2].iter().any(|quotient| size / i64::MAX == *quotient);
+    let right = right.into();
+    if is_negative(left) == is_negative(right) { is_negative(left - right) } else { is_negative(left) }
+}
+
+pub fn least(left: Dim, right: impl Into<Dim>) -> Dim {
+    let right = right.into();
+    if is_failed(right) || less(right, left) { right } else { left }
+}
+
+pub fn greatest(left: Dim, right: impl Into<Dim>) -> Dim {
+    let right = right.into();
+    if is_failed(right) || less(left, right) { right } else { left }
+}
+
+pub fn magnitude(size: Dim) -> Dim {
+    if less(size, 0) { -size } else { size }
+}
+
+/// The quotient, rounded towards zero.
+pub fn truncated(dividend: Dim, divisor: Dim) -> Dim {
+    if less(dividend, 0) { -(-dividend / divisor) } else { dividend / divisor }
+}
+
+/// The quotient by a positive divisor, rounded up.
+pub fn rounded_up(dividend: Dim, divisor: impl Into<Dim>) -> Dim {
+    (dividend - 1) / divisor.into() + 1
+}
+
+/// Reads it as a number.
+pub fn pinned(size: Dim) -> Result<i64> {
+    Ok(if less(size, 0) { -1 - (-1 - size).get()? as i64 } else { size.get()? as i64 })
+}
+
+/// Reads it as the number of steps of a loop.
+pub fn steps(count: Dim) -> Result<usize> {
+    let count = count.get()?;
+    require!(count <= MOST_STEPS, "{count} steps are more than the {MOST_STEPS} that a loop may take");
+    Ok(count)
+}
+
+/// An axis as ONNX writes it, which counts from the end if it is negative.
+pub fn axis(axis: i64, rank: usize) -> Result<usize> {
+    let count = rank as i64;
+    require!((-count..count).contains(&axis), "axis {axis} is out of range for {rank} axes");
+    Ok(axis.rem_euclid(count) as usize)
+}
+
+/// Several different axes.
+pub fn axes(listed: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut axes = Vec::new();
+    for &number in listed {
+        let axis = axis(number, rank)?;
+        require!(!axes.contains(&axis), "the axes {listed:?} name axis {axis} twice");
+        axes.push(axis);
+    }
+    Ok(axes)
+}
+
+/// The shape that two shapes broadcast to.
+pub fn broadcast(left: &[Dim], right: &[Dim]) -> Result<Vec<Dim>> {
+    let (longer, shorter) = if left.len() < right.len() { (right, left) } else { (left, right) };
+    let mut shape = longer.to_vec();
+    for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
+        if *size != other && other != 1 {
+            require!(*size == 1, "cannot broadcast {left:?} with {right:?}");
+            *size = other;
+        }
+    }
+    Ok(shape)
+}
