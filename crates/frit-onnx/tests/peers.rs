@@ -9,7 +9,15 @@ use frit::{Result, Tensors};
 use frit_onnx::Model;
 
 /// How many of ONNX's tests pass. Raise it when more do.
-const PASSING_NODES: usize = 1800;
+const PASSING_NODES: usize = 1898;
+
+/// Tests whose expected values are not what their graphs compute. They do not count as passed, but must come this close.
+const EXCUSED: [([&str; 2], f64); 2] = [
+    // Written out as log(sum(exp)), the result rounds to 0. ONNX's reference evaluator fails these too.
+    (["logsoftmax_small_log_probability", "expanded"], 1e-4),
+    // Where the answer is 0, they expect the rounding error of one FFT in `f32`.
+    (["dft_inverse", ""], 1e-6),
+];
 
 #[test]
 #[ignore = "needs scripts/make_onnx_node_tests.py"]
@@ -57,8 +65,11 @@ fn run_all(folder: &Path) -> Tally {
     cases.sort();
     let mut tally = Tally::default();
     for case in &cases {
-        match catch_unwind(|| run(folder, case)) {
+        let excuse = EXCUSED.iter().find(|excuse| excuse.0.iter().all(|part| case.contains(part)));
+        let is_near = |slack: f64| matches!(run(folder, case, slack), Ok(None));
+        match catch_unwind(|| run(folder, case, 0.0)) {
             Ok(Ok(None)) => tally.passed += 1,
+            Ok(Ok(Some(_))) if excuse.is_some_and(|excuse| is_near(excuse.1)) => println!("excused {case}"),
             Ok(Ok(Some(difference))) => tally.wrong.push(format!("{case}: {difference}")),
             Ok(Err(error)) => tally.refused.push(format!("{case}: {error}")),
             Err(_) => tally.wrong.push(format!("{case}: panicked")),
@@ -70,7 +81,7 @@ fn run_all(folder: &Path) -> Tally {
 }
 
 /// The first difference from the expected outputs, if there is one.
-fn run(folder: &Path, case: &str) -> Result<Option<String>> {
+fn run(folder: &Path, case: &str, slack: f64) -> Result<Option<String>> {
     let name = case.split('.').next().unwrap();
     let model = Model::load(folder.join(format!("{name}.onnx")))?;
     let [inputs, expected]: [Tensors; 2] =
@@ -81,14 +92,14 @@ fn run(folder: &Path, case: &str) -> Result<Option<String>> {
     let stated = fs::read(folder.join(format!("{name}.json"))).unwrap_or(b"{}".into());
     let stated: serde_json::Value = serde_json::from_slice(&stated).unwrap();
     for (name, actual) in outputs.iter() {
-        if let Some(difference) = difference(actual, &expected.get(name), &stated).unwrap() {
+        if let Some(difference) = difference(actual, &expected.get(name), &stated, slack).unwrap() {
             return Ok(Some(format!("`{name}` {difference}")));
         }
     }
     Ok(None)
 }
 
-fn difference(actual: &Tensor, expected: &Tensor, stated: &serde_json::Value) -> Result<Option<String>> {
+fn difference(actual: &Tensor, expected: &Tensor, stated: &serde_json::Value, slack: f64) -> Result<Option<String>> {
     let types = [(actual.dtype()?, actual.shape()?), (expected.dtype()?, expected.shape()?)];
     if types[0] != types[1] {
         return Ok(Some(format!("is {:?}, not {:?}", types[0], types[1])));
@@ -107,7 +118,9 @@ fn difference(actual: &Tensor, expected: &Tensor, stated: &serde_json::Value) ->
     // ONNX's runner allows two steps of `bf16`.
     let relative = stated["relative"].as_f64().unwrap_or(0.0).max(if dtype == DType::BF16 { 1.0 / 64.0 } else { 0.0 });
     let is_close = |x: f64, y: f64| {
-        x == y || (x.is_nan() && y.is_nan()) || (y.is_finite() && (x - y).abs() <= absolute + relative * y.abs())
+        x == y
+            || (x.is_nan() && y.is_nan())
+            || (y.is_finite() && (x - y).abs() <= slack + absolute + relative * y.abs())
     };
     let mut pairs = actual.into_iter().zip(expected).enumerate();
     Ok(pairs.find(|&(_, (x, y))| !is_close(x, y)).map(|(at, (x, y))| format!("has {x} at {at}, not {y}")))

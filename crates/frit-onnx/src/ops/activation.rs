@@ -46,7 +46,7 @@ pub const OPERATORS: &[Operator] = &[
             (other, false) => Ok(other.into()),
         })
     }),
-    op("LogSoftmax", 1..=1, |node| rows(node, |x, axis| x.log_softmax(axis))),
+    op("LogSoftmax", 1..=1, |node| rows(node, log_softmax)),
     op("Hardmax", 1..=1, |node| rows(node, first_greatest)),
     op("Dropout", 1..=3, dropout).outputs(2),
 ];
@@ -100,6 +100,19 @@ fn over_rows(
 fn rows(node: &mut Node<'_>, function: fn(&Tensor, usize) -> Tensor) -> Result<Lowering> {
     let apply = over_rows(node, function)?;
     one(move |call| Ok(apply(&call.tensor(0)?)?.0))
+}
+
+/// The greatest term of the sum is 1 and is kept apart, since ONNX asks for the digits of a result that is almost 0.
+pub fn log_softmax(input: &Tensor, axis: usize) -> Tensor {
+    if input.size(axis) == 0 {
+        return input.clone();
+    }
+    Tensor::from(widely(input, |input| {
+        let shifted = input - input.detach().max(keep(axis));
+        let is_greatest = shifted.eq(0).to_dtype(input.dtype()?);
+        let others = (shifted.exp() - &is_greatest).sum(keep(axis)) + (is_greatest.sum(keep(axis)) - 1);
+        Ok(shifted - others.log1p())
+    }))
 }
 
 fn first_greatest(input: &Tensor, axis: usize) -> Tensor {

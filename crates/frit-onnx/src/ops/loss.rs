@@ -2,6 +2,7 @@
 
 use frit::{Result, Tensor};
 
+use super::activation::log_softmax;
 use super::node::Node;
 use super::{Lowering, Operator, along, many, op, wide};
 use crate::error::require;
@@ -9,7 +10,7 @@ use crate::value::sizes;
 
 pub const OPERATORS: &[Operator] = &[
     op("NegativeLogLikelihoodLoss", 2..=3, |node| loss(node, Tensor::clone)),
-    op("SoftmaxCrossEntropyLoss", 2..=3, |node| loss(node, |scores| scores.log_softmax(1))).outputs(2),
+    op("SoftmaxCrossEntropyLoss", 2..=3, |node| loss(node, |scores| log_softmax(scores, 1))).outputs(2),
 ];
 
 /// Gives the loss, and the logarithms of the probabilities.

@@ -27,8 +27,9 @@ pub fn scaled(tensor: Tensor, factor: f64) -> Result<Tensor> {
     Ok(if factor == 1.0 { tensor } else { (&tensor * factor).to_dtype(tensor.dtype()?) })
 }
 
+/// A vector is left as it is.
 pub fn transposed_if(matrices: Tensor, is_transposed: bool) -> Tensor {
-    if is_transposed { matrices.transpose(-1, -2) } else { matrices }
+    if is_transposed && matrices.rank().is_ok_and(|rank| rank > 1) { matrices.transpose(-1, -2) } else { matrices }
 }
 
 fn gemm(node: &mut Node<'_>) -> Result<Lowering> {
@@ -36,7 +37,7 @@ fn gemm(node: &mut Node<'_>) -> Result<Lowering> {
     let transposes = [node.integer("transA", 0)? != 0, node.integer("transB", 0)? != 0];
     one(move |call| {
         let [left, right] = call.alike()?;
-        let ([_, _], [_, _]) = (left.dims()?, right.dims()?);
+        let [_, _] = right.dims()?;
         let product = transposed_if(left, transposes[0]).matmul(transposed_if(right, transposes[1]));
         let bias = call.optional(2)?.filter(|_| beta != 0.0).map(|bias| scaled(bias, beta)).transpose()?;
         biased(scaled(product, alpha)?, bias)

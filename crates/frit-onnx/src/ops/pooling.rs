@@ -105,6 +105,9 @@ fn average(node: &mut Node<'_>) -> Result<Lowering> {
             if !margins.iter().flatten().any(|&margin| less(0.into(), margin)) {
                 return Ok(placed.mean(input));
             }
+            // ONNX counts the overhang of such a window, and ONNX Runtime does not.
+            let is_disputed = counts_padding && placed.slides.iter().any(|slide| slide.dilation > 1);
+            require!(!is_disputed, "a dilated window that overhangs is not supported with `count_include_pad`");
             let ones = Tensor::ones(plane).to_dtype(input.dtype()?);
             Ok(placed.mean(input) / placed.options().average(ones.pad(amounts(&margins))))
         })
@@ -146,11 +149,9 @@ fn unpool(node: &mut Node<'_>) -> Result<Lowering> {
         for (size, slide) in shape[2..].iter_mut().zip(slides) {
             *size = (*size - 1) * slide.stride + slide.span() - slide.margins[0] - slide.margins[1];
         }
+        require!(wanted.is_empty() || wanted.len() == shape.len(), "cannot unpool {shape:?} to {wanted:?}");
+        let shape = if wanted.is_empty() { shape } else { wanted };
         let blank = Tensor::zeros([product(&shape)]).to_dtype(input.dtype()?);
-        let output = blank.scatter(0, places.flatten(), input.flatten()).reshape(&shape);
-        require!(wanted.is_empty() || wanted.len() == shape.len(), "cannot pad {shape:?} to {wanted:?}");
-        Ok(output.pad(amounts(
-            &wanted.iter().zip(shape).map(|(&wanted, size)| [0.into(), wanted - size]).collect::<Vec<_>>(),
-        )))
+        Ok(blank.scatter(0, places.flatten(), input.flatten()).reshape(shape))
     })
 }

@@ -7,7 +7,7 @@ use super::shape::counts;
 use super::slice::chosen_axes;
 use super::{Call, Lowering, Operator, along, one, op, wide};
 use crate::error::require;
-use crate::value::{Number, sizes};
+use crate::value::{Number, greatest, sizes};
 
 pub const OPERATORS: &[Operator] = &[op("Resize", 1..=4, resize), op("Upsample", 2..=2, resize)];
 
@@ -161,7 +161,7 @@ impl Resize {
         // A scale may ask for a part of a pixel.
         let exact = stretch.scale.map_or_else(|| real(stretch.size), |scale| real(length) * scale);
         let unscaled = |positions: Tensor| positions * length / &exact;
-        let spread = |positions: Tensor| exact.eq(1).select(0, positions * (length - 1) / (&exact - 1));
+        let spread = |positions: Tensor| positions * (length - 1) / greatest(stretch.size - 1, 1);
         match self.coordinates {
             Coordinates::Asymmetric => unscaled(positions),
             Coordinates::Shifted => unscaled(positions + 0.5),

@@ -5,7 +5,7 @@ use frit::{DType, Element, Result, Tensor, host_op};
 use super::index::flat_rows;
 use super::node::Node;
 use super::{Lowering, Operator, along, one, op};
-use crate::error::require;
+use crate::error::{refuse, require};
 use crate::value::{axis, less, product, sizes};
 
 pub const OPERATORS: &[Operator] = &[
@@ -19,6 +19,7 @@ pub const OPERATORS: &[Operator] = &[
 enum Reduction {
     Replace,
     Add,
+    Mean,
     /// One that no operation on tensors does: for floats, and for integers.
     Other(fn(f64, f64) -> f64, fn(i64, i64) -> i64),
 }
@@ -28,6 +29,7 @@ impl Reduction {
         let choices = [
             ("none", Self::Replace),
             ("add", Self::Add),
+            ("mean", Self::Mean),
             ("mul", Self::Other(|x, y| x * y, i64::wrapping_mul)),
             ("min", Self::Other(|x, y| if x < y || x.is_nan() { x } else { y }, i64::min)),
             ("max", Self::Other(|x, y| if x > y || x.is_nan() { x } else { y }, i64::max)),
@@ -41,11 +43,15 @@ impl Reduction {
         match self {
             Self::Replace => Ok(base.scatter(axis, index, updates)),
             Self::Add => Ok(base.scatter_add(axis, index, updates)),
-            Self::Other(real, _) if dtype.is_float() => combine(base, axis, index, updates, real, |at| at as usize),
-            Self::Other(_, whole) => {
-                require!(dtype != DType::U64, "this reduction is not supported for u64");
-                combine(base, axis, index, updates, whole, |at| at as usize)
+            _ if dtype == DType::U64 => refuse!("this reduction is not supported for u64"),
+            Self::Mean => {
+                let within = if dtype.is_float() { DType::F64 } else { DType::I64 };
+                let sums = base.to_dtype(within).scatter_add(axis, index, updates);
+                let counts = sums.ones_like().scatter_add(axis, index, 1);
+                Ok(if dtype.is_float() { sums / counts } else { sums.floor_div(counts) }.to_dtype(dtype))
             }
+            Self::Other(real, _) if dtype.is_float() => combine(base, axis, index, updates, real, |at| at as usize),
+            Self::Other(_, whole) => combine(base, axis, index, updates, whole, |at| at as usize),
         }
     }
 }

@@ -101,9 +101,12 @@ fn pad(node: &mut Node<'_>) -> Result<Lowering> {
     node.became_input(11, 1, "pads", INTEGERS)?;
     node.became_input(11, 2, "value", FLOAT)?;
     let modes: [(&str, Mode); 4] = [
-        ("constant", |call, input, amounts| match call.optional(2)? {
-            Some(value) => Ok(input.pad_value(amounts, value.reshape(()))),
-            None => Ok(input.pad(amounts)),
+        ("constant", |call, input, amounts| {
+            let value = call.optional(2)?.map_or(Tensor::zeros(()), |value| value.reshape(()));
+            // One end may crop into what the other adds.
+            let added: Vec<Dim> = amounts.iter().map(|&amount| greatest(amount, 0)).collect();
+            let cropped: Vec<Dim> = amounts.iter().map(|&amount| least(amount, 0)).collect();
+            Ok(input.pad_value(added, value).pad(cropped))
         }),
         ("reflect", |_, input, amounts| Ok(input.pad_reflect(amounts))),
         ("edge", |_, input, amounts| Ok(input.pad_replicate(amounts))),

@@ -32,6 +32,8 @@ pub struct Scores {
     transposed_key: Tensor,
     scale: f64,
     masks: Vec<Tensor>,
+    /// The queries whose weights are replaced by zeros.
+    blind: Option<Tensor>,
 }
 
 fn stage(value: &Value) -> Option<&Stage> {
@@ -91,13 +93,17 @@ pub fn sum(call: &Call, result: Value) -> Result<Value> {
     masked(result, &call.inputs[scores], || call.tensor(1 - scores))
 }
 
-/// Either hides some scores, or replaces the NaN weights of a query that sees no key by zeros, as attention does.
+/// Either hides some scores, or puts zeros for the weights of a query that sees no key.
 pub fn choice(call: &Call, result: Value) -> Result<Value> {
     let [condition, first, second] = [0, 1, 2].map(|position| &call.inputs[position]);
-    if let (Some(Stage::IsNan(tested)), Some(0.0), Value::Staged(_, kept)) = (stage(condition), constant(first), second)
-        && let (Stage::Weights(scores), true) = (&**kept, Arc::ptr_eq(tested, kept))
-    {
-        return staged(result, second, Stage::Weights(scores.clone()));
+    if let (Some(0.0), Some(weights @ Stage::Weights(scores))) = (constant(first), stage(second)) {
+        if matches!(stage(condition), Some(Stage::IsNan(tested)) if std::ptr::eq(&**tested, weights)) {
+            return staged(result, second, Stage::Weights(scores.clone()));
+        }
+        if scores.blind.is_none() && condition.sizes()?.last().is_some_and(|&keys| keys == 1) {
+            let blind = Some(condition.tensor()?);
+            return staged(result, second, Stage::Weights(Scores { blind, ..scores.clone() }));
+        }
     }
     match [first, second].map(constant) {
         [Some(..=ABSORBING), None] => masked(result, second, || Ok(condition.tensor()?.select(first.tensor()?, 0))),
@@ -149,13 +155,14 @@ pub fn matmul(call: &Call) -> Result<Value> {
         let [query, key, value] = [&scores.query, &key, &right]
             .map(|operand| Result::Ok(operand.expand(broadcast(&sizes(operand)?, &[batch, &[1.into(); 2]].concat())?)));
         let attend = Attend { scale: Some(scores.scale), masks: scores.masks.clone(), ..Attend::default() };
-        return Ok(attend.apply(&query?, &key?, &value?)?.to_dtype(dtype).into());
+        let output = attend.apply(&query?, &key?, &value?)?.to_dtype(dtype);
+        return Ok(scores.blind.iter().fold(output, |output, blind| blind.select(0, output)).into());
     }
     let [(query, first), (transposed_key, second)] =
         [(0, left), (1, right)].map(|(position, operand)| match stage(&call.inputs[position]) {
             Some(Stage::Scaled(source, factor)) => (source.clone(), *factor),
             _ => (operand, 1.0),
         });
-    let scores = Scores { query, transposed_key, scale: first * second, masks: Vec::new() };
+    let scores = Scores { query, transposed_key, scale: first * second, masks: Vec::new(), blind: None };
     Ok(Value::Staged(product, Arc::new(Stage::Scores(scores))))
 }

@@ -78,7 +78,7 @@ fn fused_matmul(node: &mut Node<'_>) -> Result<Lowering> {
         let operands: [Tensor; 2] = call.alike()?;
         let [left, right] = [0, 1].map(|side| {
             let operand = if has_rows_first[side] { operands[side].movedim(0, -2) } else { operands[side].clone() };
-            transposed_if(operand, transposes[side] && operands[side].rank().is_ok_and(|rank| rank > 1))
+            transposed_if(operand, transposes[side])
         });
         scaled(left.matmul(right), alpha)
     })

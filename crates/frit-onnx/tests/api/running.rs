@@ -1,0 +1,145 @@
+//! Inputs, outputs, and the values between them.
+
+use frit::Result;
+use frit::prelude::*;
+use frit_onnx::{Model, Size};
+
+use crate::writer::*;
+use crate::{assert_close, assert_error, run};
+
+fn sum_and_product() -> Result<Model> {
+    let graph = Graph::default().input("x", &["batch", "2"]).input("y", &["batch", "?"]).input("scale", &[]);
+    let graph = graph.scalar("scale", 2.0).nodes("sum = Add x y; product = Mul x scale");
+    Model::from_bytes(&graph.output("sum", &["batch", "2"]).output("product", &["batch", "2"]).model())
+}
+
+#[test]
+fn inputs_and_outputs_are_described() -> Result<()> {
+    let model = sum_and_product()?;
+    let described: Vec<_> = model.inputs().iter().map(|input| (input.to_string(), input.is_optional())).collect();
+    let expected = [("x: f32 [batch, 2]", false), ("y: f32 [batch, ?]", false), ("scale: f32 []", true)];
+    assert_eq!(described, expected.map(|(text, is_optional)| (text.to_string(), is_optional)));
+    let sum = &model.outputs()[0];
+    assert_eq!((sum.name(), sum.dtype()), ("sum", Some(DType::F32)));
+    assert_eq!(sum.shape(), Some(&[Size::Named("batch".into()), Size::Fixed(2)][..]));
+    Ok(())
+}
+
+#[test]
+fn outputs_come_by_name_and_in_order() -> Result<()> {
+    let (model, x, y) = (sum_and_product()?, tensor![[1.0, 2.0]], tensor![[10.0]]);
+    let outputs = model.run([("y", &y), ("x", &x)])?;
+    assert_eq!(outputs.iter().map(|output| output.0).collect::<Vec<_>>(), ["sum", "product"]);
+    assert_close(&outputs.get("sum"), &tensor![[11.0, 12.0]]);
+    assert_error(outputs.get("total").check(), &["no output `total`", "sum", "product"]);
+    assert_close(&outputs.into_vec()[1], &tensor![[2.0, 4.0]]);
+
+    let outputs = model.run([("x", x), ("y", y), ("scale", Tensor::full((), 3.0))])?;
+    assert_close(&outputs.get("product"), &tensor![[3.0, 6.0]]);
+    Ok(())
+}
+
+#[test]
+fn a_bad_input_is_named_with_what_was_expected() -> Result<()> {
+    let (model, good) = (sum_and_product()?, Tensor::ones([3, 2]));
+    let with_y = |y: Tensor| model.run([("x", &good), ("y", &y)]);
+    assert_error(model.run([("x", &good)]), &["`y` is missing", "f32 [batch, ?]"]);
+    assert_error(model.run([("w", &good)]), &["no input `w`", r#"["x", "y"]"#]);
+    assert_error(model.run([("x", &good), ("x", &good)]), &["`x` is given twice"]);
+    assert_error(model.run([("x", &Tensor::ones([3, 5])), ("y", &good)]), &["`x` is f32 [3, 5]", "[batch, 2]"]);
+    assert_error(with_y(Tensor::ones([3])), &["`y` is f32 [3]", "[batch, ?]"]);
+    assert_error(with_y(good.to_dtype(DType::F64)), &["`y` is f64", "f32"]);
+    assert_error(with_y(Tensor::ones([1, 2])), &["`y` is f32 [1, 2]", "batch is 3 in `x`"]);
+    assert_error(with_y(Tensor::ones([3, 5])), &["node `sum` (Add)", "cannot broadcast"]);
+    assert_error(with_y(good.reshape([7])), &["cannot reshape"]);
+    Ok(())
+}
+
+#[test]
+fn empty_tensors_and_scalars_work() {
+    let graph = Graph::new("x", "out").initializer("w", &Tensor::ones([2, 3])).nodes("p = MatMul x w; out = Softmax p");
+    assert_close(&run(&graph, [Tensor::ones([0, 2])]), &Tensor::ones([0, 3]));
+    let graph = Graph::new("x", "out").nodes("s = Shape x; r = Reshape x s; m = ReduceMax r; out = Mul m x");
+    assert_close(&run(&graph, [Tensor::full((), 3.0)]), &Tensor::full((), 9.0));
+}
+
+#[test]
+fn one_hot_takes_the_off_value_first() {
+    let graph = Graph::new("x", "out").scalar("depth", 3).initializer("values", &tensor![0, 5]);
+    assert_close(&run(&graph.nodes("out = OneHot x depth values"), [tensor![1]]), &tensor![[0, 5, 0]]);
+}
+
+/// An input whose evaluation fails, so that a model which records on it has read none of its values.
+fn unreadable(shape: [usize; 2]) -> Tensor {
+    frit::host_op("unreadable", [Tensor::zeros(())], shape, |_: [&[f32]; 1], _: &mut [f32]| {
+        Err(frit::Error::msg("read"))
+    })
+}
+
+#[test]
+fn arithmetic_on_shapes_is_done_while_recording() -> Result<()> {
+    let graph = Graph::new("x", "out shape side")
+        .scalar("last", -1)
+        .initializer("zero", &tensor![0])
+        .initializer("open", &tensor![-1])
+        .nodes("sizes = Shape x; count = Gather sizes last")
+        .node(node("real = Cast count").with("to", integer(1)))
+        .nodes("root = Sqrt real; floor = Floor root; whole = CastLike floor count; side = Unsqueeze whole zero")
+        .node(node("wanted = Concat open side side").with("axis", integer(0)))
+        .nodes("is_open = Equal wanted open; rows = Slice sizes zero open; shape = Where is_open rows wanted")
+        .nodes("out = Reshape x shape");
+    let outputs = Model::from_bytes(&graph.model())?.run([("x", unreadable([2, 9]))])?;
+    assert_eq!(outputs.get("out").shape()?, [2, 3, 3]);
+    assert_close(&outputs.get("shape"), &tensor![2, 3, 3]);
+    assert_error(outputs.get("out").to_vec::<f32>(), &["read"]);
+    Ok(())
+}
+
+#[test]
+fn a_shape_may_depend_on_values() {
+    let graph = Graph::new("x y", "out").nodes("out = Reshape x y");
+    assert_close(&run(&graph, [Tensor::arange(4), tensor![1, 1] * 2]), &tensor![[0, 1], [2, 3]]);
+    assert_close(&run(&Graph::new("x", "out").nodes("out = NonZero x"), [tensor![0, 7, 7]]), &tensor![[1, 2]]);
+}
+
+#[test]
+fn older_opsets_keep_their_meaning() -> Result<()> {
+    let graph = Graph::new("x", "out").nodes("out = Softmax x");
+    for (opset, weight) in [(12, 0.25), (13, 0.5)] {
+        let outputs = Model::from_bytes(&graph.model_with(opset, []))?.run([("x", Tensor::zeros([1, 2, 2]))])?;
+        assert_close(&outputs.get("out"), &Tensor::full([1, 2, 2], weight));
+    }
+    let graph = Graph::new("x", "out").node(node("out = Clip x").with("max", float(1.0)));
+    let outputs = Model::from_bytes(&graph.model_with(10, []))?.run([("x", tensor![-4.0, 4.0])])?;
+    assert_close(&outputs.get("out"), &tensor![-4.0, 1.0]);
+    assert_error(Model::from_bytes(&graph.model_with(11, [])), &["(Clip)", "`max`"]);
+    Ok(())
+}
+
+#[test]
+fn products_of_bytes_are_exact_beyond_the_integers_of_f32() {
+    let bytes = |shape: [usize; 2]| Tensor::full(shape, 255).to_dtype(DType::U8);
+    let product = run(&Graph::new("x y", "out").nodes("out = MatMulInteger x y"), [bytes([1, 1001]), bytes([1001, 1])]);
+    assert_eq!(product.item::<i32>().unwrap(), 255 * 255 * 1001);
+}
+
+#[test]
+fn nodes_may_come_in_any_order_and_number() {
+    let count = 20_000;
+    let nodes = (0..count).rev().map(|number| node(&format!("v{} = Add v{number} one", number + 1)));
+    let graph =
+        nodes.fold(Graph::new("x", &format!("v{count}")), Graph::node).scalar("one", 1).nodes("v0 = Identity x");
+    assert_close(&run(&graph, [tensor![5]]), &tensor![20_005]);
+}
+
+#[test]
+fn threads_share_a_model() -> Result<()> {
+    let model = &sum_and_product()?;
+    std::thread::scope(|scope| {
+        for rows in 1..4 {
+            let x = Tensor::ones([rows, 2]);
+            scope.spawn(move || assert_close(&model.run([("x", &x), ("y", &x)]).unwrap().get("sum"), &(&x * 2)));
+        }
+    });
+    Ok(())
+}
