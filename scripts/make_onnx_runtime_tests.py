@@ -20,6 +20,7 @@ Array = NDArray[Any]
 FOLDER = Path(__file__).parent.parent / "target/onnx/runtime"
 RANDOM = np.random.default_rng(0)
 NUMBERS = itertools.count()
+# The one version of `com.microsoft`, which stands for that domain here.
 MICROSOFT = 1
 
 
@@ -105,7 +106,11 @@ def older_forms() -> None:
         case("Upsample", 9, image, f32(1, 1, 3, 2), mode=mode)
         case("Resize", 10, image, f32(1, 1, 0.6, 2.5), mode=mode)
         for coordinates in ("asymmetric", "align_corners", "pytorch_half_pixel", "half_pixel"):
-            options = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": "floor"}
+            options: dict[str, Any] = {
+                "mode": mode,
+                "coordinate_transformation_mode": coordinates,
+                "nearest_mode": "floor",
+            }
             case("Resize", 11, image, f32(), f32(), i64(1, 2, 1, 12), **options)
     case("Resize", 11, image, f32(), f32(1, 1, 2, 3), coordinate_transformation_mode="tf_half_pixel_for_nn")
 
@@ -149,17 +154,20 @@ def rarer_options() -> None:
     case("Conv", 17, image, weight, group=2, pads=[0, 2, 1, 0], dilations=[2, 1])
     case("ConvTranspose", 17, image, weight, strides=[3, 2], pads=[1, 0, 0, 2], output_padding=[2, 1])
     for order in (0, 1):
-        options = {"kernel_shape": [3, 2], "strides": [2, 4], "pads": [1, 0, 1, 1], "ceil_mode": 1}
+        options: dict[str, Any] = {"kernel_shape": [3, 2], "strides": [2, 4], "pads": [1, 0, 1, 1], "ceil_mode": 1}
         case("MaxPool", 17, image, gives="ab", storage_order=order, **options)
         case("AveragePool", 19, image, count_include_pad=order, **options)
     case("LRN", 17, image, size=3, alpha=0.5)
     case("GatherND", 17, image, whole("int64", -4, 4, 2, 3, 2), batch_dims=1)
-    for operator, gates, gives in [("RNN", 1, "ab"), ("GRU", 3, "ab"), ("LSTM", 4, "abc")]:
+    cells: list[tuple[str, int, str, dict[str, Any]]] = [
+        ("RNN", 1, "ab", {"activations": ["Relu", "Softsign"]}),
+        ("GRU", 3, "ab", {"linear_before_reset": 1}),
+        ("LSTM", 4, "abc", {"input_forget": 1}),
+    ]
+    for operator, gates, gives, own in cells:
         inputs = [normal(5, 2, 3), normal(2, 4 * gates, 3), normal(2, 4 * gates, 4), normal(2, 8 * gates)]
         inputs += [i32(5, 2), normal(2, 2, 4), *([normal(2, 2, 4), normal(2, 12)] if gates == 4 else [])]
-        own: list[dict[str, Any]] = [{}, {"clip": 0.8}]
-        own += {1: [{"activations": ["Relu", "Softsign"]}], 3: [{"linear_before_reset": 1}], 4: [{"input_forget": 1}]}[gates]  # fmt: skip
-        for more in own:
+        for more in ({}, dict[str, Any](clip=0.8), own):
             case(operator, 14, *inputs, gives=gives, hidden_size=4, direction="bidirectional", **more)
 
 

@@ -39,7 +39,7 @@ fn constant(node: &mut Node<'_>) -> Result<Lowering> {
         [("value_float", FLOAT), ("value_floats", FLOATS), ("value_int", INTEGER), ("value_ints", INTEGERS)]
     {
         if constant.is_none() {
-            constant = node.numbers(name, kind)?.map(|host| Constant::Host(host.into()));
+            constant = node.listed_constant(name, kind)?;
         }
     }
     let Some(constant) = constant else { refuse!("it has no value, or one that is sparse or of strings") };

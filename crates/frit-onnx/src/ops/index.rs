@@ -45,8 +45,8 @@ fn gather(node: &mut Node<'_>) -> Result<Lowering> {
         let size = sizes[along];
         sizes.splice(along..=along, index.sizes()?);
         match index.host().map(|host| &host.numbers[..]) {
-            // One known position is a view, and several of a shape stay on the host.
-            Some(known) if known.len() == 1 || (!known.is_empty() && table.is_measured()) => {
+            // One known position is a view, and what is on the host stays there.
+            Some(known) if known.len() == 1 || (!known.is_empty() && table.host().is_some()) => {
                 let slice = |number: &Number| table.stride(along, position(number.whole()?, size)?, 1.into(), 1);
                 let slices = known.iter().map(slice).collect::<Result<Vec<_>>>()?;
                 if let [slice] = &slices[..] { slice.clone() } else { Value::concatenate(&slices, along as i64)? }

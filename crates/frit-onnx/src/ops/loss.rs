@@ -15,7 +15,8 @@ pub const OPERATORS: &[Operator] = &[
 
 /// Gives the loss, and the logarithms of the probabilities.
 fn loss(node: &mut Node<'_>, logarithms: fn(&Tensor) -> Tensor) -> Result<Lowering> {
-    let reductions: [(&str, fn(Tensor, Tensor) -> Tensor); 3] = [
+    type Reduction = fn(Tensor, Tensor) -> Tensor;
+    let reductions: [(&str, Reduction); 3] = [
         ("mean", |losses, weights| losses.sum(..) / weights.sum(..)),
         ("sum", |losses, _| losses.sum(..)),
         ("none", |losses, _| losses),

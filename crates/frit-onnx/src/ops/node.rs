@@ -195,8 +195,17 @@ impl Node<'_> {
         self.loader.constant(&stored).within(format_args!("the attribute `{name}`")).map(Some)
     }
 
-    /// A number or a list of numbers, as a value.
-    pub fn numbers(&mut self, name: &str, kind: Kind) -> Result<Option<Host>> {
+    /// A number or a list of numbers, of any length, as a constant.
+    pub fn listed_constant(&mut self, name: &str, kind: Kind) -> Result<Option<Constant>> {
+        let Some(proto::Attribute { floats, integers, .. }) = self.take(name, kind)? else { return Ok(None) };
+        let count = Some((floats.len() + integers.len()) as i64).filter(|_| [FLOATS, INTEGERS].contains(&kind));
+        let element_type = if [FLOAT, FLOATS].contains(&kind) { 1 } else { 7 };
+        let (shape, bytes) = (Vec::from_iter(count), bytemuck::cast_slice(&floats).to_vec());
+        self.loader.constant(&proto::Tensor { shape, element_type, bytes, integers, ..Default::default() }).map(Some)
+    }
+
+    /// The same as a setting, which is on the host however long it is.
+    fn numbers(&mut self, name: &str, kind: Kind) -> Result<Option<Host>> {
         Ok(match kind {
             FLOAT => self.optional_float(name)?.map(|float| Host::scalar(DType::F32, Number::Real(float))),
             INTEGER => self.optional_integer(name)?.map(|integer| Host::scalar(DType::I64, integer)),

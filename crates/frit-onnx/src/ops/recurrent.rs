@@ -63,7 +63,8 @@ fn recurrent(node: &mut Node<'_>, cell: Cell) -> Result<Lowering> {
 
 /// An activation takes the next alpha and the next beta, if it has a use for them.
 fn activation(name: &str, numbers: &mut [std::vec::IntoIter<f64>; 2]) -> Result<Activation> {
-    let (function, defaults): (fn(&Tensor, f64, f64) -> Tensor, &[f64]) = match name.to_lowercase().as_str() {
+    type Formula = fn(&Tensor, f64, f64) -> Tensor;
+    let (function, defaults): (Formula, &[f64]) = match name.to_lowercase().as_str() {
         "relu" => (|x, _, _| x.relu(), &[]),
         "tanh" => (|x, _, _| x.tanh(), &[]),
         "sigmoid" => (|x, _, _| x.sigmoid(), &[]),

@@ -86,6 +86,8 @@ fn map(node: &mut Node<'_>) -> Result<Lowering> {
             let item =
                 |input: &Value| if let Value::Sequence(items) = input { items[place].clone() } else { input.clone() };
             let values = body.run(call, call.inputs.iter().map(item))?;
+            // A sequence holds only tensors.
+            values.iter().try_for_each(|value| value.dtype().map(drop))?;
             results.iter_mut().zip(values).for_each(|(result, value)| result.push(value));
         }
         Ok(results)

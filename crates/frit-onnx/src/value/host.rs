@@ -47,7 +47,13 @@ impl Host {
     pub fn tensor(&self) -> Tensor {
         match (&self.numbers[..], &self.stored) {
             ([], _) => Number::from(0).fill(&self.sizes(), self.dtype),
-            ([number], _) => number.fill(&self.sizes(), self.dtype),
+            ([number, rest @ ..], _)
+                if rest
+                    .iter()
+                    .all(|other| !self.is_measured && matches!(other, Number::Whole(_)) && other == number) =>
+            {
+                number.fill(&self.sizes(), self.dtype)
+            }
             (_, Some(var)) => var.get().reshape(&self.shape),
             (numbers, None) => {
                 Tensor::stack(numbers.iter().map(|number| number.fill(&[], self.dtype)), 0).reshape(&self.shape)

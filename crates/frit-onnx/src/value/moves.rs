@@ -44,7 +44,8 @@ impl Value {
         let on_host = |host: &Host| {
             let sizes: Vec<Dim> = order.iter().map(|&axis| host.shape[axis].into()).collect();
             host.rearranged(&sizes, |position| {
-                position.to_vec().into_iter().zip(order).for_each(|(place, &axis)| position[axis] = place);
+                let places = position.to_vec();
+                places.into_iter().zip(order).for_each(|(place, &axis)| position[axis] = place);
             })
         };
         self.moved(on_host, |tensor| tensor.permute(order))

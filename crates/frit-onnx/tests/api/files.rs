@@ -19,7 +19,7 @@ fn external(entries: &[(&str, &str)]) -> Vec<u8> {
 }
 
 fn output(path: &Path) -> Result<Tensor> {
-    Ok(Model::load(path)?.run([("", Tensor::zeros(())); 0])?.get("out"))
+    Ok(Model::load(path)?.run(std::iter::empty::<(&str, Tensor)>())?.get("out"))
 }
 
 /// A folder with `data` in it, and again in its subfolder `model`.

@@ -64,6 +64,16 @@ fn empty_tensors_and_scalars_work() {
 }
 
 #[test]
+fn a_constant_may_be_a_number_or_a_list_of_any_length() {
+    let list = node("list = Constant").with("value_ints", integers(&Vec::from_iter(0..1000)));
+    let graph = Graph::new("", "out").node(list).node(node("half = Constant").with("value_float", float(0.5)));
+    assert_close(
+        &run(&graph.nodes("real = CastLike list half; out = Mul real half"), []),
+        &(Tensor::arange(1000) * 0.5),
+    );
+}
+
+#[test]
 fn one_hot_takes_the_off_value_first() {
     let graph = Graph::new("x", "out").scalar("depth", 3).initializer("values", &tensor![0, 5]);
     assert_close(&run(&graph.nodes("out = OneHot x depth values"), [tensor![1]]), &tensor![[0, 5, 0]]);

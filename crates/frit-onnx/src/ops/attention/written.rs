@@ -13,8 +13,6 @@ use crate::value::{Number, Value, broadcast, sizes};
 
 /// A score that is added to one this low leaves it unchanged in `f32`, so to add it is to replace the score.
 const ABSORBING: f64 = -1e30;
-/// No export has more, and a chain of sums that is not attention should not be remembered for ever.
-const MOST_MASKS: usize = 4;
 
 pub enum Stage {
     /// This tensor times a number, as queries and keys may be.
@@ -31,7 +29,8 @@ pub struct Scores {
     query: Tensor,
     transposed_key: Tensor,
     scale: f64,
-    masks: Vec<Tensor>,
+    /// What is added to them after the scale.
+    mask: Option<Tensor>,
     /// The queries whose weights are replaced by zeros.
     blind: Option<Tensor>,
 }
@@ -55,7 +54,7 @@ fn constant(value: &Value) -> Option<f64> {
 fn rescaled(result: Value, source: &Value, factor: f64) -> Result<Value> {
     let stage = match stage(source) {
         _ if !(factor as f32).is_normal() => return Ok(result),
-        Some(Stage::Scores(scores)) if scores.masks.is_empty() => {
+        Some(Stage::Scores(scores)) if scores.mask.is_none() => {
             Stage::Scores(Scores { scale: scores.scale * factor, ..scores.clone() })
         }
         _ => Stage::Scaled(source.tensor()?, factor),
@@ -63,14 +62,10 @@ fn rescaled(result: Value, source: &Value, factor: f64) -> Result<Value> {
     staged(result, source, stage)
 }
 
-fn masked(result: Value, source: &Value, mask: impl FnOnce() -> Result<Tensor>) -> Result<Value> {
-    match stage(source) {
-        Some(Stage::Scores(scores)) if scores.masks.len() < MOST_MASKS => {
-            let masks = scores.masks.iter().cloned().chain([mask()?]).collect();
-            staged(result, source, Stage::Scores(Scores { masks, ..scores.clone() }))
-        }
-        _ => Ok(result),
-    }
+/// `change` is given the mask so far, and does to it what was done to the scores.
+fn masked(result: Value, source: &Value, change: impl FnOnce(Option<Tensor>) -> Result<Tensor>) -> Result<Value> {
+    let Some(Stage::Scores(scores)) = stage(source) else { return Ok(result) };
+    staged(result, source, Stage::Scores(Scores { mask: Some(change(scores.mask.clone())?), ..scores.clone() }))
 }
 
 pub fn product(call: &Call, result: Value) -> Result<Value> {
@@ -90,7 +85,9 @@ pub fn quotient(call: &Call, result: Value) -> Result<Value> {
 
 pub fn sum(call: &Call, result: Value) -> Result<Value> {
     let scores = usize::from(!matches!(stage(&call.inputs[0]), Some(Stage::Scores(_))));
-    masked(result, &call.inputs[scores], || call.tensor(1 - scores))
+    masked(result, &call.inputs[scores], |mask| {
+        Ok(mask.into_iter().fold(call.tensor(1 - scores)?, |added, mask| mask + added))
+    })
 }
 
 /// Either hides some scores, or puts zeros for the weights of a query that sees no key.
@@ -105,11 +102,16 @@ pub fn choice(call: &Call, result: Value) -> Result<Value> {
             return staged(result, second, Stage::Weights(Scores { blind, ..scores.clone() }));
         }
     }
-    match [first, second].map(constant) {
-        [Some(..=ABSORBING), None] => masked(result, second, || Ok(condition.tensor()?.select(first.tensor()?, 0))),
-        [None, Some(..=ABSORBING)] => masked(result, first, || Ok(condition.tensor()?.select(0, second.tensor()?))),
-        _ => Ok(result),
-    }
+    let scores = match [first, second].map(constant) {
+        [None, Some(..=ABSORBING)] => 1,
+        [Some(..=ABSORBING), None] => 2,
+        _ => return Ok(result),
+    };
+    masked(result, &call.inputs[scores], |mask| {
+        let mut operands: [Tensor; 3] = call.tensors()?;
+        operands[scores] = mask.unwrap_or_else(|| Tensor::zeros(()));
+        Ok(operands[0].select(&operands[1], &operands[2]))
+    })
 }
 
 pub fn nan_test(call: &Call, result: Tensor) -> Value {
@@ -154,7 +156,8 @@ pub fn matmul(call: &Call) -> Result<Value> {
         let batch = &shape[..shape.len() - 2];
         let [query, key, value] = [&scores.query, &key, &right]
             .map(|operand| Result::Ok(operand.expand(broadcast(&sizes(operand)?, &[batch, &[1.into(); 2]].concat())?)));
-        let attend = Attend { scale: Some(scores.scale), masks: scores.masks.clone(), ..Attend::default() };
+        let attend =
+            Attend { scale: Some(scores.scale), masks: Vec::from_iter(scores.mask.clone()), ..Attend::default() };
         let output = attend.apply(&query?, &key?, &value?)?.to_dtype(dtype);
         return Ok(scores.blind.iter().fold(output, |output, blind| blind.select(0, output)).into());
     }
@@ -163,6 +166,6 @@ pub fn matmul(call: &Call) -> Result<Value> {
             Some(Stage::Scaled(source, factor)) => (source.clone(), *factor),
             _ => (operand, 1.0),
         });
-    let scores = Scores { query, transposed_key, scale: first * second, masks: Vec::new(), blind: None };
+    let scores = Scores { query, transposed_key, scale: first * second, mask: None, blind: None };
     Ok(Value::Staged(product, Arc::new(Stage::Scores(scores))))
 }
