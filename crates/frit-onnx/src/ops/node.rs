@@ -26,8 +26,10 @@ pub struct Lowered {
 
 pub fn lower(source: proto::Node, loader: &mut dyn Loader) -> Result<Lowered> {
     let operator = find(&source).expect("unsupported operators were refused when functions were expanded");
-    let (opset, supported) = (source.opset, if source.domain.is_empty() { OLDEST..=NEWEST } else { 1..=1 });
-    require!(opset != 0, "the model imports no opset for its domain");
+    // The other domain has only one version, which ONNX Runtime's tools do not always import.
+    let (opset, is_standard) = (source.opset, source.domain.is_empty());
+    require!(opset != 0 || !is_standard, "the model imports no opset for the standard operators");
+    let supported = if is_standard { OLDEST..=NEWEST } else { 0..=1 };
     require!(
         supported.contains(&opset),
         "opset {opset} is not supported, only {} to {}",

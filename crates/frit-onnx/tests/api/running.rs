@@ -134,6 +134,31 @@ fn products_of_bytes_are_exact_beyond_the_integers_of_f32() {
 }
 
 #[test]
+fn random_operators_draw_from_the_seeded_generator() -> Result<()> {
+    let moments = |node: Message, x: Tensor| {
+        let graph = Graph::new("x", "out").scalar("ratio", 0.75).scalar("yes", true).node(node);
+        let [first, again] = [(); 2].map(|()| {
+            frit::seed(3);
+            run(&graph, [x.clone()]).to_dtype(DType::F32)
+        });
+        assert_close(&first, &again);
+        Result::Ok([first.mean(..).item::<f32>()?, first.std(..).item()?])
+    };
+    let ones = Tensor::ones([20_000]);
+    for (node, x, expected) in [
+        (node("out = RandomNormalLike x").with("mean", float(3.0)).with("scale", float(2.0)), &ones, [3.0, 2.0]),
+        (node("out = RandomUniform").with("shape", integers(&[20_000])).with("low", float(-2.0)), &ones, [-0.5, 0.866]),
+        (node("out = Bernoulli x"), &(&ones * 0.2), [0.2, 0.4]),
+        (node("out = Dropout x ratio yes"), &ones, [1.0, 1.732]),
+        (node("out = Multinomial x").with("sample_size", integer(20_000)), &tensor![[1.0, 4.0]].log(), [0.8, 0.4]),
+    ] {
+        let moments = moments(node, x.clone())?;
+        assert!([0, 1].iter().all(|&at| (moments[at] - expected[at]).abs() < 0.05), "{moments:?} is not {expected:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn nodes_may_come_in_any_order_and_number() {
     let count = 20_000;
     let nodes = (0..count).rev().map(|number| node(&format!("v{} = Add v{number} one", number + 1)));

@@ -147,7 +147,7 @@ impl Graph {
     }
 
     pub fn model_with(&self, opset: i64, functions: impl IntoIterator<Item = Message>) -> Vec<u8> {
-        let imports = [("", opset), ("local", 1), ("com.microsoft", 1)];
+        let imports = [("", opset), ("local", 1)];
         let imports = imports.map(|(domain, version)| message().bytes(1, domain).integer(2, version));
         message().integer(1, 10).each(8, imports).each(25, functions).bytes(7, &self.0).0
     }
