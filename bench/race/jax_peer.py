@@ -56,7 +56,9 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-def prepare(row: Row, folder: Path) -> Run:
+def prepare(row: Row, folder: Path) -> Run | None:
+    if row.name not in FUNCTIONS:
+        return None
     inputs = [jnp.array(array) for _, array in sorted(load_file(folder / f"{row.name}.safetensors").items())]
     compiled = jax.jit(FUNCTIONS[row.name])
     return lambda: compiled(*inputs).block_until_ready()

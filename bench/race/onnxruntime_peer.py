@@ -12,7 +12,7 @@ from .worker import Run, serve
 def prepare(row: Row, folder: Path) -> Run:
     session = onnxruntime.InferenceSession(folder / f"{row.name}.onnx", providers=["CPUExecutionProvider"])
     stored = load_file(folder / f"{row.name}.safetensors")
-    inputs = {argument.name: stored[argument.name] for argument in session.get_inputs()}
+    inputs = {argument.name: stored[f"t{number}"] for number, argument in enumerate(session.get_inputs())}
     return lambda: session.run(None, inputs)[0]
 
 

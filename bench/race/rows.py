@@ -16,10 +16,23 @@ class Row:
     """Float operations, for the rows that arithmetic bounds."""
     constants: int = 0
     """How many of the last inputs are weights, which a contestant may prepare beforehand."""
+    model: str = ""
+    """The pretrained model that it runs. One of text takes token ids, a mask and token types."""
+    weights: int = 0
+    """How many of that model's weights each run reads."""
 
     @property
     def bytes_moved(self) -> int:
-        return 4 * (sum(prod(shape) for shape in self.inputs) + self.output_elements)
+        return 4 * (sum(prod(shape) for shape in self.inputs) + self.output_elements + self.weights)
+
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def minilm(name: str, batch: int, length: int) -> Row:
+    weights, tokens = 6 * 12 * 384 * 384, batch * length
+    operations = 2 * tokens * (weights + 6 * 2 * length * 384)
+    return Row(name, "models", ((batch, length),) * 3, tokens * 384, operations, model=MINILM, weights=weights)
 
 
 ROWS = {
@@ -39,5 +52,8 @@ ROWS = {
         Row("gemv", "dense", ((1, 2048), (8192, 2048)), 8192, constants=1),
         Row("attention", "dense", ((1, 12, 1024, 64),) * 3, 12 * 1024 * 64, operations=2 * 12 * 1024 * 1024 * 64),
         Row("conv", "dense", ((8, 64, 56, 56), (64, 64, 3, 3), (64,)), 512 * 3136, 2 * 512 * 3136 * 576, constants=2),
+        minilm("minilm-short", 1, 16),
+        minilm("minilm-batch", 8, 128),
+        Row("resnet50", "models", ((1, 3, 224, 224),), 1000, 8.18e9, model="microsoft/resnet-50", weights=25_500_000),
     ]
 }

@@ -1,15 +1,18 @@
 """PyTorch's side of the race, eager or with `--compile`. The ONNX files are exported from the same code."""
 
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
+import transformers
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
 
-from .rows import ROWS, Row
+from .rows import MINILM, ROWS, Row
 from .worker import Run, serve
 
 
@@ -52,13 +55,26 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+class Pretrained(torch.nn.Module):
+    """A model of `transformers`, with its first output alone."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        transformers.logging.disable_progress_bar()
+        kind = transformers.AutoModel if name == MINILM else transformers.AutoModelForImageClassification
+        self.model = kind.from_pretrained(name)
+
+    def forward(self, *inputs: Tensor) -> object:
+        return self.model(*inputs)[0]
+
+
 class Model(torch.nn.Module):
     """A row with its weights as parameters, so that freezing and exporting treat them as constants."""
 
     def __init__(self, row: Row, folder: Path) -> None:
         super().__init__()
         tensors = [tensor.clone() for _, tensor in sorted(load_file(folder / f"{row.name}.safetensors").items())]
-        self.function = FUNCTIONS[row.name]
+        self.function = Pretrained(row.model) if row.model else FUNCTIONS[row.name]
         self.inputs = tuple(tensors[: len(tensors) - row.constants])
         self.weights = torch.nn.ParameterList(tensors[len(self.inputs) :])
 
@@ -67,9 +83,12 @@ class Model(torch.nn.Module):
 
 
 def export(row: Row, folder: Path) -> None:
+    path = folder / f"{row.name}.onnx"
+    if row.model == MINILM:
+        shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+        return
     model = Model(row, folder).eval()
     names = [f"t{number}" for number in range(len(model.inputs))]
-    path = folder / f"{row.name}.onnx"
     torch.onnx.export(model, model.inputs, path, input_names=names, external_data=False, verbose=False)
 
 

@@ -13,6 +13,7 @@ from .training_peer import CHECKED_STEPS
 
 COMMANDS = {
     "frit": [str(TARGET / "release/race-frit")],
+    "frit compiled": [str(TARGET / "release/race-frit"), "--compile"],
     "PyTorch": [sys.executable, "-m", "race.training_peer"],
     "torch.compile": [sys.executable, "-m", "race.training_peer", "--compile"],
 }
@@ -47,23 +48,35 @@ def race_row(row: str, rounds: int, operations_per_second: float) -> list[str]:
         for contestant in contestants:
             contestant.ask("ready")
         idle = [megabytes(contestant, "VmRSS") for contestant in contestants]
-        ours, *theirs = (np.array(losses(contestant, row, folder)) for contestant in contestants)
-        if not (gap := max(np.abs(ours - peer).max() for peer in theirs)) <= 1e-3:
+        found = np.array([losses(contestant, row, folder) for contestant in contestants])
+        if not (gap := np.abs(found[:2, None] - found[2:]).max()) <= 1e-3:
             raise SystemExit(f"{row}: frit's loss is {gap} from a peer's")
         times = np.median([[contestant.ask("time") or 0 for contestant in contestants] for _ in range(rounds)], axis=0)
         peaks = [megabytes(contestant, "VmHWM") for contestant in contestants]
-    memory = [f"{peak:.0f} ({peak - start:.0f})" for peak, start in zip(peaks[:2], idle, strict=False)]
+    memory = [f"{peak:.0f} ({peak - start:.0f})" for peak, start in zip(peaks[:3], idle, strict=False)]
     floor = milliseconds(OPERATIONS[row] / operations_per_second)
-    return [row, *map(milliseconds, times), f"{min(times[1:]) / times[0]:.2f}", floor, *memory, f"{gap:.0e}"]
+    ratios = [f"{min(times[2:]) / ours:.2f}" for ours in times[:2]]
+    return [row, *map(milliseconds, times), *ratios, floor, *memory, f"{gap:.0e}"]
 
 
 def race(rows: list[str], rounds: int, operations_per_second: float) -> None:
-    columns = ["Row", *COMMANDS, "Ratio", "Floor", "frit's memory", "PyTorch's memory", "Loss gap"]
+    columns = [
+        "Row",
+        *COMMANDS,
+        "Ratio",
+        "Compiled ratio",
+        "Floor",
+        "frit's memory",
+        "Compiled",
+        "PyTorch's",
+        "Loss gap",
+    ]
     print("\nOne step, in ms. Memory is the process's peak in MB, and in brackets its growth from idle.\n")
     print(f"| {' | '.join(columns)} |\n|{' --- |' * len(columns)}")
     ratios = []
     for row in rows:
         cells = race_row(row, rounds, operations_per_second)
-        ratios.append(float(cells[columns.index("Ratio")]))
+        ratios.append([float(cells[columns.index(name)]) for name in ("Ratio", "Compiled ratio")])
         print(f"| {' | '.join(cells)} |", flush=True)
-    print(f"\nGeometric mean of the ratios: training {statistics.geometric_mean(ratios):.2f}")
+    plain, compiled = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"\nGeometric means of the ratios: training {plain:.2f}, training compiled {compiled:.2f}")

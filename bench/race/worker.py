@@ -4,6 +4,7 @@ A contestant is a process that is given a folder, and answers each line of its s
 
 - `load ROW` reads `ROW.safetensors` or `ROW.onnx`, runs the row once and writes the result to `output` as f32. The
   answer is the seconds that the run took, or `absent` if the contestant sits the row out.
+- `loading` answers the seconds that the last `load` took before its run.
 - `run` runs it once more, and answers in the same way.
 - `ready` does nothing, and answers 0 once the contestant has started.
 - `time` runs the row for a while. The answer is the median of the seconds that the runs took.
@@ -37,15 +38,18 @@ def median_seconds(run: Run) -> float:
     return statistics.median(times)
 
 
-def serve(prepare: Callable[[str, Path], Run]) -> None:
+def serve(prepare: Callable[[str, Path], Run | None]) -> None:
     folder = Path(sys.argv[-1])
+    run, loading = None, 0.0
     for line in sys.stdin:
         command, _, row = line.strip().partition(" ")
         if command == "load":
-            run = prepare(row, folder)
-        if command in ("load", "run"):
-            seconds, output = timed(run)
+            run, started = None, time.perf_counter()
+            run, loading = prepare(row, folder), time.perf_counter() - started
+        answer: float | str = {"ready": 0.0, "loading": loading}.get(command, "absent")
+        if run and command in ("load", "run"):
+            answer, output = timed(run)
             np.asarray(output, dtype="<f4").tofile(folder / "output")
-        else:
-            seconds = median_seconds(run) if command == "time" else 0
-        print(seconds, flush=True)
+        elif run and command == "time":
+            answer = median_seconds(run)
+        print(answer, flush=True)

@@ -1,5 +1,8 @@
-//! frit's side of the race: plain code on the public API. With `--limits` it measures the machine instead.
+//! frit's side of the race: plain code on the public API, or with `--compile` the same code compiled.
+//!
+//! With `--limits` it measures the machine instead, and with `--scaling` or `--compile-time` the compiler.
 
+mod compiling;
 mod limits;
 #[path = "../../../crates/frit/tests/workloads/models.rs"]
 mod training;
@@ -10,7 +13,9 @@ use frit::nn;
 use frit::prelude::*;
 use worker::{Result, Run};
 
-fn row(name: &str) -> Option<fn(&[Tensor]) -> Tensor> {
+type Row = fn(&[Tensor]) -> Tensor;
+
+fn row(name: &str) -> Option<Row> {
     Some(match name {
         "chain" => |t| (((&t[0] * &t[1] + &t[2]).relu() * 0.5 - &t[0]).pow(2) + 1.0) * &t[1],
         "gelu" => |t| (&t[0] + &t[1]).gelu(),
@@ -39,25 +44,60 @@ fn row(name: &str) -> Option<fn(&[Tensor]) -> Tensor> {
     })
 }
 
-fn prepare(name: &str, folder: &Path) -> Result<Option<Run<Tensor>>> {
-    if let Some(mut workload) = training::Workload::new(name)? {
+/// How many of a row's last inputs are weights.
+fn constants(name: &str) -> usize {
+    match name {
+        "linear" | "conv" => 2,
+        "gemv" => 1,
+        _ => 0,
+    }
+}
+
+fn prepare(name: &str, folder: &Path, is_compiled: bool) -> Result<Option<Run<Tensor>>> {
+    if let Some(mut workload) = training::Workload::new(name, is_compiled)? {
         return Ok(Some(Box::new(move || Ok(workload.step()?))));
     }
-    let Some(row) = row(name) else { return Ok(None) };
     let file = frit::load(folder.join(format!("{name}.safetensors")))?;
-    let inputs: Vec<Tensor> = file.names().map(|name| file.get(name)).collect();
+    let mut inputs: Vec<Tensor> = file.names().map(|name| file.get(name)).collect();
     frit::eval(&inputs)?;
-    Ok(Some(Box::new(move || {
-        let output = row(&inputs);
-        frit::eval([&output])?;
-        Ok(output)
-    })))
+    Ok(match (row(name), is_compiled) {
+        (Some(row), false) => Some(Box::new(move || {
+            let output = row(&inputs);
+            frit::eval([&output])?;
+            Ok(output)
+        })),
+        (Some(row), true) => {
+            let weights = inputs.split_off(inputs.len() - constants(name));
+            let compiled = frit::compile_vec(move |inputs| Ok(row(&[inputs, weights.clone()].concat())));
+            Some(Box::new(move || Ok(compiled.call(&inputs)?)))
+        }
+        (None, false) => {
+            let model = frit_onnx::Model::load(folder.join(format!("{name}.onnx")))?;
+            Some(Box::new(move || {
+                let named = model.inputs().iter().map(frit_onnx::Port::name).zip(&inputs);
+                let output = model.run(named)?.into_vec().remove(0);
+                frit::eval([&output])?;
+                Ok(output)
+            }))
+        }
+        // A model compiles itself.
+        (None, true) => None,
+    })
 }
 
 fn main() -> Result<()> {
-    if std::env::args().any(|argument| argument == "--limits") {
-        println!("{} {}", limits::operations_per_second()?, limits::bytes_per_second()?);
-        return Ok(());
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["--limits"] => println!("{} {}", limits::operations_per_second()?, limits::bytes_per_second()?),
+        ["--scaling"] => compiling::print_scaling()?,
+        ["--compile-time", name, folder] => {
+            let mut run = prepare(name, Path::new(folder), true)?.ok_or("there is no such row")?;
+            println!("{}", compiling::seconds_within(|| run().map(drop))?);
+        }
+        ref others => {
+            let prepare = |name: &str, folder: &Path| prepare(name, folder, others.contains(&"--compile"));
+            worker::serve(prepare, |output| Ok(output.to_dtype(DType::F32).to_vec()?))?;
+        }
     }
-    worker::serve(prepare, |output| Ok(output.to_dtype(DType::F32).to_vec()?))
+    Ok(())
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use rten::{ModelOptions, Value};
 use rten_tensor::Tensor;
 use rten_tensor::prelude::*;
-use safetensors::SafeTensors;
+use safetensors::{Dtype, SafeTensors};
 use worker::{Result, Run};
 
 fn prepare(name: &str, folder: &Path) -> Result<Option<Run<Value>>> {
@@ -16,11 +16,19 @@ fn prepare(name: &str, folder: &Path) -> Result<Option<Run<Value>>> {
     let mut inputs = Vec::new();
     for (number, &id) in model.input_ids().iter().enumerate() {
         let stored = file.tensor(&format!("t{number}"))?;
-        let elements: Vec<f32> = stored.data().as_chunks().0.iter().copied().map(f32::from_le_bytes).collect();
-        inputs.push((id, Tensor::from_data(stored.shape(), elements)));
+        let (shape, bytes) = (stored.shape(), stored.data());
+        // rten holds every integer as an `i32`.
+        let tensor: Value = if stored.dtype() == Dtype::I64 {
+            let elements = bytes.as_chunks().0.iter().map(|&bytes| i64::from_le_bytes(bytes) as i32);
+            Tensor::from_data(shape, elements.collect::<Vec<_>>()).into()
+        } else {
+            Tensor::from_data(shape, bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect::<Vec<_>>())
+                .into()
+        };
+        inputs.push((id, tensor));
     }
     Ok(Some(Box::new(move || {
-        let inputs = inputs.iter().map(|(id, tensor)| (*id, tensor.view().into())).collect();
+        let inputs = inputs.iter().map(|(id, tensor)| (*id, tensor.as_view().into())).collect();
         Ok(model.run(inputs, model.output_ids(), None)?.remove(0))
     })))
 }

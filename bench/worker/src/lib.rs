@@ -19,16 +19,19 @@ pub fn serve<Output>(
     prepare: impl Fn(&str, &Path) -> Result<Option<Run<Output>>>,
     elements: impl Fn(Output) -> Result<Vec<f32>>,
 ) -> Result<()> {
-    let folder = PathBuf::from(env::args_os().nth(1).ok_or("expected the folder of the inputs")?);
-    let mut current = None;
+    let folder = PathBuf::from(env::args_os().skip(1).last().ok_or("expected the folder of the inputs")?);
+    let (mut current, mut loading) = (None, 0.0);
     for line in io::stdin().lines() {
         let line = line?;
         let (command, row) = line.split_once(' ').unwrap_or((&line, ""));
         if command == "load" {
-            current = prepare(row, &folder)?;
+            drop(current);
+            let started = Instant::now();
+            (current, loading) = (prepare(row, &folder)?, started.elapsed().as_secs_f64());
         }
         match (command, &mut current) {
             ("ready", _) => println!("0"),
+            ("loading", _) => println!("{loading}"),
             ("load", None) => println!("absent"),
             ("load" | "run", Some(run)) => {
                 let (seconds, output) = timed(run)?;

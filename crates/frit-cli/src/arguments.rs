@@ -141,7 +141,7 @@ pub struct Bench {
     /// How many tokens to decode after it
     #[arg(long, value_name = "N", default_value = "64")]
     pub new_tokens: NonZeroUsize,
-    /// Print one JSON object: prefill_tokens_per_s and decode_tokens_per_s
+    /// Print one JSON object: prefill_tokens_per_s, decode_tokens_per_s and first_decode_ms
     #[arg(long)]
     pub json: bool,
 }

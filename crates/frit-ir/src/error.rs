@@ -53,6 +53,19 @@ impl Error {
         new(ErrorKind::Other, message)
     }
 
+    /// As [`msg`](Self::msg), with a kind of your choice.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        new(kind, message)
+    }
+
+    /// The same error, with `context` and a colon before its message.
+    #[must_use]
+    pub fn context(self, context: impl fmt::Display) -> Self {
+        let Details { kind, cause, location, serial } = &*self.0;
+        let cause = Cause::Message(format!("{context}: {cause}"));
+        Self(Arc::new(Details { kind: *kind, cause, location: *location, serial: *serial }))
+    }
+
     /// Wraps another library's error.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::from_parts(ErrorKind::Other, Cause::Foreign(error.into()), None)
@@ -91,12 +104,18 @@ pub fn serial(error: &Error) -> u64 {
     error.0.serial
 }
 
+impl fmt::Display for Cause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Message(message) => formatter.write_str(message),
+            Self::Foreign(error) => write!(formatter, "{error}"),
+        }
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0.cause {
-            Cause::Message(message) => formatter.write_str(message)?,
-            Cause::Foreign(error) => write!(formatter, "{error}")?,
-        }
+        self.0.cause.fmt(formatter)?;
         self.0.location.map_or(Ok(()), |location| write!(formatter, "\n  at {location}"))
     }
 }

@@ -85,7 +85,7 @@ fn bench_reports_both_rates() {
     let folder = TinyModel::new().write();
     let bench = || frit(&["bench", folder.path().to_str().unwrap(), "--new-tokens=3"]);
     let result = bench().arg("--json").json();
-    for key in ["prefill_tokens_per_s", "decode_tokens_per_s"] {
+    for key in ["prefill_tokens_per_s", "decode_tokens_per_s", "first_decode_ms"] {
         assert!(result[key].as_f64().unwrap() > 0.0, "{result}");
     }
     assert!(bench().text().starts_with("prefill    256 tokens"));

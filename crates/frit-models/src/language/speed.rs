@@ -16,11 +16,13 @@ pub struct Speed {
     pub prefill_tokens_per_second: f64,
     /// Tokens generated in a second, one at a time, after the prompt.
     pub decode_tokens_per_second: f64,
+    /// The seconds of the very first step of decoding, which is traced and compiled as well as run.
+    pub first_decode_seconds: f64,
 }
 
 impl LanguageModel {
     /// Times reading a made-up prompt into a new session, and then decoding `new_tokens` greedily, past any stop token.
-    /// An untimed run comes first, which loads the weights and compiles the kernels.
+    /// A short run comes first, which loads the weights and compiles the kernels.
     ///
     /// # Errors
     ///
@@ -35,11 +37,17 @@ impl LanguageModel {
                 "{prompt_tokens} prompt tokens and {new_tokens} new ones do not fit the model's context of {context}"
             )));
         }
-        self.time(prompt_tokens.min(2 * CHUNK_LENGTH), new_tokens.min(2))?;
-        self.time(prompt_tokens, new_tokens)
+        let [_, first_decode_seconds] = self.time(prompt_tokens.min(2 * CHUNK_LENGTH), 1)?;
+        let [prefill, decode] = self.time(prompt_tokens, new_tokens)?;
+        Ok(Speed {
+            prefill_tokens_per_second: prompt_tokens as f64 / prefill,
+            decode_tokens_per_second: new_tokens as f64 / decode,
+            first_decode_seconds,
+        })
     }
 
-    fn time(&self, prompt_tokens: usize, new_tokens: usize) -> Result<Speed> {
+    /// The seconds for the prompt, and for the new tokens.
+    fn time(&self, prompt_tokens: usize, new_tokens: usize) -> Result<[f64; 2]> {
         let vocabulary = 0..self.0.decoder.config.vocabulary_size as u32;
         let mut tokens: Vec<u32> = vocabulary.cycle().take(prompt_tokens).collect();
         let mut session = Session::new(self);
@@ -51,9 +59,6 @@ impl LanguageModel {
             }
             Ok(start.elapsed().as_secs_f64())
         };
-        Ok(Speed {
-            prefill_tokens_per_second: prompt_tokens as f64 / seconds_for(1)?,
-            decode_tokens_per_second: new_tokens as f64 / seconds_for(new_tokens)?,
-        })
+        Ok([seconds_for(1)?, seconds_for(new_tokens)?])
     }
 }

@@ -229,3 +229,12 @@ fn no_argument_makes_an_operation_panic() {
         }
     }
 }
+
+#[test]
+fn context_keeps_the_kind_and_the_line() {
+    let error = Tensor::ones([2]).reshape([3]).check().unwrap_err();
+    let wrapped = error.clone().context("layer 3");
+    assert_eq!((wrapped.kind(), wrapped.location()), (ErrorKind::Shape, error.location()));
+    assert_eq!(wrapped.to_string(), format!("layer 3: {error}"));
+    assert_eq!(frit::Error::new(ErrorKind::Format, "cut off").kind(), ErrorKind::Format);
+}

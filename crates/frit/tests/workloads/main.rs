@@ -8,11 +8,13 @@ use self::models::Workload;
 
 fn follows_pytorch(name: &str) -> frit::Result<()> {
     let recorded: HashMap<String, Vec<f32>> = serde_json::from_str(include_str!("../fixtures/losses.json")).unwrap();
-    let mut workload = Workload::new(name)?.unwrap();
     assert_eq!(recorded[name].len(), 20);
-    for (step, expected) in recorded[name].iter().enumerate() {
-        let loss: f32 = workload.step()?.item()?;
-        assert!((loss - expected).abs() < 1e-3, "step {step}: the loss is {loss}, not {expected}");
+    for (is_compiled, steps) in [(false, 20), (true, 8)] {
+        let mut workload = Workload::new(name, is_compiled)?.unwrap();
+        for (step, expected) in recorded[name].iter().enumerate().take(steps) {
+            let loss: f32 = workload.step()?.item()?;
+            assert!((loss - expected).abs() < 1e-3, "step {step}: the loss is {loss}, not {expected}");
+        }
     }
     Ok(())
 }

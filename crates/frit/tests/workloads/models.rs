@@ -56,17 +56,18 @@ fn noise(shape: &[usize], salt: usize) -> Tensor {
     (whole.to_dtype(DType::F64) / PRIME).to_dtype(DType::F32).reshape(shape)
 }
 
+type Step = Box<dyn Fn(&[Tensor; 2]) -> Result<Tensor>>;
+
 /// A model in training.
 pub struct Workload {
-    model: Box<dyn Layer>,
-    optimizer: optim::AdamW,
+    step: Step,
     batches: Vec<[Tensor; 2]>,
     steps: usize,
 }
 
 impl Workload {
     /// `None` if there is none of this name.
-    pub fn new(name: &str) -> Result<Option<Self>> {
+    pub fn new(name: &str, is_compiled: bool) -> Result<Option<Self>> {
         let (model, shape, labels, classes): (Box<dyn Layer>, &[usize], _, _) = match name {
             "train-mlp" => (Box::new(mlp()), &[64, 784], 64, 10),
             "train-cnn" => (Box::new(cnn()), &[64, 1, 28, 28], 64, 10),
@@ -86,15 +87,23 @@ impl Workload {
         let batches: Vec<_> = (0..BATCHES).map(|batch| [input(100 + batch), classes(&[labels], 200 + batch)]).collect();
         frit::eval(batches.iter().flatten())?;
         frit::eval(model.parameters())?;
-        Ok(Some(Self { optimizer: optim::AdamW::new(model.parameters(), 1e-3), model, batches, steps: 0 }))
+        let optimizer = optim::AdamW::new(model.parameters(), 1e-3);
+        let plain = move |[input, labels]: [Tensor; 2]| {
+            let loss = nn::cross_entropy(model.forward(&input), labels);
+            optimizer.step(&loss.backward()?).map(|()| loss)
+        };
+        let step: Step = if is_compiled {
+            let compiled = frit::compile(plain);
+            Box::new(move |batch| compiled.call(batch.each_ref()))
+        } else {
+            Box::new(move |batch| plain(batch.clone()))
+        };
+        Ok(Some(Self { step, batches, steps: 0 }))
     }
 
     /// Takes a step on the next batch, and gives its loss.
     pub fn step(&mut self) -> Result<Tensor> {
-        let [input, labels] = &self.batches[self.steps % BATCHES];
-        let loss = nn::cross_entropy(self.model.forward(input), labels);
-        self.optimizer.step(&loss.backward()?)?;
         self.steps += 1;
-        Ok(loss)
+        (self.step)(&self.batches[(self.steps - 1) % BATCHES])
     }
 }
