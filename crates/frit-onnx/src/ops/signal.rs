@@ -35,7 +35,8 @@ fn fourier(signal: &Tensor, length: Dim, bins: Dim, turn: f64) -> Result<Tensor>
     require!(parts == 1 || parts == 2, "the last axis of {:?} is not a real or a complex number", sizes(signal)?);
     require!(less(0.into(), length), "cannot transform {length} points");
     let angles = (reals(times).unsqueeze(1) * reals(bins) % length) * turn / length;
-    let (cosines, sines) = (angles.cos(), angles.sin());
+    // Zeros are made exact, since the sign of a phase would otherwise be that of a rounding error.
+    let [cosines, sines] = [angles.cos(), angles.sin()].map(|part| part.abs().lt(1e-14).select(0, &part));
     let matrix = Tensor::stack([Tensor::stack([&cosines, &sines], -1), Tensor::stack([-sines, cosines], -1)], 1);
     let matrix = matrix.narrow(1, 0, parts).reshape([times * parts, bins * 2]);
     let signal = signal.to_dtype(DType::F64).narrow(-2, 0, times).flatten_axes(-2, -1);

@@ -134,6 +134,12 @@ fn products_of_bytes_are_exact_beyond_the_integers_of_f32() {
 }
 
 #[test]
+fn the_real_bins_of_a_spectrum_have_no_imaginary_part() {
+    let spectrum = run(&Graph::new("x", "out").nodes("out = DFT x"), [tensor![[[1.0], [2.0], [4.0], [8.0]]]]);
+    assert_eq!(spectrum.to_vec::<f32>().unwrap(), [15.0, 0.0, -3.0, 6.0, -5.0, 0.0, -3.0, -6.0]);
+}
+
+#[test]
 fn random_operators_draw_from_the_seeded_generator() -> Result<()> {
     let moments = |node: Message, x: Tensor| {
         let graph = Graph::new("x", "out").scalar("ratio", 0.75).scalar("yes", true).node(node);
