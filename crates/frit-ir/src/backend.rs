@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use crate::host::Closure;
-use crate::plan::{Place, Plan, Region, Step};
+use crate::plan::{Plan, Region};
 use crate::symbols::Bindings;
 use crate::{DType, Dim, Layout, Result};
 
@@ -18,6 +20,9 @@ pub trait Memory: Any + Send + Sync {
 
 /// Shared memory on a device.
 pub type Buffer = Arc<dyn Memory>;
+
+/// The outputs of a run, on the stack when they are few.
+pub type Buffers = SmallVec<[Buffer; 2]>;
 
 /// A `Vec` of any element type, which a back end may adopt without a copy.
 pub struct HostVector {
@@ -92,14 +97,10 @@ pub struct Arguments<'a> {
 /// The same inputs, with a copy in place of each that `plan` overwrites, so that a run leaves the originals as they are.
 pub fn spare_inputs(backend: &dyn Backend, plan: &Plan, inputs: &[Buffer]) -> Result<Vec<Buffer>> {
     let mut spared = inputs.to_vec();
-    for buffer in plan.steps.iter().flat_map(Step::written) {
-        if let Place::Input(input) = plan.places[buffer]
-            && Arc::ptr_eq(&spared[input], &inputs[input])
-        {
-            let layout = Layout::stored(&[Dim::new(inputs[input].byte_count() as i64)]);
-            spared[input] = backend.allocate(inputs[input].byte_count())?;
-            backend.write(&mut spared[input], &mut |bytes| backend.read(&inputs[input], DType::U8, &layout, bytes))?;
-        }
+    for input in plan.overwritten_arguments() {
+        let layout = Layout::stored(&[Dim::new(inputs[input].byte_count() as i64)]);
+        spared[input] = backend.allocate(inputs[input].byte_count())?;
+        backend.write(&mut spared[input], &mut |bytes| backend.read(&inputs[input], DType::U8, &layout, bytes))?;
     }
     Ok(spared)
 }
@@ -115,5 +116,5 @@ pub trait Observer {
 /// A plan that is ready to run, from any number of threads at once.
 pub trait Executable: Send + Sync {
     /// Starts the plan and gives the buffer of each output. After an error every input is as it was.
-    fn run(&self, arguments: Arguments<'_>) -> Result<Vec<Buffer>>;
+    fn run(&self, arguments: Arguments<'_>) -> Result<Buffers>;
 }

@@ -36,6 +36,7 @@ pub enum DType {
 
 impl DType {
     /// The size of one element in bytes.
+    #[inline]
     pub const fn size_in_bytes(self) -> usize {
         match self {
             Self::Bool | Self::U8 | Self::I8 => 1,

@@ -1,5 +1,6 @@
 //! The plan that a back end takes: kernels in order, and a place for every buffer.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::graph::{Attention, Origin, Slide};
@@ -113,6 +114,7 @@ pub struct Step {
 
 impl Step {
     /// Its loop nest or epilogue.
+    #[inline]
     pub fn loops(&self) -> Option<&LoopNest> {
         match &self.work {
             Work::Loops(nest) => Some(nest),
@@ -193,6 +195,14 @@ pub struct Plan {
     pub constants: Vec<usize>,
     /// The graph behind it, if notes were asked for.
     pub notes: Option<Box<PlanNotes>>,
+}
+
+impl Plan {
+    /// The arguments that some step writes, in order.
+    pub fn overwritten_arguments(&self) -> Vec<usize> {
+        let argument = |buffer| if let Place::Input(argument) = self.places[buffer] { Some(argument) } else { None };
+        self.steps.iter().flat_map(Step::written).filter_map(argument).collect::<BTreeSet<_>>().into_iter().collect()
+    }
 }
 
 impl fmt::Display for Plan {

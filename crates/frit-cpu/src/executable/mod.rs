@@ -6,7 +6,7 @@ mod workspace;
 use std::sync::Arc;
 use std::time::Instant;
 
-use frit_ir::backend::{Arguments, Buffer, Executable};
+use frit_ir::backend::{Arguments, Buffer, Buffers, Executable};
 use frit_ir::diagnostics::Switch;
 use frit_ir::plan::{Place, Plan, Region, Step, Work};
 use frit_ir::{DType, Result};
@@ -42,8 +42,9 @@ impl CpuPlan {
             }
         }
         let input = |buffer: usize| if let Place::Input(input) = plan.places[buffer] { Some(input) } else { None };
-        let overwritten: FxHashSet<usize> = plan.steps.iter().flat_map(written_buffers).filter_map(input).collect();
-        let constants: FxHashSet<&usize> = plan.constants.iter().filter(|input| !overwritten.contains(input)).collect();
+        let overwritten = plan.overwritten_arguments();
+        let constants: FxHashSet<&usize> =
+            plan.constants.iter().filter(|input| overwritten.binary_search(input).is_err()).collect();
         let constant = |step: &Step| match (&step.work, &step.operands[..]) {
             // A half would take three times its memory with its packed form.
             (Work::Matmul { .. } | Work::Convolution { .. }, [_, weight]) if weight.dtype == DType::F32 => {
@@ -53,7 +54,7 @@ impl CpuPlan {
         };
         Self {
             constants: plan.steps.iter().map(constant).collect(),
-            overwritten: overwritten.into_iter().collect(),
+            overwritten,
             nests: plan.steps.iter().map(|step| Nest::of(step, &plan, kernels)).collect(),
             owners,
             reports_timings: Switch::Timings.is_on(),
@@ -63,8 +64,8 @@ impl CpuPlan {
         }
     }
 
-    fn allocate_outputs(&self, arguments: &Arguments<'_>) -> Result<Vec<Buffer>> {
-        let mut outputs: Vec<Buffer> = Vec::with_capacity(self.plan.outputs.len());
+    fn allocate_outputs(&self, arguments: &Arguments<'_>) -> Result<Buffers> {
+        let mut outputs = Buffers::with_capacity(self.plan.outputs.len());
         for output in &self.plan.outputs {
             outputs.push(match self.plan.places[output.buffer] {
                 Place::Input(input) => arguments.inputs[input].clone(),
@@ -126,14 +127,8 @@ impl CpuPlan {
     }
 }
 
-fn written_buffers(step: &Step) -> impl Iterator<Item = usize> {
-    let stores =
-        step.loops().into_iter().flat_map(|nest| nest.kernel.stores.iter().map(|it| &nest.accesses[it.access]));
-    step.results.iter().map(|result| result.buffer).chain(stores.filter_map(|access| Some(access.buffer?.0)))
-}
-
 impl Executable for CpuPlan {
-    fn run(&self, arguments: Arguments<'_>) -> Result<Vec<Buffer>> {
+    fn run(&self, arguments: Arguments<'_>) -> Result<Buffers> {
         let outputs = self.allocate_outputs(&arguments)?;
         let workspace = &mut *self.workspaces.take();
         let _arena = self.place(workspace, &arguments, &outputs)?;

@@ -38,7 +38,7 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 /// The list of outputs, and the one small buffer in it.
-const FOR_THE_OUTPUT: usize = 2;
+const FOR_THE_OUTPUT: usize = 1;
 
 const WIDTH: i64 = 16 * 4 * 12;
 const MOST_IMAGES: usize = 9;

@@ -19,7 +19,9 @@ use std::time::Duration;
 use self::bounds::Bounds;
 use self::evaluate::{Evaluator, Position, position_of};
 use self::memory::{Read, Reader};
-use crate::backend::{Arguments, Backend, Buffer, Capabilities, Executable, HostVector, Observer, spare_inputs};
+use crate::backend::{
+    Arguments, Backend, Buffer, Buffers, Capabilities, Executable, HostVector, Observer, spare_inputs,
+};
 use crate::graph::Graph;
 use crate::notes::{StepNotes, summary};
 use crate::plan::{Place, Plan, Region};
@@ -79,7 +81,7 @@ struct CheckedPlan {
 }
 
 impl Executable for CheckedPlan {
-    fn run(&self, arguments: Arguments<'_>) -> Result<Vec<Buffer>> {
+    fn run(&self, arguments: Arguments<'_>) -> Result<Buffers> {
         // Any step can now fail, and a failed run must leave its inputs as they were.
         let inputs = spare_inputs(&*self.backend, &self.plan, arguments.inputs)?;
         let run = Run { plan: &self.plan, arguments, number: self.runs.fetch_add(1, Relaxed), due: RefCell::default() };

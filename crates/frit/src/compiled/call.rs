@@ -22,7 +22,7 @@ use crate::tracer::Leaf;
 use crate::var::Slot;
 
 /// On the stack for a small function.
-type List<T> = SmallVec<[T; 4]>;
+pub(super) type List<T> = SmallVec<[T; 4]>;
 
 /// A `Var` during a call.
 enum Held<'a> {
@@ -90,20 +90,21 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn run(mut self) -> Result<Vec<Tensor>> {
+    pub fn run(&mut self) -> Result<List<Tensor>> {
         let _span = tracing::debug_span!("call").entered();
         let (trace, runtime) = (self.trace, self.trace.device.runtime()?);
         // First, since what a gradient may need must not be overwritten.
-        let kept = trace.recompute.as_ref().map(|recompute| (recompute, recompute.leaves_before(&self)));
-        let Gathered { mut buffers, strided, scalars } = self.gather(&runtime)?;
-        let sizes = Sizes { symbols: &self.symbols, strided: &strided };
+        let kept = trace.recompute.as_ref().map(|recompute| (recompute, recompute.leaves_before(self)));
+        let mut gathered = Gathered::default();
+        self.gather(&mut gathered, &runtime)?;
+        let Gathered { buffers, strided, scalars } = &mut gathered;
+        let sizes = Sizes { symbols: &self.symbols, strided };
         let (replay, bindings) = trace.plans.find_or_build(trace, &sizes, &runtime)?;
         for &argument in &replay.overwritten {
             self.make_own(argument, &mut buffers[argument], &runtime)?;
         }
         let functions = &trace.program.functions;
-        let arguments =
-            Arguments { inputs: &buffers, scalars: &scalars, functions, bindings: &bindings, observer: None };
+        let arguments = Arguments { inputs: buffers, scalars, functions, bindings: &bindings, observer: None };
         let results = replay.prepared.executable.run(arguments)?;
 
         let result = |output: usize| {
@@ -118,7 +119,7 @@ impl<'a> Call<'a> {
         self.generator.then(trace.generator).install();
         let outputs = (0..trace.returned).map(|output| trace.tensor(output, result(output))).collect::<Result<_>>()?;
         match kept {
-            Some((recompute, leaves)) => recompute.attach(outputs, leaves, &self),
+            Some((recompute, leaves)) => recompute.attach(outputs, leaves, self),
             None => Ok(outputs),
         }
     }
@@ -126,8 +127,10 @@ impl<'a> Call<'a> {
     /// Describes the plan that `run` would use, and perhaps times it. No `Var` changes, and nothing is drawn.
     pub fn report(&self, is_timed: bool) -> Result<Report> {
         let (trace, runtime) = (self.trace, self.trace.device.runtime()?);
-        let Gathered { buffers, strided, scalars } = self.gather(&runtime)?;
-        let sizes = Sizes { symbols: &self.symbols, strided: &strided };
+        let mut gathered = Gathered::default();
+        self.gather(&mut gathered, &runtime)?;
+        let Gathered { buffers, strided, scalars } = &gathered;
+        let sizes = Sizes { symbols: &self.symbols, strided };
         let (plan, guards) = sizes.plan(trace, Capabilities { wants_notes: true, ..runtime.backend.capabilities() });
         let bindings = &guards.bind(sizes.values()).expect("a plan holds for the sizes that it was built for");
         let mut report = Report::new(plan, bindings)?;
@@ -140,14 +143,14 @@ impl<'a> Call<'a> {
             }
         }
         let functions = &trace.program.functions;
-        let arguments = Arguments { inputs: &buffers, scalars: &scalars, functions, bindings, observer: None };
+        let arguments = Arguments { inputs: buffers, scalars, functions, bindings, observer: None };
         if is_timed { report.timed(&runtime, arguments) } else { Ok(report) }
     }
 
-    fn gather(&self, runtime: &Runtime) -> Result<Gathered> {
+    fn gather(&self, gathered: &mut Gathered, runtime: &Runtime) -> Result<()> {
         let program = &self.trace.program;
         let folded = program.constants.values(|position| self.var(position))?;
-        let mut gathered = Gathered { scalars: program.scalars[..].into(), ..Gathered::default() };
+        gathered.scalars.extend_from_slice(&program.scalars);
         gathered.buffers.reserve(program.sources.len());
         for &(slot, fed, dtype) in &program.fed {
             gathered.scalars[slot] = fed.bits(dtype, &self.bindings, self.generator);
@@ -166,7 +169,7 @@ impl<'a> Call<'a> {
             }
             gathered.buffers.push(found.buffer);
         }
-        Ok(gathered)
+        Ok(())
     }
 
     /// If one is pending, all that are get computed together.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
-use super::call::Call;
+use super::call::{Call, List};
 use super::rewrite::Rule;
 use super::trace::Trace;
 use crate::autograd::Mode;
@@ -58,9 +58,9 @@ impl<'a> Function<'a> {
         self.traces.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    pub fn call(&self, inputs: &[&Value]) -> Result<Vec<Tensor>> {
+    pub fn call(&self, inputs: &[&Value]) -> Result<List<Tensor>> {
         let plain = || (self.closure)(inputs.iter().map(|&input| Tensor(Ok(input.clone()))).collect());
-        self.with_call(inputs, |call| call.run())?.map_or_else(plain, Ok)
+        self.with_call(inputs, |call| call.run())?.map_or_else(|| plain().map(List::from), Ok)
     }
 
     pub fn report(&self, inputs: &[&Value], is_timed: bool) -> Result<Report> {
@@ -70,14 +70,14 @@ impl<'a> Function<'a> {
     }
 
     /// Calls `body` with a call of the trace that serves these inputs. `None` if the closure itself must run.
-    fn with_call<T>(&self, inputs: &[&Value], body: impl Fn(Call) -> Result<T>) -> Result<Option<T>> {
+    fn with_call<T>(&self, inputs: &[&Value], body: impl Fn(&mut Call) -> Result<T>) -> Result<Option<T>> {
         if tracer::serial() != 0 || Mode::current().in_transform || item_number().is_some() || is_in_host_op() {
             return Ok(None);
         }
         evaluate(inputs)?;
         let serve = |trace: &Trace| {
-            let call = Call::admit(trace, inputs)?;
-            Some(if trace.needs_closure { Ok(None) } else { body(call).map(Some) })
+            let mut call = Call::admit(trace, inputs)?;
+            Some(if trace.needs_closure { Ok(None) } else { body(&mut call).map(Some) })
         };
         for _ in 0..MOST_ATTEMPTS {
             let known = self.traces();

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use frit_ir::backend::Capabilities;
 use frit_ir::graph::Op;
-use frit_ir::plan::{Place, Plan, Step};
+use frit_ir::plan::Plan;
 use frit_ir::symbols::{self, Bindings, Guards};
 use frit_ir::{Dim, Layout, Result};
 
@@ -53,7 +53,7 @@ impl Plans {
         let prepared = Prepared::new(&*runtime.backend, trace.program.graph.nodes.len(), |capabilities| {
             sizes.plan(trace, capabilities)
         })?;
-        let overwritten = overwritten_arguments(&prepared.plan);
+        let overwritten = prepared.plan.overwritten_arguments();
         let replay = Replay { prepared, overwritten, strided: strided().collect(), runtime: Arc::downgrade(runtime) };
         if replays.len() == MOST_PLANS {
             replays.remove(0);
@@ -91,10 +91,4 @@ impl Sizes<'_> {
             frit_compiler::compile(&graph, capabilities)
         })
     }
-}
-
-fn overwritten_arguments(plan: &Plan) -> Vec<usize> {
-    let written = plan.steps.iter().flat_map(Step::written);
-    let argument = |buffer| if let Place::Input(argument) = plan.places[buffer] { Some(argument) } else { None };
-    written.filter_map(argument).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }

@@ -8,7 +8,7 @@ use frit_ir::symbols::Bindings;
 use frit_ir::{Dim, Result, Shape};
 use rustc_hash::FxHashMap;
 
-use super::call::Call;
+use super::call::{Call, List};
 use super::recording::Recording;
 use crate::Tensor;
 use crate::autograd::Rule;
@@ -75,7 +75,7 @@ impl Recompute {
     }
 
     /// Gives the results of a call that has run their gradients.
-    pub fn attach(&self, mut results: Vec<Tensor>, before: Vec<Option<Tensor>>, call: &Call) -> Result<Vec<Tensor>> {
+    pub fn attach(&self, mut results: List<Tensor>, before: Vec<Option<Tensor>>, call: &Call) -> Result<List<Tensor>> {
         let leaves = before.iter().zip(&self.origins).filter_map(|(before, origin)| match *origin {
             Origin::Written(var) => Some(call.var(var).0),
             _ => before.as_ref(),

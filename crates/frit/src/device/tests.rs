@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use frit_cpu::{Cpu, Executor};
-use frit_ir::backend::{Arguments, Backend, Buffer, Capabilities, Executable, HostVector, Memory};
+use frit_ir::backend::{Arguments, Backend, Buffer, Buffers, Capabilities, Executable, HostVector, Memory};
 use frit_ir::plan::Plan;
 use frit_ir::{Layout, error};
 
@@ -68,7 +68,7 @@ impl Backend for Mock<Cpu> {
 }
 
 impl Executable for Mock<Box<dyn Executable>> {
-    fn run(&self, arguments: Arguments<'_>) -> Result<Vec<Buffer>> {
+    fn run(&self, arguments: Arguments<'_>) -> Result<Buffers> {
         let inputs: Vec<Buffer> = arguments.inputs.iter().map(|input| self.unwrap(input).clone()).collect();
         let mut known = arguments.inputs.to_vec();
         let outputs = self.1.run(Arguments { inputs: &inputs, ..arguments })?;

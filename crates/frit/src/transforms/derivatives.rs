@@ -184,7 +184,7 @@ pub fn jvp<const N: usize, O: Outputs>(
         let zeros: Vec<Tensor> = trace.outputs.iter().map(zeros).collect();
         let changes = gradients_of(|zeros| trace.gradients(&zeros), &zeros, &tangents)?;
         let change = |(output, change)| if is_float(output) { trace.released(change) } else { Ok(output.zeros_like()) };
-        let changes = trace.outputs.iter().zip(&changes).map(change).collect::<Result<_>>()?;
+        let changes = trace.outputs.iter().zip(&changes).map(change).collect::<Result<Vec<_>>>()?;
         Ok((O::from_list(trace.values()?), O::from_list(changes)))
     })
 }

@@ -23,7 +23,7 @@ pub(crate) mod sealed {
         fn into_list(self) -> Vec<Tensor>;
 
         /// The list has as many as `into_list` gave.
-        fn from_list(tensors: Vec<Tensor>) -> Self;
+        fn from_list(tensors: impl IntoIterator<Item = Tensor>) -> Self;
     }
 
     impl Outputs for Tensor {
@@ -31,8 +31,9 @@ pub(crate) mod sealed {
             vec![self]
         }
 
-        fn from_list(mut tensors: Vec<Tensor>) -> Self {
-            tensors.remove(0)
+        fn from_list(tensors: impl IntoIterator<Item = Tensor>) -> Self {
+            let [tensor] = Outputs::from_list(tensors);
+            tensor
         }
     }
 
@@ -41,8 +42,9 @@ pub(crate) mod sealed {
             self.into()
         }
 
-        fn from_list(tensors: Vec<Tensor>) -> Self {
-            tensors.try_into().expect("a transform keeps the number of tensors")
+        fn from_list(tensors: impl IntoIterator<Item = Tensor>) -> Self {
+            let mut tensors = tensors.into_iter();
+            std::array::from_fn(|_| tensors.next().expect("a transform keeps the number of tensors"))
         }
     }
 
@@ -51,8 +53,8 @@ pub(crate) mod sealed {
             self
         }
 
-        fn from_list(tensors: Vec<Tensor>) -> Self {
-            tensors
+        fn from_list(tensors: impl IntoIterator<Item = Tensor>) -> Self {
+            tensors.into_iter().collect()
         }
     }
 }
