@@ -1,7 +1,5 @@
 //! A Llama model's `config.json`.
 
-use std::num::NonZeroU32;
-
 use frit::Result;
 use serde_json::{Value, json};
 
@@ -29,18 +27,16 @@ impl Config {
     /// Settings that may be left out have the defaults of `transformers`.
     pub fn parse(json: &Json) -> Result<Self> {
         refuse_unsupported(json)?;
-        let size = |key| json.required(key).map(|size: NonZeroU32| size.get() as usize);
-        let size_or = |key, default| if json.value(key).is_some() { size(key) } else { Ok(default) };
         let flag = |key| json.optional(key).map(Option::unwrap_or_default);
 
-        let (hidden_size, heads) = (size("hidden_size")?, size("num_attention_heads")?);
-        let key_value_heads = size_or("num_key_value_heads", heads)?;
+        let (hidden_size, heads) = (json.size("hidden_size")?, json.size("num_attention_heads")?);
+        let key_value_heads = json.size_or("num_key_value_heads", heads)?;
         if !heads.is_multiple_of(key_value_heads) {
             return Err(json.error(format!(
                 "`num_attention_heads` ({heads}) is not a multiple of `num_key_value_heads` ({key_value_heads})"
             )));
         }
-        let head_size = size_or("head_dim", hidden_size / heads)?;
+        let head_size = json.size_or("head_dim", hidden_size / heads)?;
         if head_size == 0 || !head_size.is_multiple_of(2) {
             return Err(json.error(format!("`head_dim` must be even and above 0, not {head_size}")));
         }
@@ -49,11 +45,11 @@ impl Config {
             return Err(json.error(format!("`rms_norm_eps` must be 0 or more, not {norm_epsilon}")));
         }
         Ok(Self {
-            vocabulary_size: size("vocab_size")?,
-            context_length: size_or("max_position_embeddings", 2048)?,
-            layers: size("num_hidden_layers")?,
+            vocabulary_size: json.size("vocab_size")?,
+            context_length: json.size_or("max_position_embeddings", 2048)?,
+            layers: json.size("num_hidden_layers")?,
             hidden_size,
-            feed_forward_size: size("intermediate_size")?,
+            feed_forward_size: json.size("intermediate_size")?,
             heads,
             key_value_heads,
             head_size,
@@ -71,7 +67,6 @@ fn refuse_unsupported(json: &Json) -> Result<()> {
     json.required::<String>("model_type")?;
     let supported = [
         ("model_type", json!("llama")),
-        ("architectures", json!(["LlamaForCausalLM"])),
         ("hidden_act", json!("silu")),
         ("rope_interleaved", json!(false)),
         ("is_causal", json!(true)),
@@ -79,16 +74,9 @@ fn refuse_unsupported(json: &Json) -> Result<()> {
         ("attention_chunk_size", Value::Null),
         ("quantization_config", Value::Null),
     ];
-    for (key, supported) in supported {
-        match json.value(key) {
-            Some(_) if supported.is_null() => return Err(json.error(format!("`{key}` is not supported"))),
-            // Early checkpoints spell the architecture "LLaMA".
-            Some(value) if !value.to_string().eq_ignore_ascii_case(&supported.to_string()) => {
-                return Err(json.error(format!("`{key}` {value} is not supported, only {supported}")));
-            }
-            _ => {}
-        }
-    }
+    json.allow_only(supported)?;
+    // Early checkpoints spell it "LLaMA".
+    json.choice("architectures", &[(&["LlamaForCausalLM"][..], ()), (&["LLaMAForCausalLM"], ())])?;
     let layer_types: Vec<String> = json.optional("layer_types")?.unwrap_or_default();
     match layer_types.iter().find(|kind| *kind != "full_attention") {
         Some(kind) => Err(json.error(format!("`layer_types` {kind:?} is not supported, only \"full_attention\""))),
