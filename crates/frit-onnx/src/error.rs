@@ -1,23 +1,23 @@
 //! Making errors, and saying where they arose.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use frit::{Error, Result};
 
-/// Returns an error with this message.
+/// Returns an error of this kind, with this message.
 macro_rules! refuse {
-    ($($message:tt)*) => {
-        return Err(frit::Error::msg(format_args!($($message)*)))
+    ($kind:ident, $($message:tt)*) => {
+        return Err(frit::Error::new(frit::ErrorKind::$kind, format_args!($($message)*)))
     };
 }
 pub(crate) use refuse;
 
-/// Returns an error with this message unless the condition holds.
+/// As `refuse!`, unless the condition holds.
 macro_rules! require {
-    ($condition:expr, $($message:tt)*) => {{
+    ($condition:expr, $kind:ident, $($message:tt)*) => {{
         let holds: bool = $condition;
         if !holds {
-            $crate::error::refuse!($($message)*);
+            $crate::error::refuse!($kind, $($message)*);
         }
     }};
 }
@@ -30,27 +30,12 @@ pub trait Context<T> {
 
 impl<T, E: Into<Error>> Context<T> for std::result::Result<T, E> {
     fn within(self, place: impl Display) -> Result<T> {
-        self.map_err(|cause| Error::other(Placed { place: place.to_string(), cause: cause.into() }))
+        self.map_err(|error| without_line(error.into()).context(place))
     }
 }
 
-#[derive(Debug)]
-struct Placed {
-    place: String,
-    cause: Error,
-}
-
-impl Display for Placed {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A line of this crate means nothing to the owner of the model.
-        let cause = self.cause.to_string();
-        let line = self.cause.location().map_or(String::new(), |location| format!("\n  at {location}"));
-        write!(formatter, "{}: {}", self.place, cause.strip_suffix(&line).unwrap_or(&cause))
-    }
-}
-
-impl std::error::Error for Placed {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(&self.cause)
-    }
+/// A line of this crate means nothing to the owner of the model.
+pub fn without_line(error: Error) -> Error {
+    let Some(location) = error.location() else { return error };
+    Error::new(error.kind(), error.to_string().trim_end_matches(&format!("\n  at {location}")))
 }

@@ -19,6 +19,7 @@ mod graph;
 mod model;
 mod ops;
 mod port;
+mod runner;
 mod value;
 
 pub use crate::model::{Model, Outputs};

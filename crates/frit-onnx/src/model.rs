@@ -4,14 +4,14 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::path::Path;
 
-use frit::{Error, Module, Result, Tensor, Visitor};
+use frit::{Error, Module, Report, Result, Tensor, Visitor};
 use rustc_hash::FxHashSet;
 
 use crate::Port;
 use crate::error::{Context, refuse, require};
 use crate::file::File;
-use crate::graph::{self, Graph, Store};
-use crate::value::Value;
+use crate::graph::{self, Store};
+use crate::runner::{Function, Runner};
 
 /// An ONNX model.
 ///
@@ -30,7 +30,7 @@ use crate::value::Value;
 /// # frit::Result::Ok(())
 /// ```
 pub struct Model {
-    graph: Graph,
+    runner: Runner,
     store: Store,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
@@ -55,9 +55,9 @@ impl Model {
         let defaults: FxHashSet<_> = source.initializers.iter().map(|stored| &stored.name).collect();
         let inputs = source.inputs.iter().map(|input| Port::new(input, defaults.contains(&input.name)));
         let inputs = inputs.collect::<Result<_>>()?;
-        let outputs = source.outputs.iter().map(|output| Port::new(output, false)).collect::<Result<_>>()?;
+        let outputs: Vec<_> = source.outputs.iter().map(|output| Port::new(output, false)).collect::<Result<_>>()?;
         let (graph, store) = graph::build(source, file)?;
-        Ok(Self { graph, store, inputs, outputs })
+        Ok(Self { runner: Runner::new(graph, &outputs), store, inputs, outputs })
     }
 
     /// What the model takes.
@@ -70,37 +70,96 @@ impl Model {
         &self.outputs
     }
 
-    /// Records the model's outputs for these named inputs. Like any tensor, they are computed when they are read.
+    /// The model's outputs for these named inputs.
     ///
-    /// A tensor is computed at once only where a shape or a branch depends on its values.
+    /// The first call [compiles](frit::compile) the model, and later ones replay that plan, at other sizes too.
+    ///
+    /// The outputs are only recorded, as any tensor code is, while gradients are tracked through the model, inside a
+    /// transform, and where a shape or a branch depends on a tensor's values.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>) -> Result<Outputs> {
+        let given = self.arrange(inputs)?;
+        self.dispatch(&given, |function, inputs| function.call(inputs).map(|outputs| self.named(outputs)), Ok)
+    }
+
+    /// As [`frit::explain`], for what [`run`](Self::run) would do, with the names of the inputs and the weights.
+    ///
+    /// What a shape or a branch depends on is computed first, and is not in the report.
+    ///
+    /// ```no_run
+    /// let model = frit_onnx::Model::load("resnet.onnx")?;
+    /// println!("{}", model.explain([("pixels", frit::Tensor::zeros([1, 3, 224, 224]))])?);
+    /// # frit::Result::Ok(())
+    /// ```
+    pub fn explain(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>) -> Result<Report> {
+        self.report(&self.arrange(inputs)?, |function, inputs| function.explain(inputs), frit::explain)
+    }
+
+    /// As [`explain`](Self::explain), with each kernel timed as by [`frit::profile`].
+    pub fn profile(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>) -> Result<Report> {
+        self.report(&self.arrange(inputs)?, |function, inputs| function.profile(inputs), frit::profile)
+    }
+
+    /// Checks the inputs, and puts them in the model's order.
+    fn arrange(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
+    ) -> Result<Vec<Option<Tensor>>> {
         let mut given = vec![None; self.inputs.len()];
         for (name, tensor) in inputs {
             let name = name.as_ref();
             let Some(position) = self.inputs.iter().position(|input| input.name() == name) else {
                 let needed = self.inputs.iter().filter(|input| !input.is_optional()).map(Port::name);
-                refuse!("the model has no input `{name}`: it needs {:?}", needed.collect::<Vec<_>>());
+                refuse!(Other, "the model has no input `{name}`: it needs {:?}", needed.collect::<Vec<_>>());
             };
-            require!(given[position].replace(tensor.borrow().clone()).is_none(), "the input `{name}` is given twice");
+            let earlier = given[position].replace(tensor.borrow().clone());
+            require!(earlier.is_none(), Other, "the input `{name}` is given twice");
         }
-        self.record(given)
-    }
-
-    fn record(&self, given: Vec<Option<Tensor>>) -> Result<Outputs> {
         let mut bound = Vec::new();
         for (input, tensor) in self.inputs.iter().zip(&given) {
             match tensor {
                 Some(tensor) => input.check(tensor, &mut bound)?,
-                None => {
-                    require!(input.is_optional(), "the input `{}` is missing: the model takes {input}", input.name())
-                }
+                None if input.is_optional() => {}
+                None => refuse!(Other, "the input `{}` is missing: the model takes {input}", input.name()),
             }
         }
-        let values = self.graph.run(given.into_iter().map(|tensor| tensor.map_or(Value::Absent, Value::from)), &[])?;
-        let named = |(output, value): (&Port, Value)| {
-            Ok((output.name().into(), value.tensor().within(format_args!("the output `{}`", output.name()))?))
-        };
-        self.outputs.iter().zip(values).map(named).collect::<Result<_>>().map(Outputs)
+        Ok(given)
+    }
+
+    /// Gives the compiled function and its inputs to `compiled`, or else the recorded outputs to `recorded`.
+    fn dispatch<T>(
+        &self,
+        given: &[Option<Tensor>],
+        compiled: impl FnOnce(&Function, Vec<Tensor>) -> Result<T>,
+        recorded: impl FnOnce(Outputs) -> Result<T>,
+    ) -> Result<T> {
+        let recorded = |outputs| recorded(self.named(outputs));
+        // A compiled call would compute the forward pass again for the gradients.
+        if self.is_tracked(given) {
+            return recorded(self.runner.record(given)?);
+        }
+        self.runner.replay(&self.inputs, given, compiled, recorded)
+    }
+
+    fn is_tracked(&self, given: &[Option<Tensor>]) -> bool {
+        let weight = || self.store.saved().find(|(_, var)| var.is_trainable()).map(|(_, var)| var.get());
+        let source = given.iter().flatten().find(|input| input.requires_grad()).cloned().or_else(weight);
+        // Under `no_grad` it still requires a gradient, but what is made of it does not.
+        source.is_some_and(|source| source.unsqueeze(0).requires_grad())
+    }
+
+    fn report(
+        &self,
+        given: &[Option<Tensor>],
+        compiled: fn(&Function, Vec<Tensor>) -> Result<Report>,
+        recorded: fn(Vec<Tensor>) -> Result<Report>,
+    ) -> Result<Report> {
+        let recorded = |outputs: Outputs| Ok(recorded(outputs.clone().into_vec())?.names(outputs.iter()));
+        let inputs = self.inputs.iter().zip(given).filter_map(|(input, tensor)| Some((input.name(), tensor.as_ref()?)));
+        Ok(self.dispatch(given, compiled, recorded)?.names(inputs).names(self.store.saved()))
+    }
+
+    fn named(&self, outputs: Vec<Tensor>) -> Outputs {
+        Outputs(self.outputs.iter().map(|output| output.name().into()).zip(outputs).collect())
     }
 }
 
@@ -117,7 +176,7 @@ impl fmt::Debug for Model {
     }
 }
 
-/// The tensors that [`Model::run`] records, in the order of [`Model::outputs`].
+/// The tensors that [`Model::run`] gives, in the order of [`Model::outputs`].
 #[derive(Clone, Debug)]
 pub struct Outputs(Vec<(String, Tensor)>);
 

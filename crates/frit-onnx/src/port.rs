@@ -33,7 +33,7 @@ impl Port {
     pub(crate) fn new(declared: &proto::Declaration, has_default: bool) -> Result<Self> {
         let proto::Declaration { name, r#type } = declared;
         if let Some(other) = r#type.other {
-            refuse!("`{name}` is {other}, but only tensors are supported as a model's inputs and outputs");
+            refuse!(Format, "`{name}` is {other}, but only tensors are supported as a model's inputs and outputs");
         }
         let dtype = Some(r#type.tensor.element_type).filter(|&number| number != 0).map(dtype).transpose();
         Ok(Self {
@@ -68,14 +68,16 @@ impl Port {
     pub(crate) fn check<'a>(&'a self, tensor: &Tensor, bound: &mut Vec<(&'a str, Dim, &'a str)>) -> Result<()> {
         let (dtype, given) = (tensor.dtype()?, sizes(tensor)?);
         let misfit = format_args!("the input `{}` is {dtype} {given:?}, but the model takes {self}", self.name);
-        require!(self.dtype.is_none_or(|expected| expected == dtype), "{misfit}");
+        require!(self.dtype.is_none_or(|expected| expected == dtype), DType, "{misfit}");
         let Some(shape) = &self.shape else { return Ok(()) };
-        require!(shape.len() == given.len(), "{misfit}");
+        require!(shape.len() == given.len(), Shape, "{misfit}");
         for (expected, &size) in shape.iter().zip(&given) {
             match expected {
-                Size::Fixed(expected) => require!(size == *expected, "{misfit}"),
+                Size::Fixed(expected) => require!(size == *expected, Shape, "{misfit}"),
                 Size::Named(name) => match bound.iter().find(|earlier| earlier.0 == name) {
-                    Some((_, known, input)) => require!(size == *known, "{misfit}, and {name} is {known} in `{input}`"),
+                    Some((_, known, input)) => {
+                        require!(size == *known, Shape, "{misfit}, and {name} is {known} in `{input}`")
+                    }
                     None => bound.push((name, size, &self.name)),
                 },
                 Size::Unknown => {}

@@ -42,6 +42,6 @@ impl<'a> File<'a> {
 /// A file and its length. Opening a pipe could wait for ever.
 fn open_regular(path: &Path) -> Result<(fs::File, u64)> {
     let metadata = fs::metadata(path)?;
-    require!(metadata.is_file(), "it is not a regular file");
+    require!(metadata.is_file(), Io, "it is not a regular file");
     Ok((fs::File::open(path)?, metadata.len()))
 }

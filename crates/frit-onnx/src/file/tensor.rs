@@ -3,7 +3,7 @@
 use std::io::{Read, Seek, SeekFrom};
 
 use bytemuck::{Pod, Zeroable};
-use frit::{DType, Element, Error, Result, Tensor, bf16, f16};
+use frit::{DType, Element, Error, ErrorKind, Result, Tensor, bf16, f16};
 
 use super::{File, external, proto};
 use crate::error::{refuse, require};
@@ -21,14 +21,14 @@ pub fn dtype(element_type: i64) -> Result<DType> {
         14 | 15 => "complex numbers",
         17..=20 | 23 | 24 | 27 | 28 => "floats of 8 bits or fewer",
         21 | 22 | 25 | 26 => "integers of 4 bits or fewer",
-        _ => refuse!("there is no element type {element_type}"),
+        _ => refuse!(Format, "there is no element type {element_type}"),
     };
-    refuse!("{name} (element type {element_type}) are not supported")
+    refuse!(DType, "{name} (element type {element_type}) are not supported")
 }
 
 pub(super) fn zeros<T: Zeroable>(count: u64) -> Result<Vec<T>> {
     let zeros = usize::try_from(count).ok().and_then(|count| bytemuck::allocation::try_zeroed_vec(count).ok());
-    zeros.ok_or_else(|| Error::msg(format_args!("out of memory for {count} elements")))
+    zeros.ok_or_else(|| Error::new(ErrorKind::OutOfMemory, format_args!("out of memory for {count} elements")))
 }
 
 impl File<'_> {
@@ -60,9 +60,11 @@ impl File<'_> {
     fn elements<T: Pod + Element>(&mut self, stored: &proto::Tensor) -> Result<Vec<T>> {
         let (shape, width) = (&stored.shape, size_of::<T>());
         let bytes = shape.iter().try_fold(width as u64, |bytes, &size| bytes.checked_mul(size.try_into().ok()?));
-        let Some(bytes) = bytes else { refuse!("the shape {shape:?} has a negative size or too many elements") };
+        let Some(bytes) = bytes else {
+            refuse!(Format, "the shape {shape:?} has a negative size or too many elements")
+        };
         let room = |given: u64| {
-            require!(given == bytes, "the shape {shape:?} takes {bytes} bytes, but there are {given}");
+            require!(given == bytes, Format, "the shape {shape:?} takes {bytes} bytes, but there are {given}");
             zeros::<T>(bytes / width as u64)
         };
 
@@ -73,7 +75,7 @@ impl File<'_> {
             return Ok(elements);
         }
         if !stored.integers.is_empty() {
-            require!(![DType::F32, DType::F64].contains(&T::DTYPE), "floats are written as integers");
+            require!(![DType::F32, DType::F64].contains(&T::DTYPE), Format, "floats are written as integers");
             let mut elements = room((stored.integers.len() * width) as u64)?;
             for (element, integer) in elements.iter_mut().zip(&stored.integers) {
                 *element = bytemuck::pod_read_unaligned(&integer.to_le_bytes()[..width]);

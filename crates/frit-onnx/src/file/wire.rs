@@ -30,7 +30,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn message<T: Message>(&mut self, end: u64) -> Result<T> {
-        require!(self.level < MOST_LEVELS, "the graphs or types are nested too deeply");
+        require!(self.level < MOST_LEVELS, Format, "the graphs or types are nested too deeply");
         self.level += 1;
         let mut message = T::default();
         while self.position < end {
@@ -69,7 +69,7 @@ impl Reader<'_> {
     }
 
     fn damaged<T>(&self, fault: &str) -> Result<T> {
-        refuse!("the file is cut short, damaged or not ONNX: at byte {} there is {fault}", self.position)
+        refuse!(Format, "the file is cut short, damaged or not ONNX: at byte {} there is {fault}", self.position)
     }
 }
 

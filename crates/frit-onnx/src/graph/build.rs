@@ -34,7 +34,7 @@ struct Scope {
 impl Scope {
     fn define(&mut self, name: &str) -> Result<Slot> {
         let slot = self.slots.len();
-        require!(self.slots.insert(name.into(), slot).is_none(), "the value `{name}` is defined twice");
+        require!(self.slots.insert(name.into(), slot).is_none(), Format, "the value `{name}` is defined twice");
         Ok(slot)
     }
 }
@@ -98,7 +98,7 @@ impl Builder<'_> {
             return Ok(slot);
         }
         if !outer.iter().any(|scope| scope.slots.contains_key(name)) {
-            refuse!("nothing defines the value `{name}`");
+            refuse!(Format, "nothing defines the value `{name}`");
         }
         let slot = scope.define(name)?;
         scope.captured.push((name.into(), slot));

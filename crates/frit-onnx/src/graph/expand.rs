@@ -18,13 +18,13 @@ const MOST_EXPANDED_NODES: usize = 1 << 18;
 
 /// The model's graph, with only supported operators in it and each node's opset filled in.
 pub fn expand(model: Model) -> Result<Graph> {
-    let Some(mut graph) = model.graph else { refuse!("the file has no graph: it is cut short, or not ONNX") };
+    let Some(mut graph) = model.graph else { refuse!(Format, "the file has no graph: it is cut short, or not ONNX") };
     let functions = model.functions.iter().map(|function| (key(&function.signature), function)).collect();
     let mut expansion = Expansion { functions, ..Default::default() };
     assign_opsets(&mut graph.nodes, &[&model.opsets]);
     graph.nodes = expansion.nodes(mem::take(&mut graph.nodes), &model.opsets, 0)?;
     let unsupported = Vec::from_iter(expansion.unsupported);
-    require!(unsupported.is_empty(), "these operators are not supported: {}", unsupported.join(", "));
+    require!(unsupported.is_empty(), Format, "these operators are not supported: {}", unsupported.join(", "));
     Ok(graph)
 }
 
@@ -58,12 +58,12 @@ struct Expansion<'a> {
 
 impl Expansion<'_> {
     fn nodes(&mut self, nodes: Vec<Node>, imports: &[Opset], level: usize) -> Result<Vec<Node>> {
-        require!(level < MOST_LEVELS, "subgraphs and functions are nested more than {MOST_LEVELS} deep");
+        require!(level < MOST_LEVELS, Format, "subgraphs and functions are nested more than {MOST_LEVELS} deep");
         let mut expanded = Vec::with_capacity(nodes.len());
         for mut node in nodes {
             let is_known = ops::find(&node).is_some();
             if !is_known && let Some(&function) = self.functions.get(&key(&node)) {
-                require!(!self.open.contains(&key(&node)), "the function `{}` calls itself", node.operator);
+                require!(!self.open.contains(&key(&node)), Format, "the function `{}` calls itself", node.operator);
                 let body = self.body(function, &node, imports).within(node.label())?;
                 self.open.push(key(&node));
                 expanded.extend(self.nodes(body, imports, level + 1)?);
@@ -86,10 +86,20 @@ impl Expansion<'_> {
     fn body(&mut self, function: &Function, call: &Node, imports: &[Opset]) -> Result<Vec<Node>> {
         let formal = &function.signature;
         let fits = call.inputs.len() <= formal.inputs.len() && call.outputs.len() <= formal.outputs.len();
-        require!(fits, "the function has only {} inputs and {} outputs", formal.inputs.len(), formal.outputs.len());
+        require!(
+            fits,
+            Format,
+            "the function has only {} inputs and {} outputs",
+            formal.inputs.len(),
+            formal.outputs.len()
+        );
         for Attribute { name, .. } in &call.attributes {
             let has_default = formal.attributes.iter().any(|default| default.name == *name);
-            require!(has_default || function.attributes.contains(name), "the function has no attribute `{name}`");
+            require!(
+                has_default || function.attributes.contains(name),
+                Format,
+                "the function has no attribute `{name}`"
+            );
         }
         self.calls += 1;
         self.spend(function.bytes, 0)?;
@@ -155,6 +165,7 @@ impl Expansion<'_> {
         (self.bytes, self.nodes) = (self.bytes + bytes, self.nodes + nodes);
         require!(
             self.bytes <= MOST_EXPANDED_BYTES && self.nodes <= MOST_EXPANDED_NODES,
+            Format,
             "the functions expand to more than {MOST_EXPANDED_NODES} nodes or {MOST_EXPANDED_BYTES} bytes"
         );
         Ok(())

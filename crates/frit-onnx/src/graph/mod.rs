@@ -77,7 +77,7 @@ impl Step {
         for (position, slot) in self.outputs.iter().enumerate() {
             match (*slot, values.next()) {
                 (Some(slot), Some(value)) => slots[slot] = value.check().map(|()| value)?,
-                (Some(_), None) => refuse!("it gives no output {position} for these inputs"),
+                (Some(_), None) => refuse!(Format, "it gives no output {position} for these inputs"),
                 (None, _) => {}
             }
         }

@@ -66,7 +66,7 @@ fn sorted(steps: &[Step], slots: usize) -> Result<Vec<usize>> {
     let (mut stuck, mut is_seen) = (awaited.iter().position(|&count| count > 0), vec![false; steps.len()]);
     while let Some(number) = stuck {
         if std::mem::replace(&mut is_seen[number], true) {
-            refuse!("the graph has a cycle through {}", steps[number].label);
+            refuse!(Format, "the graph has a cycle through {}", steps[number].label);
         }
         stuck = sources(number).find(|&source| awaited[source] > 0);
     }

@@ -32,6 +32,11 @@ pub struct Store {
 }
 
 impl Store {
+    /// The weights and the state, with their names.
+    pub fn saved(&self) -> impl Iterator<Item = (&str, &Var)> {
+        self.saved.iter().map(|(name, var)| (name.as_str(), var))
+    }
+
     pub(super) fn constant(&mut self, tensor: Tensor, host: Option<Host>) -> Constant {
         let var = Var::new(tensor);
         self.transient.push(var.clone());

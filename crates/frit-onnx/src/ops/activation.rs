@@ -131,8 +131,8 @@ fn dropout(node: &mut Node<'_>) -> Result<Lowering> {
             let mask = if mask_is_bool { Tensor::full(sizes(&input)?, true) } else { input.ones_like() };
             return Ok([call.value(0)?.clone(), mask.into()]);
         }
-        require!(!is_seeded, "the attribute `seed` is not supported in training: use `frit::seed`");
-        require!((0.0..1.0).contains(&ratio), "the ratio {ratio} is not from 0 to under 1");
+        require!(!is_seeded, Format, "the attribute `seed` is not supported in training: use `frit::seed`");
+        require!((0.0..1.0).contains(&ratio), Other, "the ratio {ratio} is not from 0 to under 1");
         let is_kept = Tensor::rand(sizes(&input)?).ge(ratio);
         Ok([is_kept.select(input / (1.0 - ratio), 0).into(), is_kept.into()])
     })

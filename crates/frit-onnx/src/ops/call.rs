@@ -17,7 +17,7 @@ impl Call {
     }
 
     pub fn value(&self, position: usize) -> Result<&Value> {
-        let Some(value) = self.get(position) else { refuse!("input {position} is missing") };
+        let Some(value) = self.get(position) else { refuse!(Format, "input {position} is missing") };
         Ok(value)
     }
 

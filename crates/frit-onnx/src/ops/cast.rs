@@ -35,7 +35,11 @@ fn reinterpret(input: &Tensor, dtype: DType) -> Result<Tensor> {
         }))
     }
     let source = input.dtype()?;
-    require!(source.size_in_bytes() == dtype.size_in_bytes(), "{source} and {dtype} differ in their number of bits");
+    require!(
+        source.size_in_bytes() == dtype.size_in_bytes(),
+        DType,
+        "{source} and {dtype} differ in their number of bits"
+    );
     // Between integers of one width, a cast keeps the bits.
     let integers = match source {
         DType::F16 => same_bits::<f16, i16>(input)?,

@@ -7,7 +7,7 @@ use super::{ANY, Call, Lowering, Operator, many, op};
 use crate::Size;
 use crate::error::{Context, refuse, require};
 use crate::file::{dtype, proto};
-use crate::value::{Host, MOST_STEPS, Value, axis, less, steps};
+use crate::value::{Host, MOST_STEPS, Value, axis, steps};
 
 pub const OPERATORS: &[Operator] = &[
     op("If", 1..=1, branch).outputs(ANY),
@@ -34,7 +34,7 @@ fn stacked(values: &[Value], along: i64, declared: &proto::TensorType) -> Result
 }
 
 fn repeat(node: &mut Node<'_>) -> Result<Lowering> {
-    require!(node.has(0) || node.has(1), "it has neither a count nor a condition, and would never end");
+    require!(node.has(0) || node.has(1), Format, "it has neither a count nor a condition, and would never end");
     let (body, carried) = (node.body("body")?, node.inputs().saturating_sub(2));
     body.check(2 + carried, 1 + node.outputs().max(carried))?;
     many(move |call| {
@@ -43,8 +43,8 @@ fn repeat(node: &mut Node<'_>) -> Result<Lowering> {
         state.extend(call.inputs.iter().skip(2).cloned());
         let mut gathered = vec![Vec::new(); body.outputs.len() - state.len()];
         let mut step = 0;
-        while count.is_none_or(|count| less(step.into(), count)) && (!heeds_condition || state[0].is_true()?) {
-            require!(step < MOST_STEPS as i64, "it has not ended after {MOST_STEPS} steps");
+        while count.is_none_or(|count| count > step) && (!heeds_condition || state[0].is_true()?) {
+            require!(step < MOST_STEPS as i64, Other, "it has not ended after {MOST_STEPS} steps");
             let inputs = [Host::scalar(DType::I64, step).into()].into_iter().chain(state);
             state = body.run(call, inputs).within(format_args!("step {step}"))?;
             gathered.iter_mut().zip(state.drain(1 + carried..)).for_each(|(values, value)| values.push(value));
@@ -70,14 +70,16 @@ fn scan(node: &mut Node<'_>) -> Result<Lowering> {
     node.refuse_inputs(is_batched.then_some(0))?;
     let (given, scanned) =
         (node.inputs().saturating_sub(is_batched.into()), node.count("num_scan_inputs", 1, None)? as usize);
-    let Some(carried) = given.checked_sub(scanned) else { refuse!("it scans {scanned} inputs, but has only {given}") };
+    let Some(carried) = given.checked_sub(scanned) else {
+        refuse!(Format, "it scans {scanned} inputs, but has only {given}")
+    };
     let (body, gathered) = (node.body("body")?, node.outputs().saturating_sub(carried));
     body.check(given, carried + gathered)?;
 
     let mut courses = |names: [&str; 2], count: usize| {
         let [axes, directions] = names.map(|name| {
             let list = node.integers(name)?.unwrap_or(vec![0; count]);
-            require!(list.len() == count, "the attribute `{name}` is {list:?}, but needs {count} values");
+            require!(list.len() == count, Format, "the attribute `{name}` is {list:?}, but needs {count} values");
             Ok(list)
         });
         Result::Ok(axes?.into_iter().zip(directions?).map(|(axis, direction)| (axis, direction != 0)).collect())
@@ -93,7 +95,7 @@ fn scan(node: &mut Node<'_>) -> Result<Lowering> {
 fn shared_length<'a>(values: impl Iterator<Item = (&'a Value, i64)>) -> Result<usize> {
     let length = |(value, along): (&Value, i64)| value.sizes().and_then(|sizes| Ok(sizes[axis(along, sizes.len())?]));
     let lengths = values.map(length).collect::<Result<Vec<Dim>>>()?;
-    require!(lengths.iter().all(|length| *length == lengths[0]), "the inputs differ in length: {lengths:?}");
+    require!(lengths.iter().all(|length| *length == lengths[0]), Shape, "the inputs differ in length: {lengths:?}");
     steps(lengths[0])
 }
 

@@ -8,7 +8,7 @@ use super::slice::amounts;
 use super::window::{Padding, Slide, Windows, each, halves, pixels, unfolded};
 use super::{Lowering, Operator, along, many, one, op};
 use crate::error::require;
-use crate::value::{greatest, pinned, product, sizes};
+use crate::value::{pinned, product, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("Conv", 2..=3, |node| {
@@ -57,9 +57,14 @@ fn transposed(node: &mut Node<'_>) -> Result<Lowering> {
         let [input, weight] = call.alike()?;
         let slides = convolution.slides(&input, &weight)?;
         let (rank, padding) = (slides.len(), convolution.windows.padding);
-        require!([0, rank].contains(&extras.len()), "`output_padding` is {extras:?}, but the image has {rank} axes");
+        require!(
+            [0, rank].contains(&extras.len()),
+            Shape,
+            "`output_padding` is {extras:?}, but the image has {rank} axes"
+        );
         require!(
             [0, rank, rank + 2].contains(&shape.len()),
+            Shape,
             "`output_shape` is {shape:?}, but the image has {rank} axes"
         );
 
@@ -72,7 +77,7 @@ fn transposed(node: &mut Node<'_>) -> Result<Lowering> {
                 Padding::Same { .. } => input.size(axis + 2) * slide.stride,
                 Padding::Given => return [-slide.margins[0], extra - slide.margins[1]],
             };
-            let excess = greatest(whole.size(axis + 2) + extra - wanted, 0);
+            let excess = (whole.size(axis + 2) + extra - wanted).max(0);
             let [before, _] = halves(excess, padding == Padding::Same { is_upper: true });
             [-before, wanted + before - whole.size(axis + 2)]
         };
@@ -92,7 +97,7 @@ fn causal(node: &mut Node<'_>) -> Result<Lowering> {
             Some(past) => Tensor::cat([&past, &input], 2),
             None => input.pad([history, 0.into()]),
         };
-        require!(padded.dims::<3>()?[2] == length + history, "the past state must hold {history} positions");
+        require!(padded.dims::<3>()?[2] == length + history, Shape, "the past state must hold {history} positions");
         let options = call.optional(2)?.into_iter().fold(nn::Convolution::new(), nn::Convolution::bias);
         let output =
             if length == 0 { input } else { options.groups(channels).dilation(dilation).apply(&padded, weight) };
@@ -114,7 +119,7 @@ fn fold(node: &mut Node<'_>) -> Result<Lowering> {
 
         let [batch, depth, count] = columns.dims()?;
         let fits = count == places.dims::<2>()?[1] && depth % taps == 0;
-        require!(fits, "the columns {:?} are not {} windows of {taps} taps", sizes(&columns)?, places.size(1));
+        require!(fits, Shape, "the columns {:?} are not {} windows of {taps} taps", sizes(&columns)?, places.size(1));
         let blank = Tensor::zeros([batch, depth / taps, area]).to_dtype(columns.dtype()?);
         let sums = blank.index_add(2, places.flatten(), columns.reshape([batch, depth / taps, taps * count]));
         let crops: Vec<Dim> = amounts(&margins).into_iter().map(|amount| -amount).collect();

@@ -7,7 +7,7 @@ use super::shape::counts;
 use super::{Call, Lowering, Operator, one, op, wide};
 use crate::error::{refuse, require};
 use crate::graph::Constant;
-use crate::value::{Host, Number, Value, greatest, less, rounded_up, shared_dtype, sizes};
+use crate::value::{Host, Number, Value, rounded_up, shared_dtype, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("Constant", 0..=0, constant),
@@ -42,7 +42,7 @@ fn constant(node: &mut Node<'_>) -> Result<Lowering> {
             constant = node.listed_constant(name, kind)?;
         }
     }
-    let Some(constant) = constant else { refuse!("it has no value, or one that is sparse or of strings") };
+    let Some(constant) = constant else { refuse!(Format, "it has no value, or one that is sparse or of strings") };
     one(move |_| Ok(constant.value()))
 }
 
@@ -61,16 +61,14 @@ fn filled(node: &mut Node<'_>) -> Result<Lowering> {
 fn range(call: &Call) -> Result<Value> {
     let dtype = shared_dtype(call.inputs.iter().take(3))?;
     let [start, end, step] = [call.inputs[0].number()?, call.inputs[1].number()?, call.inputs[2].number()?];
-    require!(step.real()? != 0.0, "the step cannot be 0");
+    require!(step.real()? != 0.0, Shape, "the step cannot be 0");
     // A size that was cast to a float is still whole, and need not be read.
     let is_exact = |number: Number| !matches!(number, Number::Real(real) if real.abs() > 1e15);
     if let [Ok(first), Ok(last), Ok(stride)] = [start, end, step].map(Number::whole)
         && [start, end, step].into_iter().all(is_exact)
     {
-        let count = greatest(
-            if less(stride, 0) { rounded_up(first - last, -stride) } else { rounded_up(last - first, stride) },
-            0,
-        );
+        let count =
+            (if stride < 0 { rounded_up(first - last, -stride) } else { rounded_up(last - first, stride) }).max(0);
         let is_fixed = !dtype.is_float() && !call.inputs.iter().any(Value::is_measured);
         return Ok(match is_fixed.then(|| Host::fitting(&[count])).flatten() {
             Some(shape) => Host::vector(dtype, (0..shape[0]).map(|at| Number::Whole(first + stride * at))).into(),
@@ -83,7 +81,7 @@ fn range(call: &Call) -> Result<Value> {
     } else {
         (end - start) / step
     };
-    require!(count.is_finite(), "cannot go from {start} to {end} in steps of {step}");
+    require!(count.is_finite(), Shape, "cannot go from {start} to {end} in steps of {step}");
     Ok((Tensor::arange(count.ceil().max(0.0) as i64).to_dtype(wide(dtype)) * step + start).to_dtype(dtype).into())
 }
 

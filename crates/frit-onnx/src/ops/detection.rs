@@ -1,6 +1,6 @@
 //! Boxes. How much work there is depends on their values, so these are loops in Rust, and have no gradient.
 
-use frit::{DType, Error, Result, Tensor, host_op};
+use frit::{DType, Error, ErrorKind, Result, Tensor, host_op};
 
 use super::node::Node;
 use super::{Lowering, Operator, one, op};
@@ -25,6 +25,7 @@ fn suppress(node: &mut Node<'_>) -> Result<Lowering> {
         let [batch, classes, count] = scores.dims()?;
         require!(
             sizes(&boxes)? == [batch, count, 4.into()],
+            Shape,
             "the boxes {:?} are not [{batch}, {count}, 4]",
             sizes(&boxes)?
         );
@@ -83,9 +84,9 @@ fn align(node: &mut Node<'_>) -> Result<Lowering> {
     one(move |call| {
         let [images, boxes, owners] = call.tensors()?;
         let ([_, channels, height, width], [count]) = (images.dims()?, owners.dims()?);
-        require!(sizes(&boxes)? == [count, 4.into()], "the boxes {:?} are not [{count}, 4]", sizes(&boxes)?);
+        require!(sizes(&boxes)? == [count, 4.into()], Shape, "the boxes {:?} are not [{count}, 4]", sizes(&boxes)?);
         let (depth, plane) = (channels.get()?, [height.get()?, width.get()?]);
-        require!(!plane.contains(&0), "the images are empty");
+        require!(!plane.contains(&0), Shape, "the images are empty");
         let shape = (count, channels, align.bins[0], align.bins[1]);
         let operands = [&images, &boxes, &owners].map(|operand| operand.to_dtype(DType::F32));
         let pooled =
@@ -93,7 +94,8 @@ fn align(node: &mut Node<'_>) -> Result<Lowering> {
                 let (area, bins) = (plane[0] * plane[1], align.bins[0] * align.bins[1]);
                 for ((corners, &owner), pooled) in boxes.chunks(4).zip(owners).zip(pooled.chunks_mut(depth * bins)) {
                     let image = images.chunks(depth * area).nth(owner as usize).filter(|_| owner >= 0.0);
-                    let image = image.ok_or_else(|| Error::msg(format_args!("there is no image {owner}")))?;
+                    let image =
+                        image.ok_or_else(|| Error::new(ErrorKind::Index, format_args!("there is no image {owner}")))?;
                     let (rows, columns) = (align.taps(corners, 0, plane[0])?, align.taps(corners, 1, plane[1])?);
                     for (pixels, pooled) in image.chunks(area).zip(pooled.chunks_mut(bins)) {
                         for (bin, result) in pooled.iter_mut().enumerate() {
@@ -121,6 +123,7 @@ impl Align {
         let samples = if self.samples > 0.0 { self.samples } else { bin.ceil() };
         require!(
             samples <= MOST_SAMPLES,
+            Shape,
             "a bin would take {samples} samples along an axis, and the limit is {MOST_SAMPLES}"
         );
         let around = |place: f64| {

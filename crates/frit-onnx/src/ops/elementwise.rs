@@ -6,7 +6,7 @@ use super::attention::written;
 use super::node::{FLOAT, Node, needed};
 use super::{ANY, Call, Lowering, Operator, one, op, wide};
 use crate::error::{refuse, require};
-use crate::value::{Host, Number, Value, greatest, least, less, magnitude, shared_dtype, truncated};
+use crate::value::{Host, Number, Value, magnitude, shared_dtype, truncated};
 
 pub const OPERATORS: &[Operator] = &[
     op("Abs", 1..=1, |_| unary(Tensor::abs, magnitude, f64::abs)),
@@ -50,10 +50,10 @@ pub const OPERATORS: &[Operator] = &[
     op("Pow", 2..=2, |_| one(power)),
     op("Clip", 1..=3, clip),
     op("Equal", 2..=2, |_| test(|x, y| x.eq(y), |x, y| flag(x == y), |x, y| real_flag(x == y))),
-    op("Less", 2..=2, |_| test(|x, y| x.lt(y), |x, y| flag(less(x, y)), |x, y| real_flag(x < y))),
-    op("Greater", 2..=2, |_| test(|x, y| x.gt(y), |x, y| flag(less(y, x)), |x, y| real_flag(x > y))),
-    op("LessOrEqual", 2..=2, |_| test(|x, y| x.le(y), |x, y| flag(!less(y, x)), |x, y| real_flag(x <= y))),
-    op("GreaterOrEqual", 2..=2, |_| test(|x, y| x.ge(y), |x, y| flag(!less(x, y)), |x, y| real_flag(x >= y))),
+    op("Less", 2..=2, |_| test(|x, y| x.lt(y), |x, y| flag(x < y), |x, y| real_flag(x < y))),
+    op("Greater", 2..=2, |_| test(|x, y| x.gt(y), |x, y| flag(x > y), |x, y| real_flag(x > y))),
+    op("LessOrEqual", 2..=2, |_| test(|x, y| x.le(y), |x, y| flag(x <= y), |x, y| real_flag(x <= y))),
+    op("GreaterOrEqual", 2..=2, |_| test(|x, y| x.ge(y), |x, y| flag(x >= y), |x, y| real_flag(x >= y))),
     op("And", 2..=2, |_| logic(|x, y| x & y, |x, y| x * y)),
     op("Or", 2..=2, |_| logic(|x, y| x | y, |x, y| x + y)),
     op("Xor", 2..=2, |_| logic(|x, y| x ^ y, |x, y| x - y)),
@@ -115,8 +115,8 @@ const fn rule(tensor: fn(Tensor, Tensor) -> Tensor, whole: fn(Dim, Dim) -> Dim, 
 
 pub const ADD: Rule = rule(|x, y| x + y, |x, y| x + y, |x, y| x + y);
 pub const MULTIPLY: Rule = rule(|x, y| x * y, |x, y| x * y, |x, y| x * y);
-pub const MINIMUM: Rule = rule(|x, y| x.minimum(y), least, |x, y| if x < y || x.is_nan() { x } else { y });
-pub const MAXIMUM: Rule = rule(|x, y| x.maximum(y), greatest, |x, y| if x > y || x.is_nan() { x } else { y });
+pub const MINIMUM: Rule = rule(|x, y| x.minimum(y), Dim::min, |x, y| if x < y || x.is_nan() { x } else { y });
+pub const MAXIMUM: Rule = rule(|x, y| x.maximum(y), Dim::max, |x, y| if x > y || x.is_nan() { x } else { y });
 const DIVIDE: Rule =
     rule(|x, y| if x.dtype().is_ok_and(DType::is_float) { x / y } else { x.trunc_div(y) }, truncated, |x, y| x / y);
 
@@ -154,7 +154,7 @@ fn test(
 fn logic(tensor: fn(Tensor, Tensor) -> Tensor, whole: fn(Dim, Dim) -> Dim) -> Result<Lowering> {
     one(move |call| {
         let dtype = call.value(0)?.dtype()?;
-        require!(dtype == DType::Bool, "it takes bool, not {dtype}");
+        require!(dtype == DType::Bool, DType, "it takes bool, not {dtype}");
         rule(tensor, whole, |_, _| unreachable!("the operands are bool")).over(&call.inputs)
     })
 }
@@ -167,7 +167,7 @@ fn shift(node: &mut Node<'_>) -> Result<Lowering> {
     match needed("direction", node.text("direction")?)?.as_str() {
         "LEFT" => bits(|[x, count]| x << count),
         "RIGHT" => bits(|[x, count]| x >> count),
-        other => refuse!("the direction {other:?} is neither LEFT nor RIGHT"),
+        other => refuse!(Format, "the direction {other:?} is neither LEFT nor RIGHT"),
     }
 }
 
@@ -185,7 +185,7 @@ fn modulo(node: &mut Node<'_>) -> Result<Lowering> {
             }
         }
     };
-    rule(|x, y| x % y, |x, y| if less(y, 0) { -(-x % y) } else { x % y }, real).lowering()
+    rule(|x, y| x % y, |x, y| if y < 0 { -(-x % y) } else { x % y }, real).lowering()
 }
 
 fn power(call: &Call) -> Result<Value> {

@@ -5,7 +5,7 @@ use frit::{DType, Dim, Result, Tensor, s};
 use super::node::Node;
 use super::{Call, Lowering, Operator, along, many, one, op};
 use crate::error::require;
-use crate::value::{Number, Value, axis, less, product, sizes, steps};
+use crate::value::{Number, Value, axis, product, sizes, steps};
 
 pub const OPERATORS: &[Operator] = &[
     op("Gather", 2..=2, gather),
@@ -31,15 +31,15 @@ pub const OPERATORS: &[Operator] = &[
 
 /// A position along an axis of `size`, which counts from the end if it is negative.
 pub fn position(index: Dim, size: Dim) -> Result<Dim> {
-    require!(less(index, size) && !less(index, -size), "the index {index} is out of range for a size of {size}");
-    Ok(if less(index, 0) { index + size } else { index })
+    require!(index < size && index >= -size, Index, "the index {index} is out of range for a size of {size}");
+    Ok(if index < 0 { index + size } else { index })
 }
 
 fn gather(node: &mut Node<'_>) -> Result<Lowering> {
     let along = node.integer("axis", 0)?;
     one(move |call| {
         let (table, index) = (call.movable()?, call.value(1)?);
-        require!(index.dtype()?.is_integer(), "an index must be of integers, not {}", index.dtype()?);
+        require!(index.dtype()?.is_integer(), DType, "an index must be of integers, not {}", index.dtype()?);
         let mut sizes = table.sizes()?;
         let along = axis(along, sizes.len())?;
         let size = sizes[along];
@@ -61,9 +61,9 @@ fn gather(node: &mut Node<'_>) -> Result<Lowering> {
 pub fn flat_rows(table: &Tensor, indices: &Tensor, batch_axes: usize) -> Result<(Tensor, Tensor)> {
     let (shape, given) = (sizes(table)?, sizes(indices)?);
     let misfit = format_args!("the indices {given:?} do not fit the data {shape:?} with {batch_axes} batch axes");
-    require!(batch_axes < given.len(), "{misfit}");
+    require!(batch_axes < given.len(), Shape, "{misfit}");
     let (tuples, addressed) = (&given[..given.len() - 1], batch_axes + indices.size(-1).get()?);
-    require!(addressed <= shape.len() && shape[..batch_axes] == given[..batch_axes], "{misfit}");
+    require!(addressed <= shape.len() && shape[..batch_axes] == given[..batch_axes], Shape, "{misfit}");
 
     let batches = [&tuples[..batch_axes], &vec![1.into(); tuples.len() - batch_axes]].concat();
     let mut rows = Tensor::arange(product(&batches)).reshape(batches).expand(tuples);
@@ -86,7 +86,7 @@ fn one_hot(node: &mut Node<'_>) -> Result<Lowering> {
     let along = node.integer("axis", -1)?;
     one(move |call| {
         let (labels, values) = (call.tensor(0)?.to_dtype(DType::I64), call.tensor(2)?);
-        require!(sizes(&values)? == [2], "the values must be two, off and then on, not {:?}", sizes(&values)?);
+        require!(sizes(&values)? == [2], Shape, "the values must be two, off and then on, not {:?}", sizes(&values)?);
         let depth = call.value(1)?.cast(DType::I64)?.number()?.whole()?;
         let is_on = labels.lt(0).select(&labels + depth, &labels).unsqueeze(-1).eq(Tensor::arange(depth));
         Ok(is_on.select(values.slice(s![1]), values.slice(s![0])).movedim(-1, along))
@@ -95,7 +95,7 @@ fn one_hot(node: &mut Node<'_>) -> Result<Lowering> {
 
 fn reverse_sequence(node: &mut Node<'_>) -> Result<Lowering> {
     let (batch, time) = (node.integer("batch_axis", 1)?, node.integer("time_axis", 0)?);
-    require!([[0, 1], [1, 0]].contains(&[batch, time]), "the axes must be 0 and 1, not {batch} and {time}");
+    require!([[0, 1], [1, 0]].contains(&[batch, time]), Shape, "the axes must be 0 and 1, not {batch} and {time}");
     one(move |call: &Call| {
         let [input, lengths] = call.tensors()?;
         let lengths = along(&lengths, batch as usize, &input)?;

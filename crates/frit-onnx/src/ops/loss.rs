@@ -26,7 +26,7 @@ fn loss(node: &mut Node<'_>, logarithms: fn(&Tensor) -> Tensor) -> Result<Loweri
         let [scores, labels] = call.tensors()?;
         let (dtype, shape, given) = (scores.dtype()?, sizes(&scores)?, sizes(&labels)?);
         let fits = shape.len() >= 2 && given == [&shape[..1], &shape[2..]].concat();
-        require!(fits, "the labels {given:?} do not fit the scores {shape:?}");
+        require!(fits, Shape, "the labels {given:?} do not fit the scores {shape:?}");
         let logarithms = logarithms(&scores.to_dtype(wide(dtype)));
         let counts = ignored.map_or_else(|| Tensor::full(&given, true), |ignored| labels.ne(ignored));
         let chosen = |table: &Tensor| table.gather(1, counts.select(&labels, 0).unsqueeze(1)).squeeze(1);

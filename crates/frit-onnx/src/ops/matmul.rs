@@ -58,7 +58,7 @@ fn grouped(node: &mut Node<'_>) -> Result<Lowering> {
 fn determinant(call: &Call) -> Result<Tensor> {
     let matrices = call.tensor(0)?;
     let shape = sizes(&matrices)?;
-    require!(shape.len() >= 2 && matrices.size(-1) == matrices.size(-2), "{shape:?} is not of square matrices");
+    require!(shape.len() >= 2 && matrices.size(-1) == matrices.size(-2), Shape, "{shape:?} is not of square matrices");
     let size = matrices.size(-1).get()?;
     // The determinant is the product of the pivots.
     let pivots = host_op(

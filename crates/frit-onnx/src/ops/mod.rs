@@ -145,6 +145,10 @@ fn biased(tensor: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
 fn along(vector: &Tensor, axis: usize, beside: &Tensor) -> Result<Tensor> {
     let (given, sizes) = (crate::value::sizes(vector)?, crate::value::sizes(beside)?);
     let fits = given.len() == 1 && sizes.get(axis) == given.first();
-    require!(fits, "the shape {given:?} does not have one element for each position on axis {axis} of {sizes:?}");
+    require!(
+        fits,
+        Shape,
+        "the shape {given:?} does not have one element for each position on axis {axis} of {sizes:?}"
+    );
     Ok((axis + 1..sizes.len()).fold(vector.clone(), |column, _| column.unsqueeze(-1)))
 }

@@ -28,10 +28,11 @@ pub fn lower(source: proto::Node, loader: &mut dyn Loader) -> Result<Lowered> {
     let operator = find(&source).expect("unsupported operators were refused when functions were expanded");
     // The other domain has only one version, which ONNX Runtime's tools do not always import.
     let (opset, is_standard) = (source.opset, source.domain.is_empty());
-    require!(opset != 0 || !is_standard, "the model imports no opset for the standard operators");
+    require!(opset != 0 || !is_standard, Format, "the model imports no opset for the standard operators");
     let supported = if is_standard { OLDEST..=NEWEST } else { 0..=1 };
     require!(
         supported.contains(&opset),
+        Format,
         "opset {opset} is not supported, only {} to {}",
         supported.start(),
         supported.end()
@@ -40,15 +41,15 @@ pub fn lower(source: proto::Node, loader: &mut dyn Loader) -> Result<Lowered> {
     let mut node = Node { source, loader, implied: Vec::new(), captured: Vec::new() };
     node.refuse_inputs(*operator.inputs.end()..node.inputs())?;
     if let Some(extra) = (operator.outputs..node.outputs()).find(|&position| node.wants(position)) {
-        refuse!("output {extra} is not supported");
+        refuse!(Format, "output {extra} is not supported");
     }
     let lowering = (operator.prepare)(&mut node)?;
     let is_given = |position| node.has(position) || node.implied.iter().any(|implied| implied.0 == position);
     if let Some(missing) = (0..*operator.inputs.start()).find(|&position| !is_given(position)) {
-        refuse!("input {missing} is missing");
+        refuse!(Format, "input {missing} is missing");
     }
     if let Some(attribute) = node.source.attributes.first() {
-        refuse!("the attribute `{}` is not supported, or is given twice", attribute.name);
+        refuse!(Format, "the attribute `{}` is not supported, or is given twice", attribute.name);
     }
     Ok(Lowered { lowering, implied: node.implied, captured: node.captured })
 }
@@ -73,7 +74,7 @@ const TEXTS: Kind = (8, "a list of strings");
 
 /// The value of an attribute that has no default.
 pub fn needed<T>(name: &str, value: Option<T>) -> Result<T> {
-    let Some(value) = value else { refuse!("the attribute `{name}` is missing") };
+    let Some(value) = value else { refuse!(Format, "the attribute `{name}` is missing") };
     Ok(value)
 }
 
@@ -100,7 +101,7 @@ impl Node<'_> {
 
     pub fn refuse_inputs(&self, positions: impl IntoIterator<Item = usize>) -> Result<()> {
         let Some(position) = positions.into_iter().find(|&position| self.has(position)) else { return Ok(()) };
-        refuse!("input {position}, `{}`, is not supported", self.source.inputs[position])
+        refuse!(Format, "input {position}, `{}`, is not supported", self.source.inputs[position])
     }
 
     fn remove(&mut self, name: &str) -> Option<proto::Attribute> {
@@ -110,8 +111,12 @@ impl Node<'_> {
 
     fn take(&mut self, name: &str, kind: Kind) -> Result<Option<proto::Attribute>> {
         let Some(attribute) = self.remove(name) else { return Ok(None) };
-        require!(attribute.reference.is_empty(), "the attribute `{name}` refers to a function's, outside any function");
-        require!(attribute.kind == kind.0, "the attribute `{name}` must be {}", kind.1);
+        require!(
+            attribute.reference.is_empty(),
+            Format,
+            "the attribute `{name}` refers to a function's, outside any function"
+        );
+        require!(attribute.kind == kind.0, Format, "the attribute `{name}` must be {}", kind.1);
         Ok(Some(attribute))
     }
 
@@ -136,13 +141,13 @@ impl Node<'_> {
     /// Consumes an integer of which only the default is implemented.
     pub fn only(&mut self, name: &str, default: i64) -> Result<()> {
         let value = self.integer(name, default)?;
-        require!(value == default, "the attribute `{name}` is {value}, but only {default} is supported");
+        require!(value == default, Format, "the attribute `{name}` is {value}, but only {default} is supported");
         Ok(())
     }
 
     pub fn flag(&mut self, name: &str, default: bool) -> Result<bool> {
         let value = self.integer(name, default.into())?;
-        require!(value == 0 || value == 1, "the attribute `{name}` must be 0 or 1, not {value}");
+        require!(value == 0 || value == 1, Format, "the attribute `{name}` must be 0 or 1, not {value}");
         Ok(value == 1)
     }
 
@@ -181,7 +186,7 @@ impl Node<'_> {
         let Some(text) = self.text(name)? else { return Ok(choices[0].1) };
         let Some(chosen) = choices.iter().find(|choice| choice.0 == text) else {
             let known: Vec<_> = choices.iter().map(|choice| choice.0).collect();
-            refuse!("the attribute `{name}` is {text:?}, which is not one of {known:?}");
+            refuse!(Format, "the attribute `{name}` is {text:?}, which is not one of {known:?}");
         };
         Ok(chosen.1)
     }
@@ -221,7 +226,11 @@ impl Node<'_> {
     /// Before the opset `since`, the input at `position` was the attribute `name`.
     pub fn became_input(&mut self, since: i64, position: usize, name: &str, kind: Kind) -> Result<()> {
         if self.opset() < since {
-            require!(!self.has(position), "before opset {since}, `{name}` is an attribute and not input {position}");
+            require!(
+                !self.has(position),
+                Format,
+                "before opset {since}, `{name}` is an attribute and not input {position}"
+            );
             let value = self.numbers(name, kind)?;
             self.implied.extend(value.map(|host| (position, host.into())));
         }
@@ -240,7 +249,11 @@ impl Node<'_> {
 
 fn bounded(name: &str, count: i64, least: i64) -> Result<i64> {
     let most = i32::MAX.into();
-    require!((least..=most).contains(&count), "the attribute `{name}` must be from {least} to {most}, not {count}");
+    require!(
+        (least..=most).contains(&count),
+        Format,
+        "the attribute `{name}` must be from {least} to {most}, not {count}"
+    );
     Ok(count)
 }
 
@@ -256,7 +269,7 @@ impl Body {
     pub fn check(&self, inputs: usize, outputs: usize) -> Result<()> {
         let (takes, gives) = (self.graph.inputs, self.outputs.len());
         let fits = takes == inputs && gives == outputs;
-        require!(fits, "its subgraph has {takes} inputs and {gives} outputs, but needs {inputs} and {outputs}");
+        require!(fits, Format, "its subgraph has {takes} inputs and {gives} outputs, but needs {inputs} and {outputs}");
         Ok(())
     }
 

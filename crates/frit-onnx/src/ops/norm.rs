@@ -65,11 +65,15 @@ fn layer(node: &mut Node<'_>, subtracts_mean: bool) -> Result<Lowering> {
 fn batch(node: &mut Node<'_>) -> Result<Lowering> {
     let (epsilon, momentum) = (node.float("epsilon", 1e-5)?, node.float("momentum", 0.9)?);
     let (is_spatial, is_training) = (node.flag("spatial", true)?, node.flag("training_mode", false)?);
-    require!(is_training || !(node.wants(1) || node.wants(2)), "statistics are outputs only with `training_mode`");
+    require!(
+        is_training || !(node.wants(1) || node.wants(2)),
+        Format,
+        "statistics are outputs only with `training_mode`"
+    );
     many(move |call| {
         let [given, scale, bias, old_mean, old_variance] = call.tensors()?;
         let (shape, within) = (sizes(&given)?, wide(given.dtype()?));
-        require!(!shape.is_empty(), "the input is a scalar");
+        require!(!shape.is_empty(), Shape, "the input is a scalar");
         // Every feature has statistics of its own if it is not spatial, and a vector is one channel.
         let input =
             if is_spatial && shape.len() > 1 { given.clone() } else { given.reshape([shape[0], product(&shape[1..])]) };
@@ -120,7 +124,7 @@ fn mean_variance(node: &mut Node<'_>) -> Result<Lowering> {
 
 fn unit_length(node: &mut Node<'_>) -> Result<Lowering> {
     let (axis, power) = (node.integer("axis", -1)?, node.integer("p", 2)?);
-    require!(power == 1 || power == 2, "the attribute `p` must be 1 or 2, not {power}");
+    require!(power == 1 || power == 2, Format, "the attribute `p` must be 1 or 2, not {power}");
     one(move |call| {
         let input = call.tensor(0)?;
         // In f64, no square of an f32 overflows or vanishes.

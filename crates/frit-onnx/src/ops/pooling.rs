@@ -9,7 +9,7 @@ use super::slice::amounts;
 use super::window::{Slide, Windows, each, pixels, unfolded};
 use super::{Lowering, Operator, many, one, op, widely};
 use crate::error::require;
-use crate::value::{less, product, rounded_up, sizes};
+use crate::value::{product, rounded_up, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("MaxPool", 1..=1, greatest).outputs(2),
@@ -52,7 +52,7 @@ struct Placed {
 impl Pool {
     fn of(node: &mut Node<'_>) -> Result<Self> {
         let windows = Windows::of(node)?;
-        require!(!windows.kernel.is_empty(), "the attribute `kernel_shape` is missing");
+        require!(!windows.kernel.is_empty(), Format, "the attribute `kernel_shape` is missing");
         Ok(Self { windows, keeps_overhang: node.flag("ceil_mode", false)? })
     }
 
@@ -63,10 +63,10 @@ impl Pool {
             let [before, after] = slide.margins;
             // No window starts in the padding after the input.
             let last = rounded_up(size + before + after - slide.span(), slide.stride);
-            let overhangs = self.keeps_overhang && !less(last, 0) && less(last * slide.stride, size + before);
+            let overhangs = self.keeps_overhang && last >= 0 && last * slide.stride < size + before;
             let last = if overhangs {
                 last
-            } else if self.keeps_overhang && less(0.into(), last) {
+            } else if self.keeps_overhang && last > 0 {
                 last - 1
             } else {
                 slide.count(size)? - 1
@@ -102,12 +102,12 @@ fn average(node: &mut Node<'_>) -> Result<Lowering> {
                 (*size, *margins) =
                     (*size + slide.margins[0] + slide.margins[1], [0.into(), margins[1] - slide.margins[1]]);
             }
-            if !margins.iter().flatten().any(|&margin| less(0.into(), margin)) {
+            if !margins.iter().flatten().any(|&margin| margin > 0) {
                 return Ok(placed.mean(input));
             }
             // ONNX counts the overhang of such a window, and ONNX Runtime does not.
             let is_disputed = counts_padding && placed.slides.iter().any(|slide| slide.dilation > 1);
-            require!(!is_disputed, "a dilated window that overhangs is not supported with `count_include_pad`");
+            require!(!is_disputed, Format, "a dilated window that overhangs is not supported with `count_include_pad`");
             let ones = Tensor::ones(plane).to_dtype(input.dtype()?);
             Ok(placed.mean(input) / placed.options().average(ones.pad(amounts(&margins))))
         })
@@ -145,11 +145,11 @@ fn unpool(node: &mut Node<'_>) -> Result<Lowering> {
     one(move |call| {
         let ([input, places], wanted) = (call.tensors()?, counts(call, 2)?);
         let (slides, mut shape) = (windows.slides(&pixels(&input)?, &windows.kernel)?, sizes(&input)?);
-        require!(sizes(&places)? == shape, "the indices {:?} do not have the shape {shape:?}", sizes(&places)?);
+        require!(sizes(&places)? == shape, Shape, "the indices {:?} do not have the shape {shape:?}", sizes(&places)?);
         for (size, slide) in shape[2..].iter_mut().zip(slides) {
             *size = (*size - 1) * slide.stride + slide.span() - slide.margins[0] - slide.margins[1];
         }
-        require!(wanted.is_empty() || wanted.len() == shape.len(), "cannot unpool {shape:?} to {wanted:?}");
+        require!(wanted.is_empty() || wanted.len() == shape.len(), Shape, "cannot unpool {shape:?} to {wanted:?}");
         let shape = if wanted.is_empty() { shape } else { wanted };
         let blank = Tensor::zeros([product(&shape)]).to_dtype(input.dtype()?);
         Ok(blank.scatter(0, places.flatten(), input.flatten()).reshape(shape))

@@ -4,10 +4,11 @@ use frit::{DType, Dim, Result, Tensor};
 
 use super::convolution::Convolution;
 use super::node::Node;
-use super::window::pixels;
+use super::slice::amounts;
+use super::window::{each, pixels, unfolded};
 use super::{Call, Lowering, Operator, along, many, one, op};
 use crate::error::require;
-use crate::value::{Number, axis, greatest, integer_range, least, product, rounded_up, sizes, steps};
+use crate::value::{Number, axis, integer_range, product, rounded_up, sizes, steps};
 
 pub const OPERATORS: &[Operator] = &[
     op("QuantizeLinear", 2..=3, quantize),
@@ -40,7 +41,7 @@ fn granularity(node: &mut Node<'_>) -> Result<impl Fn(&Tensor, &Tensor) -> Resul
         }
         let along = axis(along, blocks.len())?;
         blocks[along] = rounded_up(blocks[along], block);
-        require!(given == blocks, "blocks of {block} need parameters of the shape {blocks:?}, not {given:?}");
+        require!(given == blocks, Shape, "blocks of {block} need parameters of the shape {blocks:?}, not {given:?}");
         Ok(parameter.repeat_interleave(block, along).narrow(along, 0, input.size(along)))
     })
 }
@@ -48,7 +49,7 @@ fn granularity(node: &mut Node<'_>) -> Result<impl Fn(&Tensor, &Tensor) -> Resul
 /// The nearest integers, moved by the zero point and saturated to its dtype.
 fn rounded(scaled: Tensor, zero: &Tensor) -> Result<Tensor> {
     let dtype = zero.dtype()?;
-    require!(dtype.is_integer(), "cannot quantize to {dtype}");
+    require!(dtype.is_integer(), DType, "cannot quantize to {dtype}");
     let [lowest, highest] = integer_range(dtype);
     Ok((scaled.to_dtype(DType::F32).round() + zero).clamp(lowest, highest).to_dtype(dtype))
 }
@@ -63,7 +64,7 @@ fn quantize(node: &mut Node<'_>) -> Result<Lowering> {
             Some(zero) => align(&zero, &input)?,
             None => Number::from(0).fill(&[], dtype.unwrap_or(DType::U8)),
         };
-        require!(dtype.is_none() || dtype == zero.dtype().ok(), "`output_dtype` is not that of the zero point");
+        require!(dtype.is_none() || dtype == zero.dtype().ok(), DType, "`output_dtype` is not that of the zero point");
         let within = precision.unwrap_or(scale.dtype()?);
         rounded(input.to_dtype(within) / align(&scale, &input)?.to_dtype(within), &zero)
     })
@@ -101,9 +102,9 @@ pub fn operand(call: &Call, bytes: usize, zero: usize) -> Result<Operand> {
 /// The differences from the zero point as floats. `align` shapes the zero point.
 fn centered((bytes, zero): Operand, align: impl Fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let dtype = bytes.dtype()?;
-    require!([DType::U8, DType::I8].contains(&dtype), "it takes u8 or i8, not {dtype}");
+    require!([DType::U8, DType::I8].contains(&dtype), DType, "it takes u8 or i8, not {dtype}");
     let Some(zero) = zero else { return Ok(bytes.to_dtype(DType::F32)) };
-    require!(zero.dtype()? == dtype, "the zero point is {}, but its tensor is {dtype}", zero.dtype()?);
+    require!(zero.dtype()? == dtype, DType, "the zero point is {}, but its tensor is {dtype}", zero.dtype()?);
     Ok(bytes.to_dtype(DType::F32) - align(&zero, &bytes)?.expand(sizes(&bytes)?))
 }
 
@@ -124,26 +125,24 @@ pub fn for_columns(parameter: &Tensor, matrices: &Tensor) -> Result<Tensor> {
     }
 }
 
-/// Adds, as integers, the results of `part` for consecutive stretches of `depth` that are no longer than `longest`.
-fn in_stretches(depth: Dim, longest: i64, part: impl Fn(Dim, Dim) -> Result<Tensor>) -> Result<Tensor> {
-    let count = steps(greatest(rounded_up(depth, longest), 1))?;
-    let length = rounded_up(depth, count);
-    let exact =
-        |number: usize| Result::Ok(part(length * number, least(length, depth - length * number))?.to_dtype(DType::I32));
-    (1..count).fold(exact(0), |sum, number| Ok(sum? + exact(number)?))
-}
-
-/// The exact product, in `i32`, from products of floats.
-pub fn matmul(left: Operand, right: Operand) -> Result<Tensor> {
-    let (left, right) = (centered(left, for_rows)?, centered(right, for_columns)?);
+/// The exact product of differences of bytes, in `i32`. It adds products of floats that are too short to be rounded.
+fn exact_product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
     let (depth, inner) = (left.size(-1), right.rank()?.saturating_sub(2));
     // The whole product is recorded only to check the shapes.
-    left.matmul(&right).check()?;
+    left.matmul(right).check()?;
     // These differences are exact in `bf16`, which halves what is written and read of the weights.
     let right = right.to_dtype(DType::BF16);
-    in_stretches(depth, EXACT_DEPTH, |start, length| {
-        Ok(left.narrow(-1, start, length).matmul(right.narrow(inner, start, length)))
-    })
+    let count = steps(rounded_up(depth, EXACT_DEPTH).max(1))?;
+    let longest = rounded_up(depth, count);
+    let stretch = |number: usize| {
+        let (start, length) = (longest * number, longest.min(depth - longest * number));
+        left.narrow(-1, start, length).matmul(right.narrow(inner, start, length)).to_dtype(DType::I32)
+    };
+    Ok((1..count).fold(stretch(0), |sum, number| sum + stretch(number)))
+}
+
+pub fn matmul(left: Operand, right: Operand) -> Result<Tensor> {
+    exact_product(&centered(left, for_rows)?, &centered(right, for_columns)?)
 }
 
 fn linear_matmul(call: &Call) -> Result<Tensor> {
@@ -153,18 +152,19 @@ fn linear_matmul(call: &Call) -> Result<Tensor> {
     rounded(&sums * factor, &for_rows(&call.tensor(7)?, &sums)?)
 }
 
+/// As a product with the windows, since a convolution of floats may take a quicker way that is not exact.
 fn convolve(convolution: &Convolution, input: Operand, weight: Operand) -> Result<Tensor> {
     let input = centered(input, |zero, _| Ok(zero.reshape(())))?;
     let weight = centered(weight, |zero, weight| spread(zero, 0, weight))?;
-    let longest = EXACT_DEPTH / product(&pixels(&weight)?).get()?.max(1) as i64;
-    if longest == 0 {
-        return convolution.apply(&input.to_dtype(DType::I32), &weight.to_dtype(DType::I32), None);
-    }
-    let groups = input.unflatten(1, (convolution.groups, weight.size(1)));
-    in_stretches(weight.size(1), longest, |start, length| {
-        let channels = groups.narrow(2, start, length).flatten_axes(1, 2);
-        Ok(convolution.apply(&channels, &weight.narrow(1, start, length), None)?.round())
-    })
+    // This too is recorded only for its shape.
+    let shape = sizes(&convolution.apply(&input, &weight, None)?)?;
+    let (slides, groups) = (convolution.slides(&input, &weight)?, Dim::from(convolution.groups));
+    let windows = unfolded(&input.pad(amounts(&each(&slides, |slide| slide.margins))), &slides)?;
+
+    let (places, taps, channels) = (product(&shape[2..]), product(&pixels(&weight)?), weight.size(1));
+    let rows = windows.reshape([shape[0], groups, channels, places, taps]).transpose(2, 3).flatten_axes(3, 4);
+    let filters = weight.reshape([groups, shape[1] / groups, channels * taps]).transpose(1, 2);
+    Ok(exact_product(&rows, &filters)?.transpose(2, 3).reshape(shape))
 }
 
 fn linear_convolution(node: &mut Node<'_>) -> Result<Lowering> {

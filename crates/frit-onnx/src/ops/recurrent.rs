@@ -52,7 +52,7 @@ fn recurrent(node: &mut Node<'_>, cell: Cell) -> Result<Lowering> {
     let directions = node.choice("direction", &directions)?;
     let defaults = defaults.repeat(directions.len());
     let names = node.texts("activations")?.unwrap_or(defaults.iter().map(|&name| name.into()).collect());
-    require!(names.len() >= defaults.len(), "it needs {} activations, but has {names:?}", defaults.len());
+    require!(names.len() >= defaults.len(), Format, "it needs {} activations, but has {names:?}", defaults.len());
     let mut numbers = [node.floats("activation_alpha")?.into_iter(), node.floats("activation_beta")?.into_iter()];
     let activations =
         names[..defaults.len()].iter().map(|name| activation(name, &mut numbers)).collect::<Result<_>>()?;
@@ -76,7 +76,7 @@ fn activation(name: &str, numbers: &mut [std::vec::IntoIter<f64>; 2]) -> Result<
         "affine" => (|x, alpha, beta| x * alpha + beta, &[1.0, 0.0]),
         "scaledtanh" => (|x, alpha, beta| (x * beta).tanh() * alpha, &[1.0, 1.0]),
         "hardsigmoid" => (|x, alpha, beta| (x * alpha + beta).clamp(0, 1), &[0.2, 0.5]),
-        _ => refuse!("there is no activation {name:?}"),
+        _ => refuse!(Format, "there is no activation {name:?}"),
     };
     let [alpha, beta] = [0, 1].map(|at| defaults.get(at).map_or(0.0, |&default| numbers[at].next().unwrap_or(default)));
     Ok(Box::new(move |x| function(x, alpha, beta)))
@@ -96,13 +96,13 @@ impl Layer {
         let time_first = |tensor: Tensor| if self.is_batch_first { tensor.transpose(0, 1) } else { tensor };
         let input = time_first(call.tensor(0)?.to_dtype(wide(dtype)));
         let ([length, batch, features], [_, _, size]) = (input.dims()?, call.tensor(2)?.dims()?);
-        require!(self.size.is_none_or(|stated| size == stated), "`hidden_size` is not the weights' {size}");
+        require!(self.size.is_none_or(|stated| size == stated), Shape, "`hidden_size` is not the weights' {size}");
         let (count, width) = (self.directions.len().into(), size * self.gates);
         // An input that is left out is zeros.
         let shaped = |position: usize, shape: &[frit::Dim]| {
             let Some(given) = call.optional(position)? else { return Ok(Tensor::zeros(shape).to_dtype(wide(dtype))) };
             let given = if [5, 6].contains(&position) { time_first(given) } else { given };
-            require!(sizes(&given)? == shape, "input {position} must be {shape:?}, not {:?}", sizes(&given)?);
+            require!(sizes(&given)? == shape, Shape, "input {position} must be {shape:?}, not {:?}", sizes(&given)?);
             Ok(given.to_dtype(wide(dtype)))
         };
         let lengths = call.optional(4)?.map(|lengths| lengths.reshape((batch, 1)));

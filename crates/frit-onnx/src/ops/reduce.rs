@@ -6,7 +6,7 @@ use super::elementwise::{ADD, MAXIMUM, MINIMUM, MULTIPLY, Rule};
 use super::node::{INTEGER, INTEGERS, Node};
 use super::{Lowering, Operator, many, one, op, widely};
 use crate::error::refuse;
-use crate::value::{Number, Value, axes, axis, integer_range, less, pinned, sizes};
+use crate::value::{Number, Value, axes, axis, integer_range, pinned, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("ReduceSum", 1..=2, |node| reduce(node, 13, Some(ADD), |x, axes| Ok(x.sum(keep(axes))))),
@@ -108,7 +108,7 @@ fn running_log_sum(node: &mut Node<'_>) -> Result<Lowering> {
         widely(&call.tensor(0)?, |input| {
             let along = axis(along, input.rank()?)?;
             let (mut rows, length, mut reach) = (input.movedim(along, -1), input.size(along), 1i64);
-            while less(reach.into(), length) {
+            while length > reach {
                 rows = rows.logaddexp(rows.pad_value([reach, -reach], f64::NEG_INFINITY));
                 reach *= 2;
             }
@@ -123,7 +123,7 @@ fn top(node: &mut Node<'_>) -> Result<Lowering> {
     // Any order will do if this is false.
     node.flag("sorted", true)?;
     many(move |call| {
-        let (input, Some(count)) = (call.tensor(0)?, call.size(1)?) else { refuse!("there is no count") };
+        let (input, Some(count)) = (call.tensor(0)?, call.size(1)?) else { refuse!(Format, "there is no count") };
         Ok(<[Tensor; 2]>::from(if takes_largest { input.topk(count, axis) } else { input.topk_smallest(count, axis) }))
     })
 }

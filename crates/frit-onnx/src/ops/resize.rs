@@ -7,7 +7,7 @@ use super::shape::counts;
 use super::slice::chosen_axes;
 use super::{Call, Lowering, Operator, along, one, op, wide};
 use crate::error::require;
-use crate::value::{Number, greatest, sizes};
+use crate::value::{Number, sizes};
 
 pub const OPERATORS: &[Operator] = &[op("Resize", 1..=4, resize), op("Upsample", 2..=2, resize)];
 
@@ -124,11 +124,13 @@ impl Resize {
         let given = [scales.len(), wanted.len()];
         require!(
             [[count, 0], [0, count]].contains(&given),
+            Shape,
             "it needs {count} scales or sizes, not {scales:?} and {wanted:?}"
         );
         let crops = if self.coordinates == Coordinates::Crop { call.reals(1)? } else { Vec::new() };
         require!(
             [0, 2 * count].contains(&crops.len()),
+            Shape,
             "the region {crops:?} is not two numbers for each of {count} axes"
         );
         if let (Some(choose), false) = (self.policy, wanted.is_empty()) {
@@ -141,7 +143,7 @@ impl Resize {
             let Some(&scale) = scales.get(number) else {
                 return Ok(Stretch { axis, size: wanted[number], scale: None, crop });
             };
-            require!(scale > 0.0 && scale.is_finite(), "cannot scale by {scale}");
+            require!(scale > 0.0 && scale.is_finite(), Shape, "cannot scale by {scale}");
             let size = match scale {
                 _ if scale.fract() == 0.0 => shape[axis] * scale as i64,
                 _ if (1.0 / scale).fract() == 0.0 && wanted.is_empty() => shape[axis] / (1.0 / scale) as i64,
@@ -161,7 +163,7 @@ impl Resize {
         // A scale may ask for a part of a pixel.
         let exact = stretch.scale.map_or_else(|| real(stretch.size), |scale| real(length) * scale);
         let unscaled = |positions: Tensor| positions * length / &exact;
-        let spread = |positions: Tensor| positions * (length - 1) / greatest(stretch.size - 1, 1);
+        let spread = |positions: Tensor| positions * (length - 1) / (stretch.size - 1).max(1);
         match self.coordinates {
             Coordinates::Asymmetric => unscaled(positions),
             Coordinates::Shifted => unscaled(positions + 0.5),

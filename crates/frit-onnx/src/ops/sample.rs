@@ -38,7 +38,7 @@ impl Outside {
 /// `[batch, channels, points]` from `[batch, channels, pixels..]`, given `[batch, points]` places along each axis.
 fn sample(image: &Tensor, places: &[Tensor], filter: Filter, outside: Outside) -> Result<Tensor> {
     let (pixels, [batch, points]) = (pixels(image)?, places[0].dims()?);
-    require!(batch == image.size(0), "there are places for {batch} images, but {} images", image.size(0));
+    require!(batch == image.size(0), Shape, "there are places for {batch} images, but {} images", image.size(0));
     // Each axis multiplies the taps of a point, which are the last axis of these.
     let mut offsets = Tensor::full((batch, points, 1), 0);
     let mut weights = offsets.ones_like().to_dtype(image.dtype()?);
@@ -78,6 +78,7 @@ fn grid_sample(node: &mut Node<'_>) -> Result<Lowering> {
         let rank = pixels.len();
         require!(
             shape.len() == rank + 2 && shape[rank + 1] == rank,
+            Shape,
             "the grid {shape:?} does not fit an image of {pixels:?}"
         );
         let grid = grid.to_dtype(wide(image.dtype()?)).flatten_axes(1, rank);
@@ -97,7 +98,7 @@ fn affine_grid(node: &mut Node<'_>) -> Result<Lowering> {
         let (matrices, shape) = (call.tensor(0)?, counts(call, 1)?);
         let rank = shape.len().saturating_sub(2);
         let fits = rank > 0 && sizes(&matrices)? == [shape[0], rank.into(), (rank + 1).into()];
-        require!(fits, "the matrices {:?} do not fit the size {shape:?}", sizes(&matrices)?);
+        require!(fits, Shape, "the matrices {:?} do not fit the size {shape:?}", sizes(&matrices)?);
         let plane = Number::from(1).fill(&shape[2..], DType::F64);
         let coordinates = |axis: usize| {
             let (size, places) = (plane.size(axis), Tensor::arange(plane.size(axis)).to_dtype(DType::F64) * 2);
@@ -120,7 +121,7 @@ fn deformable(node: &mut Node<'_>) -> Result<Lowering> {
             slides.iter().zip(&sizes_in).map(|(slide, &size)| slide.count(size)).collect::<Result<Vec<_>>>()?;
         let (batch, rank, taps, count) = (image.size(0), slides.len(), product(&pixels(&weight)?), product(&windows));
         let wanted = [&[batch, taps * offset_groups * rank], &windows[..]].concat();
-        require!(sizes(&shifts)? == wanted, "the offsets must be {wanted:?}, not {:?}", sizes(&shifts)?);
+        require!(sizes(&shifts)? == wanted, Shape, "the offsets must be {wanted:?}, not {:?}", sizes(&shifts)?);
 
         // Each group of channels that shares its offsets is sampled as an image of its own.
         let images = batch * offset_groups;

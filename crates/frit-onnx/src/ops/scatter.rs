@@ -6,7 +6,7 @@ use super::index::flat_rows;
 use super::node::Node;
 use super::{Lowering, Operator, along, one, op};
 use crate::error::{refuse, require};
-use crate::value::{axis, less, product, sizes};
+use crate::value::{axis, product, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("Scatter", 3..=3, elements),
@@ -39,11 +39,11 @@ impl Reduction {
 
     fn scatter(self, base: &Tensor, axis: i64, index: &Tensor, updates: &Tensor) -> Result<Tensor> {
         let (wanted, given, dtype) = (sizes(index)?, sizes(updates)?, base.dtype()?);
-        require!(wanted == given, "the updates must be {wanted:?}, not {given:?}");
+        require!(wanted == given, Shape, "the updates must be {wanted:?}, not {given:?}");
         match self {
             Self::Replace => Ok(base.scatter(axis, index, updates)),
             Self::Add => Ok(base.scatter_add(axis, index, updates)),
-            _ if dtype == DType::U64 => refuse!("this reduction is not supported for u64"),
+            _ if dtype == DType::U64 => refuse!(DType, "this reduction is not supported for u64"),
             Self::Mean => {
                 let within = if dtype.is_float() { DType::F64 } else { DType::I64 };
                 let sums = base.to_dtype(within).scatter_add(axis, index, updates);
@@ -89,7 +89,7 @@ fn tuples(node: &mut Node<'_>) -> Result<Lowering> {
         let (table, rows) = flat_rows(&base, &indices, 0)?;
         let (tuples, row) = (sizes(&rows)?, &sizes(&table)?[1..]);
         let (wanted, given) = ([&tuples, row].concat(), sizes(&updates)?);
-        require!(wanted == given, "the updates must be {wanted:?}, not {given:?}");
+        require!(wanted == given, Shape, "the updates must be {wanted:?}, not {given:?}");
         let updates = updates.reshape([&[product(&tuples)], row].concat());
         let index = along(&rows.flatten(), 0, &updates)?.expand(sizes(&updates)?);
         Ok(reduction.scatter(&table, 0, &index, &updates)?.reshape(sizes(&base)?))
@@ -102,9 +102,10 @@ fn cache(node: &mut Node<'_>) -> Result<Lowering> {
         let [cache, update] = call.alike()?;
         let (shape, given) = (sizes(&cache)?, sizes(&update)?);
         let time = axis(time, shape.len())?;
-        let fits = |axis| if axis == time { !less(shape[axis], given[axis]) } else { shape[axis] == given[axis] };
+        let fits = |axis| if axis == time { shape[axis] >= given[axis] } else { shape[axis] == given[axis] };
         require!(
             given.len() == shape.len() && (0..shape.len()).all(fits),
+            Shape,
             "{given:?} does not fit the cache {shape:?}"
         );
         let mut places = along(&Tensor::arange(given[time]), time, &update)?;

@@ -7,7 +7,7 @@ use super::node::{Node, needed};
 use super::slice::cut;
 use super::{ANY, Call, Lowering, Operator, many, one, op};
 use crate::error::{refuse, require};
-use crate::value::{Host, Value, axis, least, less, rounded_up, shared_dtype, steps};
+use crate::value::{Host, Value, axis, rounded_up, shared_dtype, steps};
 
 pub const OPERATORS: &[Operator] = &[
     op("SequenceEmpty", 0..=0, |node| node.dtype("dtype").and_then(|_| one(|_| Ok(Vec::new())))),
@@ -32,7 +32,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn items(call: &Call) -> Result<&[Value]> {
-    let Value::Sequence(items) = call.value(0)? else { refuse!("there is a tensor where a sequence belongs") };
+    let Value::Sequence(items) = call.value(0)? else { refuse!(Format, "there is a tensor where a sequence belongs") };
     Ok(items)
 }
 
@@ -66,8 +66,8 @@ fn split(node: &mut Node<'_>) -> Result<Lowering> {
             None if !keeps => (0..steps(size)?).map(|place| input.pick(along, place)).collect(),
             None | Some([]) => {
                 let length = call.size(1)?.unwrap_or(1.into());
-                require!(less(0.into(), length), "cannot cut into parts of {length}");
-                let lengths = (0..steps(rounded_up(size, length))?).map(|part| least(length, size - length * part));
+                require!(length > 0, Shape, "cannot cut into parts of {length}");
+                let lengths = (0..steps(rounded_up(size, length))?).map(|part| length.min(size - length * part));
                 cut(&input, along, &lengths.collect::<Vec<_>>())
             }
             Some(_) => cut(&input, along, &call.sizes(1)?),
@@ -81,7 +81,7 @@ fn map(node: &mut Node<'_>) -> Result<Lowering> {
     many(move |call| {
         let (count, mut results) = (items(call)?.len(), vec![Vec::new(); outputs]);
         let fits = |input: &Value| !matches!(input, Value::Sequence(items) if items.len() != count);
-        require!(call.inputs.iter().all(fits), "the sequences differ in length");
+        require!(call.inputs.iter().all(fits), Shape, "the sequences differ in length");
         for place in 0..count {
             let item =
                 |input: &Value| if let Value::Sequence(items) = input { items[place].clone() } else { input.clone() };

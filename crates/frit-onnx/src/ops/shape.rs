@@ -5,7 +5,7 @@ use frit::{DType, Dim, Result, Tensor};
 use super::node::{INTEGERS, Node, needed};
 use super::{ANY, Call, Lowering, Operator, one, op};
 use crate::error::require;
-use crate::value::{Host, Number, Value, axes, broadcast, less, product};
+use crate::value::{Host, Number, Value, axes, broadcast, product};
 
 pub const OPERATORS: &[Operator] = &[
     op("Identity", 1..=1, |_| one(|call| Ok(call.inputs[0].clone()))),
@@ -48,12 +48,12 @@ fn reshape(node: &mut Node<'_>) -> Result<Lowering> {
         let (input, mut wanted) = (call.movable()?, call.sizes(1)?);
         let given = input.sizes()?;
         for (axis, size) in wanted.iter_mut().enumerate().filter(|(_, size)| zero_copies && **size == 0) {
-            require!(axis < given.len(), "a 0 copies the size of axis {axis}, which {given:?} does not have");
+            require!(axis < given.len(), Shape, "a 0 copies the size of axis {axis}, which {given:?} does not have");
             *size = given[axis];
         }
         // A tensor works out a -1 for itself.
         if let (Some(open), Some(_)) = (wanted.iter().position(|&size| size == -1), input.host())
-            && less(product(&wanted), 0)
+            && product(&wanted) < 0
         {
             wanted[open] = product(&given) / -product(&wanted);
         }
@@ -80,6 +80,7 @@ fn squeeze(node: &mut Node<'_>) -> Result<Lowering> {
         };
         require!(
             removed.iter().all(|&axis| sizes[axis] == 1),
+            Shape,
             "the axes {removed:?} of {sizes:?} are not all of size 1"
         );
         let kept = (0..sizes.len()).filter(|axis| !removed.contains(axis)).map(|axis| sizes[axis]);
@@ -103,7 +104,7 @@ fn transpose(node: &mut Node<'_>) -> Result<Lowering> {
     one(move |call| {
         let sizes = call.value(0)?.sizes()?;
         let order = listed.as_ref().map_or(Ok((0..sizes.len()).rev().collect()), |listed| axes(listed, sizes.len()))?;
-        require!(order.len() == sizes.len(), "the order {order:?} does not name every axis of {sizes:?}");
+        require!(order.len() == sizes.len(), Shape, "the order {order:?} does not name every axis of {sizes:?}");
         call.value(0)?.permute(&order)
     })
 }
@@ -111,7 +112,7 @@ fn transpose(node: &mut Node<'_>) -> Result<Lowering> {
 /// Sizes from an input, none of them negative.
 pub fn counts(call: &Call, position: usize) -> Result<Vec<Dim>> {
     let counts = call.sizes(position)?;
-    require!(!counts.iter().any(|&count| less(count, 0)), "the sizes {counts:?} include a negative one");
+    require!(!counts.iter().any(|&count| count < 0), Shape, "the sizes {counts:?} include a negative one");
     Ok(counts)
 }
 
@@ -122,7 +123,12 @@ fn expand(call: &Call) -> Result<Value> {
 
 fn tile(call: &Call) -> Result<Tensor> {
     let (input, counts) = (call.tensor(0)?, counts(call, 1)?);
-    require!(counts.len() == input.rank()?, "the repeats {counts:?} are not one for each of {} axes", input.rank()?);
+    require!(
+        counts.len() == input.rank()?,
+        Shape,
+        "the repeats {counts:?} are not one for each of {} axes",
+        input.rank()?
+    );
     Ok(input.tile(counts))
 }
 

@@ -7,7 +7,7 @@ use frit::{DType, Dim, Result, Tensor, s};
 use super::node::{INTEGER, Node};
 use super::{Lowering, Operator, one, op};
 use crate::error::{refuse, require};
-use crate::value::{axis, least, less, pinned, sizes};
+use crate::value::{axis, pinned, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("DFT", 1..=3, transform),
@@ -31,9 +31,14 @@ fn reals(count: Dim) -> Tensor {
 ///
 /// The last two axes of `signal` are time, and the real and perhaps the imaginary part. `turn` is one turn's angle.
 fn fourier(signal: &Tensor, length: Dim, bins: Dim, turn: f64) -> Result<Tensor> {
-    let (parts, times) = (signal.size(-1), least(signal.size(-2), length));
-    require!(parts == 1 || parts == 2, "the last axis of {:?} is not a real or a complex number", sizes(signal)?);
-    require!(less(0.into(), length), "cannot transform {length} points");
+    let (parts, times) = (signal.size(-1), signal.size(-2).min(length));
+    require!(
+        parts == 1 || parts == 2,
+        Shape,
+        "the last axis of {:?} is not a real or a complex number",
+        sizes(signal)?
+    );
+    require!(length > 0, Shape, "cannot transform {length} points");
     let angles = (reals(times).unsqueeze(1) * reals(bins) % length) * turn / length;
     // Zeros are made exact, since the sign of a phase would otherwise be that of a rounding error.
     let [cosines, sines] = [angles.cos(), angles.sin()].map(|part| part.abs().lt(1e-14).select(0, &part));
@@ -50,7 +55,11 @@ fn transform(node: &mut Node<'_>) -> Result<Lowering> {
     one(move |call| {
         let input = call.tensor(0)?;
         let along = axis(call.size(2)?.map_or(Ok(default_axis), pinned)?, input.rank()?)?;
-        require!(along + 1 < input.rank()?, "the last axis holds the parts of a number, and cannot be transformed");
+        require!(
+            along + 1 < input.rank()?,
+            Shape,
+            "the last axis holds the parts of a number, and cannot be transformed"
+        );
         let (signal, given) = (input.movedim(along, -2), input.size(along));
         let length = call.size(1)?.unwrap_or(if is_inverse && is_one_sided { (given - 1) * 2 } else { given });
         let output = match (is_inverse, is_one_sided) {
@@ -58,7 +67,7 @@ fn transform(node: &mut Node<'_>) -> Result<Lowering> {
             (true, false) => fourier(&signal, length, length, TAU)? / length,
             (true, true) => {
                 // Each bin stands for its mirror image too, unless it is its own.
-                let bins = least(given, length / 2 + 1);
+                let bins = given.min(length / 2 + 1);
                 let counts = (Tensor::arange(bins) * 2 % length).eq(0).select(1, 2).unsqueeze(1);
                 fourier(&(signal.narrow(-2, 0, bins) * counts), length, length, TAU)?.narrow(-1, 0, 1) / length
             }
@@ -73,7 +82,7 @@ fn short_time(node: &mut Node<'_>) -> Result<Lowering> {
         let (signal, step, window) = (call.tensor(0)?, call.value(1)?.number()?.whole()?, call.optional(2)?);
         let signal = if signal.rank()? == 2 { signal.unsqueeze(-1) } else { signal };
         let Some(length) = call.size(3)?.or(window.as_ref().map(|window| window.size(0))) else {
-            refuse!("it has neither a window nor the length of a frame");
+            refuse!(Format, "it has neither a window nor the length of a frame");
         };
         let frames = window.into_iter().fold(signal.unfold(1, length, step), |frames, window| frames * window);
         let bins = if is_one_sided { length / 2 + 1 } else { length };

@@ -6,7 +6,7 @@ use super::node::{FLOAT, INTEGERS, Node};
 use super::shape::counts;
 use super::{ANY, Call, Lowering, Operator, many, one, op};
 use crate::error::require;
-use crate::value::{Value, axes, axis, greatest, least, less, rounded_up, sizes, truncated};
+use crate::value::{Value, axes, axis, rounded_up, sizes, truncated};
 
 pub const OPERATORS: &[Operator] = &[
     op("Slice", 3..=5, slice),
@@ -38,13 +38,16 @@ fn slice(node: &mut Node<'_>) -> Result<Lowering> {
         let axes = chosen_axes(&call.integers(3)?, starts.len(), sizes.len())?;
         let steps = if call.get(4).is_some() { call.integers(4)? } else { vec![1; starts.len()] };
         let agree = [ends.len(), axes.len(), steps.len()] == [starts.len(); 3];
-        require!(agree, "the starts {starts:?}, ends {ends:?}, axes {axes:?} and steps {steps:?} differ in number");
+        require!(
+            agree,
+            Shape,
+            "the starts {starts:?}, ends {ends:?}, axes {axes:?} and steps {steps:?} differ in number"
+        );
         for (number, axis) in axes.into_iter().enumerate() {
             let (size, step) = (sizes[axis], steps[number].max(-i64::MAX));
-            require!(step != 0, "a step cannot be 0");
-            let edge = |place: Dim, first: i64, last: Dim| {
-                least(greatest(if less(place, 0) { place + size } else { place }, first), last)
-            };
+            require!(step != 0, Shape, "a step cannot be 0");
+            let edge =
+                |place: Dim, first: i64, last: Dim| (if place < 0 { place + size } else { place }).max(first).min(last);
             let (start, distance);
             if step > 0 {
                 start = edge(starts[number], 0, size);
@@ -53,7 +56,7 @@ fn slice(node: &mut Node<'_>) -> Result<Lowering> {
                 start = edge(starts[number], 0, size - 1);
                 distance = start - edge(ends[number], -1, size - 1);
             }
-            part = part.stride(axis, start, rounded_up(greatest(distance, 0), step.abs()), step)?;
+            part = part.stride(axis, start, rounded_up(distance.max(0), step.abs()), step)?;
         }
         Ok(part)
     })
@@ -63,7 +66,11 @@ fn slice(node: &mut Node<'_>) -> Result<Lowering> {
 pub fn cut(input: &Value, axis: usize, lengths: &[Dim]) -> Result<Vec<Value>> {
     let (size, mut start) = (input.sizes()?[axis], Dim::from(0));
     let adds_up = lengths.iter().fold(start, |total, length| total + length) == size;
-    require!(adds_up && !lengths.iter().any(|&length| less(length, 0)), "cannot cut {size} into parts of {lengths:?}");
+    require!(
+        adds_up && !lengths.iter().any(|&length| length < 0),
+        Shape,
+        "cannot cut {size} into parts of {lengths:?}"
+    );
     let part = |&length: &Dim| {
         start = start + length;
         input.stride(axis, start - length, length, 1)
@@ -75,7 +82,7 @@ fn split(node: &mut Node<'_>) -> Result<Lowering> {
     node.became_input(13, 1, "split", INTEGERS)?;
     let (along, parts, may_be_uneven) = (node.integer("axis", 0)?, node.outputs(), node.opset() >= 18);
     let stated = node.count("num_outputs", 1, Some(parts as i64))?;
-    require!(stated == parts as i64, "`num_outputs` is {stated}, but there are {parts} outputs");
+    require!(stated == parts as i64, Format, "`num_outputs` is {stated}, but there are {parts} outputs");
     many(move |call| {
         let (input, mut lengths) = (call.movable()?, call.sizes(1)?);
         let sizes = input.sizes()?;
@@ -86,7 +93,7 @@ fn split(node: &mut Node<'_>) -> Result<Lowering> {
                 lengths[parts - 1] = sizes[along] - lengths[0] * (parts - 1);
             }
         }
-        require!(lengths.len() == parts, "the lengths {lengths:?} are not one for each of {parts} outputs");
+        require!(lengths.len() == parts, Shape, "the lengths {lengths:?} are not one for each of {parts} outputs");
         cut(&input, along, &lengths)
     })
 }
@@ -104,8 +111,8 @@ fn pad(node: &mut Node<'_>) -> Result<Lowering> {
         ("constant", |call, input, amounts| {
             let value = call.optional(2)?.map_or(Tensor::zeros(()), |value| value.reshape(()));
             // One end may crop into what the other adds.
-            let added: Vec<Dim> = amounts.iter().map(|&amount| greatest(amount, 0)).collect();
-            let cropped: Vec<Dim> = amounts.iter().map(|&amount| least(amount, 0)).collect();
+            let added: Vec<Dim> = amounts.iter().map(|&amount| amount.max(0)).collect();
+            let cropped: Vec<Dim> = amounts.iter().map(|&amount| amount.min(0)).collect();
             Ok(input.pad_value(added, value).pad(cropped))
         }),
         ("reflect", |_, input, amounts| Ok(input.pad_reflect(amounts))),
@@ -117,7 +124,7 @@ fn pad(node: &mut Node<'_>) -> Result<Lowering> {
         let (input, pads) = (call.tensor(0)?, call.sizes(1)?);
         let rank = input.rank()?;
         let (axes, mut margins) = (chosen_axes(&call.integers(3)?, rank, rank)?, vec![[Dim::from(0); 2]; rank]);
-        require!(pads.len() == 2 * axes.len(), "the pads {pads:?} are not two for each of {} axes", axes.len());
+        require!(pads.len() == 2 * axes.len(), Shape, "the pads {pads:?} are not two for each of {} axes", axes.len());
         for (number, &axis) in axes.iter().enumerate() {
             margins[axis] = [pads[number], pads[axes.len() + number]];
         }
@@ -132,7 +139,7 @@ fn center(node: &mut Node<'_>) -> Result<Lowering> {
         let sizes = sizes(&input)?;
         let (axes, mut margins) =
             (chosen_axes(&listed, sizes.len(), sizes.len())?, vec![[Dim::from(0); 2]; sizes.len()]);
-        require!(wanted.len() == axes.len(), "the sizes {wanted:?} are not one for each of {} axes", axes.len());
+        require!(wanted.len() == axes.len(), Shape, "the sizes {wanted:?} are not one for each of {} axes", axes.len());
         for (axis, size) in axes.into_iter().zip(wanted) {
             let before = truncated(size - sizes[axis], 2.into());
             margins[axis] = [before, size - sizes[axis] - before];

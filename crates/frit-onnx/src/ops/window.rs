@@ -4,7 +4,7 @@ use frit::{Dim, Result, Tensor};
 
 use super::node::Node;
 use crate::error::require;
-use crate::value::{greatest, less, rounded_up, sizes};
+use crate::value::{rounded_up, sizes};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Padding {
@@ -44,7 +44,8 @@ impl Slide {
     pub fn count(&self, size: Dim) -> Result<Dim> {
         let padded = size + self.margins[0] + self.margins[1];
         require!(
-            !less(padded, self.span()),
+            padded >= self.span(),
+            Shape,
             "a window that spans {} does not fit a padded size of {padded}",
             self.span()
         );
@@ -60,7 +61,7 @@ pub fn halves(total: Dim, is_upper: bool) -> [Dim; 2] {
 /// The sizes after the batch and the channels.
 pub fn pixels(input: &Tensor) -> Result<Vec<Dim>> {
     let sizes = sizes(input)?;
-    require!(sizes.len() >= 3, "the shape {sizes:?} is not a batch, channels and at least one more axis");
+    require!(sizes.len() >= 3, Shape, "the shape {sizes:?} is not a batch, channels and at least one more axis");
     Ok(sizes[2..].to_vec())
 }
 
@@ -80,6 +81,7 @@ impl Windows {
         let (automatic, pads) = (node.choice("auto_pad", &choices)?, node.counts("pads", 0)?);
         require!(
             automatic.is_none() || pads.iter().all(|&pad| pad == 0),
+            Format,
             "it has both `auto_pad` and the pads {pads:?}"
         );
         Ok(Self {
@@ -94,16 +96,21 @@ impl Windows {
     /// The windows of `kernel` over an image with these sizes.
     pub fn slides(&self, pixels: &[Dim], kernel: &[i64]) -> Result<Vec<Slide>> {
         let rank = pixels.len();
-        require!(kernel.len() == rank, "the kernel {kernel:?} does not have the axes of the image {pixels:?}");
+        require!(kernel.len() == rank, Shape, "the kernel {kernel:?} does not have the axes of the image {pixels:?}");
         require!(
             self.kernel.is_empty() || self.kernel == kernel,
+            Shape,
             "`kernel_shape` is {:?}, not {kernel:?}",
             self.kernel
         );
         for (name, list, count) in
             [("strides", &self.strides, rank), ("dilations", &self.dilations, rank), ("pads", &self.pads, 2 * rank)]
         {
-            require!(list.is_empty() || list.len() == count, "`{name}` is {list:?}, but the image has {rank} axes");
+            require!(
+                list.is_empty() || list.len() == count,
+                Shape,
+                "`{name}` is {list:?}, but the image has {rank} axes"
+            );
         }
         let slide = |axis: usize| {
             let [stride, dilation] = [&self.strides, &self.dilations].map(|list| list.get(axis).copied().unwrap_or(1));
@@ -113,7 +120,7 @@ impl Windows {
             // With a stride of 1 the padding does not depend on the size.
             let rest =
                 if stride == 1 { 1.into() } else { pixels[axis] - (rounded_up(pixels[axis], stride) - 1) * stride };
-            Slide { margins: halves(greatest(given.span() - rest, 0), is_upper), ..given }
+            Slide { margins: halves((given.span() - rest).max(0), is_upper), ..given }
         };
         Ok((0..rank).map(slide).collect())
     }

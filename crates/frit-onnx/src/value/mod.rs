@@ -49,8 +49,8 @@ impl Value {
         match self {
             Self::Tensor(tensor) | Self::Staged(tensor, _) => Ok(tensor.clone()),
             Self::Host(host) => Ok(host.tensor()),
-            Self::Sequence(_) => refuse!("there is a sequence where a tensor belongs"),
-            Self::Absent => refuse!("there is nothing where a tensor belongs"),
+            Self::Sequence(_) => refuse!(Format, "there is a sequence where a tensor belongs"),
+            Self::Absent => refuse!(Format, "there is nothing where a tensor belongs"),
         }
     }
 
@@ -87,7 +87,7 @@ impl Value {
         }
         let tensor = self.tensor()?;
         let count = tensor.numel()?;
-        require!(count <= MOST_STEPS, "{count} numbers are too many for a shape or a setting");
+        require!(count <= MOST_STEPS, Shape, "{count} numbers are too many for a shape or a setting");
         Ok(match (count, tensor.dtype()?.is_float()) {
             (0, _) => Vec::new(),
             (_, true) => tensor.to_dtype(DType::F64).to_vec()?.into_iter().map(Number::Real).collect(),
@@ -98,12 +98,12 @@ impl Value {
     /// As `numbers`, where there must be just one.
     pub fn number(&self) -> Result<Number> {
         let sizes = self.sizes()?;
-        require!(product(&sizes) == 1, "there is a tensor of the shape {sizes:?} where one number belongs");
+        require!(product(&sizes) == 1, Shape, "there is a tensor of the shape {sizes:?} where one number belongs");
         Ok(self.numbers()?[0])
     }
 
     pub fn is_true(&self) -> Result<bool> {
-        require!(self.dtype()? == DType::Bool, "a condition must be bool, not {}", self.dtype()?);
+        require!(self.dtype()? == DType::Bool, DType, "a condition must be bool, not {}", self.dtype()?);
         Ok(self.number()?.whole()? != 0)
     }
 }
@@ -111,9 +111,9 @@ impl Value {
 /// The dtype of values that must all have the same one.
 pub fn shared_dtype<'a>(values: impl IntoIterator<Item = &'a Value>) -> Result<DType> {
     let mut dtypes = values.into_iter().map(Value::dtype);
-    let Some(first) = dtypes.next().transpose()? else { refuse!("there are no tensors") };
+    let Some(first) = dtypes.next().transpose()? else { refuse!(Shape, "there are no tensors") };
     for dtype in dtypes {
-        require!(dtype.clone()? == first, "the operands must have one dtype, but are {first} and {}", dtype?);
+        require!(dtype.clone()? == first, DType, "the operands must have one dtype, but are {first} and {}", dtype?);
     }
     Ok(first)
 }

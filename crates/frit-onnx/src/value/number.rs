@@ -2,7 +2,7 @@
 
 use frit::{DType, Dim, Result, Tensor, bf16, f16};
 
-use super::{is_failed, less, pinned};
+use super::{is_failed, pinned};
 use crate::error::refuse;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +23,7 @@ impl Number {
         match self {
             Self::Whole(size) => Ok(size),
             Self::Real(real) if real.fract() == 0.0 => Ok((real as i64).into()),
-            Self::Real(real) => refuse!("{real} is not a whole number"),
+            Self::Real(real) => refuse!(DType, "{real} is not a whole number"),
         }
     }
 
@@ -36,7 +36,7 @@ impl Number {
 
     /// What `dtype` makes of it. One that is out of its range is left to a tensor to wrap or saturate.
     pub fn cast(self, dtype: DType) -> Option<Self> {
-        let is_within = |size: Dim, range: [i64; 2]| !less(size, range[0]) && !less(range[1].into(), size);
+        let is_within = |size: Dim, range: [i64; 2]| size >= range[0] && size <= range[1];
         Some(match (self, dtype) {
             (Self::Whole(size), _) if is_failed(size) => return None,
             (Self::Whole(size), DType::Bool) => i64::from(size != 0).into(),

@@ -21,30 +21,13 @@ pub fn is_failed(size: Dim) -> bool {
     !size.eq(&size)
 }
 
-/// A `Dim` can only be compared for equality, so the sign is read from a quotient.
-pub fn less(left: Dim, right: impl Into<Dim>) -> bool {
-    let is_negative = |size: Dim| [-1, -2].iter().any(|quotient| size / i64::MAX == *quotient);
-    let right = right.into();
-    if is_negative(left) == is_negative(right) { is_negative(left - right) } else { is_negative(left) }
-}
-
-pub fn least(left: Dim, right: impl Into<Dim>) -> Dim {
-    let right = right.into();
-    if is_failed(right) || less(right, left) { right } else { left }
-}
-
-pub fn greatest(left: Dim, right: impl Into<Dim>) -> Dim {
-    let right = right.into();
-    if is_failed(right) || less(left, right) { right } else { left }
-}
-
 pub fn magnitude(size: Dim) -> Dim {
-    if less(size, 0) { -size } else { size }
+    if size < 0 { -size } else { size }
 }
 
 /// The quotient, rounded towards zero.
 pub fn truncated(dividend: Dim, divisor: Dim) -> Dim {
-    if less(dividend, 0) { -(-dividend / divisor) } else { dividend / divisor }
+    if dividend < 0 { -(-dividend / divisor) } else { dividend / divisor }
 }
 
 /// The quotient by a positive divisor, rounded up.
@@ -54,20 +37,20 @@ pub fn rounded_up(dividend: Dim, divisor: impl Into<Dim>) -> Dim {
 
 /// Reads it as a number.
 pub fn pinned(size: Dim) -> Result<i64> {
-    Ok(if less(size, 0) { -1 - (-1 - size).get()? as i64 } else { size.get()? as i64 })
+    Ok(if size < 0 { -1 - (-1 - size).get()? as i64 } else { size.get()? as i64 })
 }
 
 /// Reads it as the number of steps of a loop.
 pub fn steps(count: Dim) -> Result<usize> {
     let count = count.get()?;
-    require!(count <= MOST_STEPS, "{count} steps are more than the {MOST_STEPS} that a loop may take");
+    require!(count <= MOST_STEPS, Other, "{count} steps are more than the {MOST_STEPS} that a loop may take");
     Ok(count)
 }
 
 /// An axis as ONNX writes it, which counts from the end if it is negative.
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
-    require!((-count..count).contains(&axis), "axis {axis} is out of range for {rank} axes");
+    require!((-count..count).contains(&axis), Shape, "axis {axis} is out of range for {rank} axes");
     Ok(axis.rem_euclid(count) as usize)
 }
 
@@ -76,7 +59,7 @@ pub fn axes(listed: &[i64], rank: usize) -> Result<Vec<usize>> {
     let mut axes = Vec::new();
     for &number in listed {
         let axis = axis(number, rank)?;
-        require!(!axes.contains(&axis), "the axes {listed:?} name axis {axis} twice");
+        require!(!axes.contains(&axis), Shape, "the axes {listed:?} name axis {axis} twice");
         axes.push(axis);
     }
     Ok(axes)
@@ -88,7 +71,7 @@ pub fn broadcast(left: &[Dim], right: &[Dim]) -> Result<Vec<Dim>> {
     let mut shape = longer.to_vec();
     for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
         if *size != other && other != 1 {
-            require!(*size == 1, "cannot broadcast {left:?} with {right:?}");
+            require!(*size == 1, Shape, "cannot broadcast {left:?} with {right:?}");
             *size = other;
         }
     }

@@ -21,10 +21,10 @@ fn models() -> [Vec<u8>; 2] {
 }
 
 fn load_and_run(bytes: &[u8]) -> frit::Result<()> {
-    let outputs = Model::from_bytes(bytes)?.run([("x", Tensor::ones([2, 1, 2, 2]))])?.into_vec();
+    let (model, inputs) = (Model::from_bytes(bytes)?, [("x", Tensor::ones([2, 1, 2, 2]))]);
     // A damaged size may be valid and huge.
-    match frit::explain(&outputs)?.peak_bytes() {
-        ..1_000_000 => frit::eval(&outputs),
+    match model.explain(inputs.clone())?.peak_bytes() {
+        ..1_000_000 => frit::eval(model.run(inputs)?.into_vec()),
         _ => Ok(()),
     }
 }

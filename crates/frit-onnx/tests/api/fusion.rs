@@ -2,6 +2,7 @@
 
 use frit::prelude::*;
 use frit::{Result, nn};
+use frit_onnx::Model;
 
 use crate::writer::*;
 use crate::{assert_close, run};
@@ -14,9 +15,10 @@ fn stored<const N: usize>(shapes: [&[usize]; N]) -> [Tensor; N] {
 }
 
 #[track_caller]
-fn assert_kernels(actual: Tensor, expected: Tensor, kernels: usize) {
-    assert_eq!(frit::explain([&actual]).unwrap().kernel_count(), kernels);
-    assert_close(&actual, &expected);
+fn assert_kernels(graph: &Graph, inputs: [Tensor; 3], expected: Tensor, kernels: usize) {
+    let report = Model::from_bytes(&graph.model()).unwrap().explain(["x", "y", "z"].into_iter().zip(&inputs)).unwrap();
+    assert_eq!(report.kernel_count(), kernels, "{report}");
+    assert_close(&run(graph, inputs), &expected);
 }
 
 /// The queries, keys and values are `x`, `y` and `z`, and `lines` go from the transposed keys `k` to the weights `w`.
@@ -35,7 +37,7 @@ fn attention_is_one_kernel_however_it_is_written() {
         "s = MatMul x k; d = Mul quarter s; m = Add mask d; p = Softmax m; c = CastLike p x; w = Dropout c",
         "q = Mul x half; h = Mul k half; s = MatMul q h; m = Add s mask; p = Softmax m; n = IsNaN p; w = Where n zero p",
     ] {
-        assert_kernels(run(&attention(lines, &mask), [&query, &key, &value].map(Tensor::clone)), expected.clone(), 1);
+        assert_kernels(&attention(lines, &mask), [&query, &key, &value].map(Tensor::clone), expected.clone(), 1);
     }
 }
 
@@ -47,7 +49,7 @@ fn attention_takes_a_mask_that_is_written_as_a_choice() {
         &Tensor::full([20, 20], true).tril(),
     );
     let expected = nn::Attention::new().causal().apply(&query, &key, &value);
-    assert_kernels(run(&graph, [query, key, value]), expected, 2);
+    assert_kernels(&graph, [query, key, value], expected, 1);
 }
 
 #[test]
@@ -93,13 +95,13 @@ fn gelu_and_layer_norm_written_out_are_one_kernel_each() -> Result<()> {
     let [x, scale, shift] = stored([&[4, 16, 96], &[96], &[96]]);
     let graph = Graph::new("x y z", "out").scalar("root", 2f32.sqrt()).scalar("one", 1.0).scalar("half", 0.5);
     let gelu = graph.clone().nodes("d = Div x root; e = Erf d; a = Add e one; m = Mul x a; out = Mul m half");
-    assert_kernels(run(&gelu, [&x, &scale, &shift].map(Tensor::clone)), x.gelu(), 1);
+    assert_kernels(&gelu, [&x, &scale, &shift].map(Tensor::clone), x.gelu(), 1);
 
     let norm = graph.scalar("two", 2.0).scalar("tiny", 1e-5).initializer("axes", &tensor![-1]).nodes(
         "m = ReduceMean x axes; c = Sub x m; p = Pow c two; v = ReduceMean p axes; e = Add v tiny; d = Sqrt e;
          n = Div c d; s = Mul n y; out = Add s z",
     );
     let expected = (&x - x.mean(keep(-1))) / (x.var_correction(keep(-1), 0) + 1e-5).sqrt() * &scale + &shift;
-    assert_kernels(run(&norm, [x, scale, shift]), expected, 1);
+    assert_kernels(&norm, [x, scale, shift], expected, 1);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The public API, on models that the tests write themselves.
 
+mod compiled;
 mod control;
 mod damage;
 mod files;

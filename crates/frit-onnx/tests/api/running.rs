@@ -79,13 +79,6 @@ fn one_hot_takes_the_off_value_first() {
     assert_close(&run(&graph.nodes("out = OneHot x depth values"), [tensor![1]]), &tensor![[0, 5, 0]]);
 }
 
-/// An input whose evaluation fails, so that a model which records on it has read none of its values.
-fn unreadable(shape: [usize; 2]) -> Tensor {
-    frit::host_op("unreadable", [Tensor::zeros(())], shape, |_: [&[f32]; 1], _: &mut [f32]| {
-        Err(frit::Error::msg("read"))
-    })
-}
-
 #[test]
 fn arithmetic_on_shapes_is_done_while_recording() -> Result<()> {
     let graph = Graph::new("x", "out shape side")
@@ -98,10 +91,14 @@ fn arithmetic_on_shapes_is_done_while_recording() -> Result<()> {
         .node(node("wanted = Concat open side side").with("axis", integer(0)))
         .nodes("is_open = Equal wanted open; rows = Slice sizes zero open; shape = Where is_open rows wanted")
         .nodes("out = Reshape x shape");
-    let outputs = Model::from_bytes(&graph.model())?.run([("x", unreadable([2, 9]))])?;
-    assert_eq!(outputs.get("out").shape()?, [2, 3, 3]);
-    assert_close(&outputs.get("shape"), &tensor![2, 3, 3]);
-    assert_error(outputs.get("out").to_vec::<f32>(), &["read"]);
+    let model = Model::from_bytes(&graph.model())?;
+    // A trace cannot read values.
+    let traced = frit::compile(|[x]| Ok(model.run([("x", x)])?.into_vec())).dynamic(0, 0, "rows");
+    for rows in [2, 5] {
+        let outputs = traced.call([Tensor::zeros([rows, 9])])?;
+        assert_eq!(outputs[0].shape()?, [rows, 3, 3]);
+        assert_close(&outputs[1], &tensor![rows as i64, 3, 3]);
+    }
     Ok(())
 }
 

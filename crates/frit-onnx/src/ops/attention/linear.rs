@@ -12,12 +12,20 @@ pub fn attention(node: &mut Node<'_>) -> Result<Lowering> {
     let rules =
         [("gated_delta", [true, true]), ("linear", [false, false]), ("gated", [true, false]), ("delta", [false, true])];
     let needs = node.choice("update_rule", &rules)?;
-    require!([node.has(4), node.has(5)] == needs, "its inputs `decay` and `beta` are not those of its `update_rule`");
+    require!(
+        [node.has(4), node.has(5)] == needs,
+        Format,
+        "its inputs `decay` and `beta` are not those of its `update_rule`"
+    );
     let (query_heads, key_heads) = (node.count("q_num_heads", 1, None)?, node.count("kv_num_heads", 1, None)?);
     let value_heads = Some(node.count("v_num_heads", 0, Some(0))?).filter(|&heads| heads > 0).unwrap_or(key_heads);
     let fits =
         query_heads % key_heads == 0 && value_heads % key_heads == 0 && [query_heads, value_heads].contains(&key_heads);
-    require!(fits, "{query_heads} query heads, {key_heads} key heads and {value_heads} value heads do not form groups");
+    require!(
+        fits,
+        Format,
+        "{query_heads} query heads, {key_heads} key heads and {value_heads} value heads do not form groups"
+    );
     let scale = node.float("scale", 0.0)?;
     // A hint for kernels that work a chunk at a time.
     node.pass_over("chunk_size");
@@ -30,7 +38,7 @@ pub fn attention(node: &mut Node<'_>) -> Result<Lowering> {
         let decays = call.get(4).map(|_| split(4, value_heads.into())).transpose()?;
         let rates = call.optional(5)?.map(|rates| split(5, rates.size(2))).transpose()?;
         let ([batch, heads, length, size], past, dtype) = (keys.dims()?, call.optional(3)?, call.tensor(0)?.dtype()?);
-        require!([&queries, &values].iter().all(|other| other.size(2) == length), "the inputs differ in length");
+        require!([&queries, &values].iter().all(|other| other.size(2) == length), Shape, "the inputs differ in length");
         let state_dtype = past.as_ref().map_or(Ok(dtype), Tensor::dtype)?;
 
         let shape = [batch, heads, size, values.size(3)];

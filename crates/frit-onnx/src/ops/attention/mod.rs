@@ -20,7 +20,7 @@ pub const OPERATORS: &[Operator] = &[
 /// `[batch, length, heads * size]` as `[batch, heads, length, size]`.
 pub fn split_heads(merged: &Tensor, heads: impl Into<Dim>) -> Result<Tensor> {
     let ([batch, length, width], heads) = (merged.dims()?, heads.into());
-    require!(heads != 0 && width % heads == 0, "a width of {width} does not divide into {heads} heads");
+    require!(heads != 0 && width % heads == 0, Shape, "a width of {width} does not divide into {heads} heads");
     Ok(merged.reshape([batch, length, heads, width / heads]).transpose(1, 2))
 }
 

@@ -33,7 +33,7 @@ pub fn embed(
     let is_merged = input.rank()? == 3;
     let split = if is_merged { split_heads(input, heads)? } else { input.clone() };
     let width = if width == 0 { split.dims::<4>()?[3] } else { width.into() };
-    require!(width % 2 == 0, "cannot turn an odd width of {width}");
+    require!(width % 2 == 0, Shape, "cannot turn an odd width of {width}");
     let turned = rotate(&split, tables.map(|table| table.narrow(-1, 0, width / 2)), is_interleaved)?;
     Ok(if is_merged { merge_heads(&turned) } else { turned })
 }

@@ -6,7 +6,6 @@ use super::{Attend, appended, merge_heads, split_heads};
 use crate::error::require;
 use crate::ops::node::Node;
 use crate::ops::{Lowering, many};
-use crate::value::less;
 
 pub fn attention(node: &mut Node<'_>) -> Result<Lowering> {
     let heads = [node.count("q_num_heads", 0, Some(0))?, node.count("kv_num_heads", 0, Some(0))?];
@@ -14,11 +13,11 @@ pub fn attention(node: &mut Node<'_>) -> Result<Lowering> {
         (node.optional_float("scale")?, node.float("softcap", 0.0)?, node.flag("is_causal", false)?);
     let [left, right] = [node.count("left_window_size", -1, Some(-1))?, node.count("right_window_size", -1, Some(-1))?];
     let (stage, wants_stage) = (node.count("qk_matmul_output_mode", 0, Some(0))? as usize, node.wants(3));
-    require!(stage < 4, "there is no `qk_matmul_output_mode` {stage}");
+    require!(stage < 4, Format, "there is no `qk_matmul_output_mode` {stage}");
     // The softmax is never taken in less than `f32`.
     let is_double = node.dtype("softmax_precision")? == Some(DType::F64);
-    require!(node.has(4) == node.has(5), "it has only one of the past keys and the past values");
-    require!(!(node.has(4) && node.has(6)), "it has both past keys and `nonpad_kv_seqlen`");
+    require!(node.has(4) == node.has(5), Format, "it has only one of the past keys and the past values");
+    require!(!(node.has(4) && node.has(6)), Format, "it has both past keys and `nonpad_kv_seqlen`");
 
     many(move |call| {
         let [mut query, mut key, mut value] = call.tensors()?;
@@ -34,7 +33,7 @@ pub fn attention(node: &mut Node<'_>) -> Result<Lowering> {
         let mut attend = Attend { scale, cap, ..Attend::default() };
         if let Some(mask) = call.optional(3)? {
             let hidden = if mask.dtype()? == DType::Bool { 0.0 } else { f64::NEG_INFINITY };
-            let is_short = mask.rank()? > 0 && less(mask.size(-1), keys);
+            let is_short = mask.rank()? > 0 && mask.size(-1) < keys;
             attend.masks.push(if is_short { mask.pad_value((0, keys - mask.size(-1)), hidden) } else { mask });
         }
         // How far each key is ahead of each query.

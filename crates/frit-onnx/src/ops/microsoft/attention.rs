@@ -7,7 +7,7 @@ use crate::ops::attention::rotary::{embed, rotate};
 use crate::ops::attention::{Attend, appended, merge_heads, split_heads};
 use crate::ops::node::Node;
 use crate::ops::{Call, Lowering, Operator, biased, many, one, op};
-use crate::value::{greatest, product, sizes};
+use crate::value::{product, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("Attention", 2..=6, projected).outputs(2),
@@ -54,7 +54,7 @@ impl Padded {
                 }
                 [_, _] => mask.gt(0).unsqueeze(1).unsqueeze(1),
                 [_, _, _] => mask.gt(0).unsqueeze(1),
-                ref other => refuse!("a mask of the shape {other:?} is not supported for a batch of {batch}"),
+                ref other => refuse!(Shape, "a mask of the shape {other:?} is not supported for a batch of {batch}"),
             };
             masks.push(is_seen.select(0.0, self.penalty));
         }
@@ -65,7 +65,7 @@ impl Padded {
 
 fn projected(node: &mut Node<'_>) -> Result<Lowering> {
     let (padded, widths) = (Padded::of(node)?, node.counts("qkv_hidden_sizes", 1)?);
-    require!([0, 3].contains(&widths.len()), "`qkv_hidden_sizes` is {widths:?}, and not three sizes");
+    require!([0, 3].contains(&widths.len()), Format, "`qkv_hidden_sizes` is {widths:?}, and not three sizes");
     ["do_rotary", "rotary_embedding_dim", "past_present_share_buffer"]
         .iter()
         .try_for_each(|name| node.only(name, 0))?;
@@ -110,7 +110,7 @@ fn grouped(node: &mut Node<'_>) -> Result<Lowering> {
     let (scale, cap, window) =
         (scale(node)?, node.float("softcap", 0.0)?, node.count("local_window_size", -1, Some(-1))?);
     let (rotates, is_interleaved) = (node.flag("do_rotary", false)?, node.flag("rotary_interleaved", false)?);
-    require!(node.integer("smooth_softmax", 0)? != 1, "the attribute `smooth_softmax` is not supported");
+    require!(node.integer("smooth_softmax", 0)? != 1, Format, "the attribute `smooth_softmax` is not supported");
     node.only("qk_output", 0)?;
     node.only("causal", 1)?;
     many(move |call| {
@@ -140,7 +140,7 @@ fn grouped(node: &mut Node<'_>) -> Result<Lowering> {
         let places = places.reshape((batch, 1, queries, 1));
         let written = |past: Option<Tensor>, new: Tensor| {
             let past = past.unwrap_or_else(|| new.narrow(2, 0, 0));
-            let room = past.pad((0, 0, 0, greatest(total - past.size(2), 0)));
+            let room = past.pad((0, 0, 0, (total - past.size(2)).max(0)));
             Result::Ok(room.scatter(2, places.expand(sizes(&new)?), new))
         };
         let (key, value) = (written(call.optional(3)?, key)?, written(call.optional(4)?, value)?);
@@ -157,7 +157,7 @@ fn grouped(node: &mut Node<'_>) -> Result<Lowering> {
 fn rotary(node: &mut Node<'_>) -> Result<Lowering> {
     let (heads, width) = (node.count("num_heads", 0, Some(0))?, node.count("rotary_embedding_dim", 0, Some(0))?);
     let (is_interleaved, scale) = (node.flag("interleaved", false)?, node.float("scale", 1.0)?);
-    require!(scale == 1.0, "the attribute `scale` is {scale}, but only 1 is supported");
+    require!(scale == 1.0, Format, "the attribute `scale` is {scale}, but only 1 is supported");
     node.only("is_packed_batching", 0)?;
     one(move |call| {
         let [input, mut positions, cosines, sines] = call.tensors()?;

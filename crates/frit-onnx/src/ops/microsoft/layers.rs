@@ -100,14 +100,24 @@ fn unpacked(rows: &Tensor, bits: i64, count: Dim) -> Tensor {
 fn packed_matmul(node: &mut Node<'_>) -> Result<Lowering> {
     let (depth, columns) = (Dim::from(node.count("K", 1, None)?), node.count("N", 1, None)?);
     let (bits, block) = (node.integer("bits", 4)?, node.count("block_size", 8, None)?);
-    require!([2, 4, 8].contains(&bits) && block % 8 == 0, "blocks of {block} weights of {bits} bits are not supported");
+    require!(
+        [2, 4, 8].contains(&bits) && block % 8 == 0,
+        Format,
+        "blocks of {block} weights of {bits} bits are not supported"
+    );
     node.only("weight_prepacked", 0)?;
     node.refuse_inputs([4])?;
     // It allows less accuracy, and asks for none.
     node.pass_over("accuracy_level");
     one(move |call| {
         let ([input, bytes, scales], blocks) = (call.tensors()?, rounded_up(depth, block));
-        require!(bytes.dtype()? == DType::U8, "the weights {:?} must be u8, not {}", sizes(&bytes)?, bytes.dtype()?);
+        require!(
+            bytes.dtype()? == DType::U8,
+            DType,
+            "the weights {:?} must be u8, not {}",
+            sizes(&bytes)?,
+            bytes.dtype()?
+        );
         let zeros = match call.optional(3)? {
             Some(zeros) if zeros.dtype()?.is_float() => zeros.reshape((columns, blocks)),
             Some(zeros) => unpacked(&zeros.reshape((columns, rounded_up(blocks * bits, 8))), bits, blocks),
