@@ -10,6 +10,7 @@ use std::{fmt, iter, ops};
 
 use smallvec::SmallVec;
 
+use crate::diagnostics::Switch;
 use crate::symbols::{self, Operator, Relation, Term};
 
 /// A number, or an integer expression over the symbols of a trace.
@@ -184,10 +185,11 @@ impl Hash for Dim {
     }
 }
 
-/// A symbolic value shows its current value after a `~`.
+/// A symbolic value shows its current value, after a `~` if graphs or plans are being printed.
 impl fmt::Debug for Dim {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}{}", if self.is_number() { "" } else { "~" }, self.value)
+        let is_marked = !self.is_number() && (Switch::Graph.is_on() || Switch::Kernels.is_on());
+        write!(formatter, "{}{}", if is_marked { "~" } else { "" }, self.value)
     }
 }
 

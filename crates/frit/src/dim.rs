@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
-use std::{fmt, ops};
+use std::{fmt, iter, ops};
 
 use frit_ir::{Error, ErrorKind, Result, error, symbols};
 
@@ -84,7 +84,7 @@ impl Dim {
 }
 
 macro_rules! arithmetic {
-    ($($(#[$doc:meta])* $name:ident $method:ident $symbol:tt $checked:ident $divides:literal;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $method:ident $assign:ident $assign_method:ident $symbol:tt $checked:ident $divides:literal;)*) => {$(
         $(#[$doc])*
         impl<T: IntoDim> ops::$name<T> for Dim {
             type Output = Dim;
@@ -103,6 +103,13 @@ macro_rules! arithmetic {
             }
         }
 
+        impl<T: IntoDim> ops::$assign<T> for Dim {
+            #[track_caller]
+            fn $assign_method(&mut self, other: T) {
+                *self = ops::$name::$method(*self, other);
+            }
+        }
+
         impl ops::$name<Dim> for i64 {
             type Output = Dim;
             #[track_caller]
@@ -114,13 +121,13 @@ macro_rules! arithmetic {
 }
 
 arithmetic! {
-    Add add + checked_add false;
-    Sub sub - checked_sub false;
-    Mul mul * checked_mul false;
+    Add add AddAssign add_assign + checked_add false;
+    Sub sub SubAssign sub_assign - checked_sub false;
+    Mul mul MulAssign mul_assign * checked_mul false;
     /// Rounds so that the remainder is never negative.
-    Div div / checked_div true;
+    Div div DivAssign div_assign / checked_div true;
     /// Never negative.
-    Rem rem % checked_rem true;
+    Rem rem RemAssign rem_assign % checked_rem true;
 }
 
 impl ops::Neg for Dim {
@@ -128,6 +135,20 @@ impl ops::Neg for Dim {
     #[track_caller]
     fn neg(self) -> Dim {
         0 - self
+    }
+}
+
+impl<T: IntoDim> iter::Sum<T> for Dim {
+    #[track_caller]
+    fn sum<I: Iterator<Item = T>>(terms: I) -> Self {
+        terms.fold(0.into(), ops::Add::add)
+    }
+}
+
+impl<T: IntoDim> iter::Product<T> for Dim {
+    #[track_caller]
+    fn product<I: Iterator<Item = T>>(factors: I) -> Self {
+        factors.fold(1.into(), ops::Mul::mul)
     }
 }
 

@@ -80,7 +80,7 @@ pub use half::{bf16, f16};
 
 pub use crate::arguments::{Axes, Axis, IntoDim, IntoShape, Keep, Operand, Slice, SliceRange, keep};
 pub use crate::autograd::{Grads, no_grad};
-pub use crate::compiled::{Compiled, CompiledVec, compile, compile_vec};
+pub use crate::compiled::{Compiled, CompiledVec, Inputs, compile, compile_vec};
 pub use crate::device::{Device, set_default_device, set_threads};
 pub use crate::dim::Dim;
 pub use crate::dim_var::DimVar;

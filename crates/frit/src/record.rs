@@ -173,9 +173,9 @@ pub(crate) fn tensor_of(node: Arc<Node>) -> Result<Tensor> {
 
 impl Tensor {
     /// One that has been computed, and is tied to its device unless that is `None`.
-    pub(crate) fn from_stored(stored: Stored, dtype: DType, device: Option<DeviceId>) -> Result<Self> {
+    pub(crate) fn from_stored(stored: Stored, dtype: DType, device: Option<DeviceId>, role: Role) -> Result<Self> {
         let outputs = smallvec![Type { dtype, shape: stored.layout.shape.iter().map(|&size| size.into()).collect() }];
-        node_on(device, None, Content::Stored([stored].into()), outputs, Role::Computed)
+        node_on(device, None, Content::Stored([stored].into()), outputs, role)
     }
 
     /// Another output of the same node.

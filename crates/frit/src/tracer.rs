@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use frit_ir::graph::Op;
 use frit_ir::symbols::{self, Bindings};
 use frit_ir::{DType, Dim, Number, Result, Shape};
 use rustc_hash::FxHashMap;
@@ -16,7 +17,7 @@ use crate::autograd::Role;
 use crate::device::DeviceId;
 use crate::node::{Content, Type, Unreadable, Value};
 use crate::ops::random::Generator;
-use crate::record::{node_on, require};
+use crate::record::{node, node_on, require};
 use crate::var::{Slot, WeakVar};
 use crate::{Tensor, Var};
 
@@ -57,6 +58,10 @@ impl Fed {
             Self::Draws(made) => generator.draws.wrapping_add(made),
         }
     }
+
+    pub fn tensor(self, dtype: DType, bindings: &Bindings, generator: Generator) -> Tensor {
+        node(Op::Constant(self.bits(dtype, bindings, generator)), [], dtype, Shape::new()).into()
+    }
 }
 
 pub(crate) struct UsedVar {
@@ -75,14 +80,16 @@ pub(crate) struct Notes {
     /// The axis that gives each symbol its value.
     pub symbols: Vec<(Leaf, usize)>,
     pub vars: Vec<UsedVar>,
-    /// The `Var`s that the closure made, which need no stand-ins.
-    pub born: Vec<WeakVar>,
+    /// The `Var`s that the closure made, which need no stand-ins, each with its first slot.
+    pub born: Vec<(WeakVar, Slot)>,
     /// By address: a position in `vars`, or `None` for one that was born here.
     positions: FxHashMap<usize, Option<usize>>,
     /// What the closure asked to have computed, in order.
     pub evaluated: Vec<Value>,
     /// Whether a backward pass would have gone on into the history of an input, or of a captured tensor.
     pub has_gradient_outside: bool,
+    /// The results of `custom_vjp` whose rules may hold tensors or sizes of this trace, and so cannot serve another call.
+    pub capturing_rules: Vec<Value>,
     /// The generator as the closure left it.
     pub generator: Generator,
     changing: Box<Changing>,
@@ -115,6 +122,7 @@ pub(crate) fn run<T>(serial: u32, changing: Box<Changing>, body: impl FnOnce() -
         positions: FxHashMap::default(),
         evaluated: Vec::new(),
         has_gradient_outside: false,
+        capturing_rules: Vec::new(),
         generator: Generator::UNKNOWN,
         changing,
         shared_symbols: FxHashMap::default(),
@@ -149,10 +157,14 @@ pub(crate) fn note_gradient_outside() {
     with_notes(|notes| notes.has_gradient_outside = true);
 }
 
+pub(crate) fn note_capturing_rule(result: &Value) {
+    with_notes(|notes| notes.capturing_rules.push(result.clone()));
+}
+
 pub(crate) fn note_birth(var: &Var) {
     with_notes(|notes| {
         notes.positions.insert(var.address(), None);
-        notes.born.push(var.downgrade());
+        notes.born.push((var.downgrade(), var.lock().clone()));
     });
 }
 

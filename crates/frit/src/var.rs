@@ -1,5 +1,6 @@
 //! The one thing that changes.
 
+use std::cell::RefCell;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::{fmt, mem};
 
@@ -9,6 +10,13 @@ use crate::node::Value;
 use crate::ops::host::is_in_host_op;
 use crate::record::{earliest_error, named, require};
 use crate::{Operand, Result, Tensor, tracer};
+
+/// Each `Var` that has been set, with what it held before.
+type Journal = Vec<(Var, Tensor)>;
+
+thread_local! {
+    static JOURNAL: RefCell<Option<Journal>> = const { RefCell::new(None) };
+}
 
 /// A shared slot that holds a tensor: a trainable parameter, or state such as a key-value cache. A clone is the same
 /// slot.
@@ -60,6 +68,13 @@ impl Slot {
             if self.is_trainable { tensor.in_role(Role::Parameter { var, version }, &[])? } else { tensor.detach() };
         adopted.value()?.node.want();
         Ok(adopted)
+    }
+
+    pub fn set_trainable(&mut self, var: &Var, is_trainable: bool) {
+        if self.is_trainable != is_trainable && self.tensor.dtype().is_ok_and(|dtype| dtype.is_float()) {
+            (self.is_trainable, self.is_parameter) = (is_trainable, true);
+            self.tensor = self.adopted(&self.tensor, var.downgrade(), self.version).into();
+        }
     }
 
     /// Gives the old tensor, and the new one as it is held.
@@ -128,13 +143,7 @@ impl Var {
     /// One that does not hold floats stays frozen.
     #[track_caller]
     pub fn set_trainable(&self, is_trainable: bool) {
-        let change = |slot: &mut Slot| {
-            if slot.is_trainable != is_trainable && slot.tensor.dtype().is_ok_and(|dtype| dtype.is_float()) {
-                (slot.is_trainable, slot.is_parameter) = (is_trainable, true);
-                slot.tensor = slot.adopted(&slot.tensor, self.downgrade(), slot.version).into();
-            }
-        };
-        named("set_trainable", || self.with_slot(change));
+        named("set_trainable", || self.with_slot(|slot| slot.set_trainable(self, is_trainable)));
     }
 
     pub(crate) fn is_parameter(&self) -> bool {
@@ -184,9 +193,32 @@ impl Var {
         })
     }
 
+    /// Runs `body`, and computes its results and what it has left in `Var`s. After an error those are put back.
+    pub(crate) fn all_or_nothing(body: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
+        struct Restore(Option<Journal>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                JOURNAL.set(self.0.take());
+            }
+        }
+        let mut outer = Restore(JOURNAL.replace(Some(Vec::new())));
+        let (results, journal) = (body(), JOURNAL.take().unwrap_or_default());
+        let written = journal.iter().map(|(var, _)| var.get());
+        let outcome = results.and_then(|results| crate::eval(results.iter().cloned().chain(written)).map(|()| results));
+        match &outcome {
+            Ok(_) => outer.0.iter_mut().for_each(|outer| outer.extend(journal.iter().cloned())),
+            Err(_) => journal.iter().rev().for_each(|(var, old)| var.set_or_fail(old)),
+        }
+        outcome
+    }
+
     fn replace(&self, tensor: &Tensor) -> Result<(Tensor, Value)> {
         refuse_in_host_op()?;
-        self.with_slot(|slot| slot.replace(self, tensor))
+        let (old, new) = self.with_slot(|slot| slot.replace(self, tensor))?;
+        if tracer::serial() == 0 {
+            JOURNAL.with_borrow_mut(|journal| journal.iter_mut().for_each(|it| it.push((self.clone(), old.clone()))));
+        }
+        Ok((old, new))
     }
 
     /// The same for every clone, and for no other `Var` that is alive.

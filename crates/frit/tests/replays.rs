@@ -122,3 +122,15 @@ fn a_cache_is_updated_in_place_and_a_dropped_function_holds_nothing() -> Result<
     assert_eq!(frit::stats().live_bytes, before);
     Ok(())
 }
+
+#[test]
+fn only_a_few_traces_keep_folded_weights() -> Result<()> {
+    let _turn = turn();
+    let weight = stored(Tensor::ones([256, 256]));
+    let (before, forward) = (frit::stats().live_bytes, compile(|[x]| Ok(x.matmul(&weight * 2 + 1))));
+    for rows in (1..=20).chain(1..=20) {
+        assert_eq!(forward.call([Tensor::ones([rows, 256])])?.max(..).item::<f32>()?, 768.0);
+    }
+    assert!(frit::stats().live_bytes - before <= 4 * 2 * (4 * 256 * 256), "four traces, folded and packed");
+    Ok(())
+}

@@ -85,6 +85,8 @@ pub(crate) enum Role {
     Custom(Rule),
     /// It stands for any item of a batch under `vmap`, and has that batch's source.
     Item(Option<u64>),
+    /// It was computed from parameters that have since been set, and has no inputs to show for it.
+    Stale,
 }
 
 /// Only nodes that have a source or are batched have one.
@@ -112,6 +114,11 @@ impl Value {
         self.node.history.as_ref()?.source.filter(|_| self.dtype().is_float())
     }
 
+    /// Whether a gradient through it would need a parameter that has since been set.
+    pub fn is_stale(&self) -> bool {
+        self.source().is_some() && self.node.history.as_ref().is_some_and(|history| history.is_stale())
+    }
+
     pub fn is_batched(&self) -> bool {
         self.node.history.as_ref().is_some_and(|history| history.is_batched)
     }
@@ -136,12 +143,12 @@ impl History {
         let source = match role {
             Role::Computed | Role::Custom(_) => inherited,
             Role::Cut => None,
-            Role::Parameter { .. } => Some(PARAMETERS),
+            Role::Parameter { .. } | Role::Stale => Some(PARAMETERS),
             Role::Variable(serial) => inherited.or(Some(serial)),
             Role::Item(source) => source,
         };
         let is_batched = matches!(role, Role::Item(_)) || values(inputs).any(Value::is_batched);
-        let state = Mutex::default();
+        let state = Mutex::new(State { is_stale: matches!(role, Role::Stale), ..State::default() });
         (source.is_some() || is_batched)
             .then(|| Box::new(Self { serial: next_serial(), role, source, is_batched, in_transform, state }))
     }

@@ -10,9 +10,8 @@ use smallvec::SmallVec;
 
 use super::plans::Sizes;
 use super::program::Source;
-use super::trace::{Trace, TracedVar, Write};
-use crate::Tensor;
-use crate::autograd::Mode;
+use super::trace::{Signature, Trace, TracedVar};
+use crate::autograd::{Mode, Role};
 use crate::device::Runtime;
 use crate::evaluate::{evaluate, stored};
 use crate::insight::{End, Report};
@@ -20,6 +19,7 @@ use crate::node::{Stored, Value};
 use crate::ops::random::Generator;
 use crate::tracer::Leaf;
 use crate::var::Slot;
+use crate::{Tensor, Var};
 
 /// On the stack for a small function.
 pub(super) type List<T> = SmallVec<[T; 4]>;
@@ -112,8 +112,11 @@ impl<'a> Call<'a> {
             Stored { buffer: results[output].clone(), layout, device: runtime.device }
         };
         for (traced, held) in trace.vars.iter().zip(&mut self.vars) {
-            if let (Some(write), Held::Locked(slot)) = (&traced.write, held) {
-                trace.set(traced, write, slot, result(write.output))?;
+            let (Some(write), Held::Locked(slot)) = (&traced.write, held) else { continue };
+            slot.is_parameter |= write.is_parameter;
+            match write.output {
+                Some(output) => trace.set(&traced.var, slot, write.is_trainable, output, result(output))?,
+                None => slot.set_trainable(&traced.var, write.is_trainable),
             }
         }
         self.generator.then(trace.generator).install();
@@ -158,7 +161,7 @@ impl<'a> Call<'a> {
         for (argument, (source, dtype)) in program.sources.iter().enumerate() {
             let (mut found, is_written) = match *source {
                 Source::Input(input) => (stored(self.inputs[input])?, false),
-                Source::Var(var) => (self.stored_var(var)?, self.trace.vars[var].write.is_some()),
+                Source::Var(var) => (self.stored_var(var)?, self.trace.vars[var].is_set()),
                 Source::Captured(ref value) => (stored(value)?, false),
                 Source::Folded(number) => (folded.as_ref().expect("the trace folds")[number].clone(), false),
             };
@@ -204,18 +207,18 @@ impl<'a> Call<'a> {
 
 impl Trace {
     fn tensor(&self, output: usize, stored: Stored) -> Result<Tensor> {
-        Tensor::from_stored(stored, self.outputs[output].kind.dtype, self.outputs[output].device)
+        let Signature { kind, device, is_stale, .. } = &self.outputs[output];
+        Tensor::from_stored(stored, kind.dtype, *device, if *is_stale { Role::Stale } else { Role::Computed })
     }
 
-    fn set(&self, traced: &TracedVar, write: &Write, slot: &mut Slot, new: Stored) -> Result<()> {
-        let dtype = self.outputs[write.output].kind.dtype;
+    fn set(&self, var: &Var, slot: &mut Slot, is_trainable: bool, output: usize, new: Stored) -> Result<()> {
+        let dtype = self.outputs[output].kind.dtype;
         let is_alike = |old: &Value| {
             old.dtype() == dtype && old.shape().iter().map(|size| size.hint()).eq(new.layout.shape.iter().copied())
         };
-        slot.is_parameter |= write.is_parameter;
         // A tensor that no one else holds may as well have had these values all along, which saves making a node.
         if let Ok(old) = &slot.tensor.0
-            && slot.is_trainable == write.is_trainable
+            && slot.is_trainable == is_trainable
             && Arc::strong_count(&old.node) == 1
             && is_alike(old)
             && old.node.device.is_none_or(|device| device == new.device)
@@ -225,7 +228,7 @@ impl Trace {
             slot.edition += 1;
             return Ok(());
         }
-        slot.is_trainable = write.is_trainable;
-        slot.replace(&traced.var, &self.tensor(write.output, new)?).map(drop)
+        slot.is_trainable = is_trainable;
+        slot.replace(var, &self.tensor(output, new)?).map(drop)
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! A constant is a captured tensor, or a `Var` that the trace does not set.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use frit_ir::dim::element_count;
 use frit_ir::dtype::is_half;
@@ -21,6 +22,10 @@ const SMALL_BYTES: i64 = 4 << 10;
 /// A result whose elements each take this many instructions is quicker to read than to compute, up to this size.
 const COSTLY: u32 = 16;
 const MOST_COSTLY_BYTES: i64 = 16 << 20;
+
+/// Folded weights may be as large as the model, so only this many traces keep theirs. Two modes, each with and without
+/// a batch of one, are four.
+const MOST_HOLDERS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) enum Fate {
@@ -135,8 +140,13 @@ pub(super) struct Constants {
     recording: Recording,
     /// For each leaf that is a `Var`, its position among the trace's.
     vars: Vec<Option<usize>>,
-    latest: Mutex<Option<Folded>>,
+    latest: Arc<Mutex<Option<Folded>>>,
+    holders: Arc<Holders>,
 }
+
+/// The traces of one function that hold folded values, latest first.
+#[derive(Default)]
+pub(super) struct Holders(Mutex<VecDeque<Weak<Mutex<Option<Folded>>>>>);
 
 struct Folded {
     /// Of each leaf.
@@ -145,10 +155,15 @@ struct Folded {
 }
 
 impl Constants {
-    pub fn new(folded: &[Value], trace: u32, leaf_of: &dyn Fn(&Value) -> Option<Leaf>) -> Self {
+    pub fn new(folded: &[Value], trace: u32, leaf_of: &dyn Fn(&Value) -> Option<Leaf>, holders: &Arc<Holders>) -> Self {
         let recording = Recording::new(folded, trace, |_| false);
         let var = |leaf| if let Some(Leaf::Var(var)) = leaf_of(leaf) { Some(var) } else { None };
-        Self { vars: recording.leaves.iter().map(var).collect(), recording, latest: Mutex::default() }
+        Self {
+            vars: recording.leaves.iter().map(var).collect(),
+            recording,
+            latest: Arc::default(),
+            holders: holders.clone(),
+        }
     }
 
     /// `var` gives the tensor and the edition of each of the trace's `Var`s. `None` if nothing is folded.
@@ -157,7 +172,7 @@ impl Constants {
         if outputs.is_empty() {
             return Ok(None);
         }
-        let (mut latest, edition) = (self.latest(), |leaf: usize| self.vars[leaf].map_or(0, |at| var(at).1));
+        let (mut latest, edition) = (lock(&self.latest), |leaf: usize| self.vars[leaf].map_or(0, |at| var(at).1));
         let has_changed = |leaf: usize| latest.as_ref().is_none_or(|latest| latest.editions[leaf] != edition(leaf));
         if let Some(latest) = latest.as_ref().filter(|_| !(0..self.vars.len()).any(has_changed)) {
             return Ok(Some(latest.values.clone()));
@@ -181,15 +196,25 @@ impl Constants {
             _ => stored(fresh.next().expect("each outdated one was recorded").value()?),
         };
         let values: Arc<[Stored]> = outputs.iter().enumerate().map(value).collect::<Result<_>>()?;
-        *latest = Some(Folded { editions: (0..self.vars.len()).map(edition).collect(), values: values.clone() });
+        let earlier =
+            latest.replace(Folded { editions: (0..self.vars.len()).map(edition).collect(), values: values.clone() });
+        drop(latest);
+        if earlier.is_none() {
+            self.begin_holding();
+        }
         Ok(Some(values))
     }
 
-    pub fn forget(&self) {
-        *self.latest() = None;
+    /// Joins the holders, in place of the one that has held its values longest.
+    fn begin_holding(&self) {
+        let mut holders = lock(&self.holders.0);
+        holders.push_front(Arc::downgrade(&self.latest));
+        let oldest = if holders.len() > MOST_HOLDERS { holders.pop_back() } else { None };
+        drop(holders);
+        oldest.and_then(|oldest| oldest.upgrade()).iter().for_each(|oldest| *lock(oldest) = None);
     }
+}
 
-    fn latest(&self) -> MutexGuard<'_, Option<Folded>> {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

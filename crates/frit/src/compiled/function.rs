@@ -3,15 +3,16 @@
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use super::call::{Call, List};
+use super::fold::Holders;
 use super::rewrite::Rule;
 use super::trace::Trace;
 use crate::autograd::Mode;
 use crate::evaluate::evaluate;
 use crate::node::Value;
 use crate::ops::host::is_in_host_op;
-use crate::record::fault;
+use crate::record::{fault, require};
 use crate::transforms::item_number;
-use crate::{ErrorKind, Report, Result, Tensor, tracer};
+use crate::{ErrorKind, Report, Result, Tensor, Var, tracer};
 
 /// Past this many, the oldest is forgotten.
 const MOST_TRACES: usize = 64;
@@ -34,6 +35,7 @@ pub(super) struct Function<'a> {
     pub closure: Closure<'a>,
     pub dynamic: Vec<Dynamic>,
     pub rules: Vec<Rule<'a>>,
+    pub holders: Arc<Holders>,
     traces: RwLock<Traces>,
     /// Held while tracing, so that threads which start together trace once.
     tracing: Mutex<()>,
@@ -41,7 +43,14 @@ pub(super) struct Function<'a> {
 
 impl<'a> Function<'a> {
     pub fn new(closure: Closure<'a>) -> Self {
-        Self { closure, dynamic: Vec::new(), rules: Vec::new(), traces: RwLock::default(), tracing: Mutex::new(()) }
+        Self {
+            closure,
+            dynamic: Vec::new(),
+            rules: Vec::new(),
+            holders: Arc::default(),
+            traces: RwLock::default(),
+            tracing: Mutex::new(()),
+        }
     }
 
     pub fn make_dynamic(&mut self, axis: Dynamic) {
@@ -60,20 +69,21 @@ impl<'a> Function<'a> {
 
     pub fn call(&self, inputs: &[&Value]) -> Result<List<Tensor>> {
         let plain = || (self.closure)(inputs.iter().map(|&input| Tensor(Ok(input.clone()))).collect());
-        self.with_call(inputs, |call| call.run())?.map_or_else(|| plain().map(List::from), Ok)
+        if is_nested() {
+            return plain().map(List::from);
+        }
+        self.with_call(inputs, |call| call.run())?.map_or_else(|| Var::all_or_nothing(plain).map(List::from), Ok)
     }
 
     pub fn report(&self, inputs: &[&Value], is_timed: bool) -> Result<Report> {
-        let reason = "this call would have no plan of its own, since it is inside a transform, or its backward pass \
-                      goes on into the history of an input: `detach` that";
+        require!(!is_nested(), Other, "inside a transform, a compiled function has no plan of its own");
+        let reason = "this call runs the closure itself, for the sake of a gradient: try it under `no_grad`, or on \
+                      inputs that are detached";
         self.with_call(inputs, |call| call.report(is_timed))?.ok_or_else(|| fault(ErrorKind::Other, reason))
     }
 
     /// Calls `body` with a call of the trace that serves these inputs. `None` if the closure itself must run.
     fn with_call<T>(&self, inputs: &[&Value], body: impl Fn(&mut Call) -> Result<T>) -> Result<Option<T>> {
-        if tracer::serial() != 0 || Mode::current().in_transform || item_number().is_some() || is_in_host_op() {
-            return Ok(None);
-        }
         evaluate(inputs)?;
         let serve = |trace: &Trace| {
             let mut call = Call::admit(trace, inputs)?;
@@ -99,11 +109,14 @@ impl<'a> Function<'a> {
         }
         let trace = Arc::new(Trace::new(self, inputs, known)?);
         if !trace.is_single_use {
-            // Those that are still in use fold again, and the rest hold no memory.
-            known.iter().for_each(|earlier| earlier.program.constants.forget());
             let traces = [&trace].into_iter().chain(&**known).take(MOST_TRACES).cloned().collect();
             *self.traces.write().unwrap_or_else(PoisonError::into_inner) = traces;
         }
         Ok(Some(trace))
     }
+}
+
+/// Whether something else is recording this thread's graph, or running a plan on it.
+fn is_nested() -> bool {
+    tracer::serial() != 0 || Mode::current().in_transform || item_number().is_some() || is_in_host_op()
 }

@@ -4,8 +4,10 @@
 //! few plans, since the compiler asks its own questions about sizes. A *call* is one use of a trace.
 
 mod call;
+mod effects;
 mod fold;
 mod function;
+mod inputs;
 mod plans;
 mod program;
 mod recompute;
@@ -17,6 +19,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use self::function::{Dynamic, Function};
+pub use self::inputs::Inputs;
 use self::rewrite::Rule;
 use crate::evaluate::with_values;
 use crate::record::named;
@@ -153,7 +156,7 @@ macro_rules! methods {
 }
 
 impl<'a, const N: usize, O: Outputs> Compiled<'a, N, O> {
-    methods!([impl Operand; N]);
+    methods!(impl Inputs<N>);
 }
 
 impl<'a, O: Outputs> CompiledVec<'a, O> {

@@ -1,11 +1,13 @@
 //! A trace as the compiler's graph, and where each of its arguments comes from.
 
+use std::sync::Arc;
+
 use frit_ir::graph::{self, Graph, Node, Op};
 use frit_ir::host::{Callee, Closure};
 use frit_ir::{DType, Layout, Result};
 use rustc_hash::FxHashMap;
 
-use super::fold::{self, Constants, Fate};
+use super::fold::{self, Constants, Fate, Holders};
 use super::recording::Recording;
 use crate::evaluate::evaluate;
 use crate::node::Value;
@@ -38,6 +40,7 @@ impl Program {
         discarded: usize,
         trace: u32,
         leaf_of: &dyn Fn(&Value) -> Option<Leaf>,
+        holders: &Arc<Holders>,
         is_written: impl Fn(usize) -> bool,
     ) -> Result<Self> {
         let Recording { graph, leaves, values } = Recording::new(roots, trace, |_| false);
@@ -86,7 +89,7 @@ impl Program {
         }
         program.graph.outputs = graph.outputs.iter().map(|&output| ids[output]).collect();
         program.graph.discarded = discarded;
-        program.constants = Constants::new(&folded, trace, leaf_of);
+        program.constants = Constants::new(&folded, trace, leaf_of, holders);
         Ok(program)
     }
 

@@ -3,25 +3,24 @@
 
 use std::sync::Arc;
 
-use frit_ir::graph::Op;
+use frit_ir::graph::{NodeId, Op};
 use frit_ir::symbols::Bindings;
-use frit_ir::{Dim, Result, Shape};
-use rustc_hash::FxHashMap;
+use frit_ir::{Dim, Result};
+use rustc_hash::FxHashSet;
 
 use super::call::{Call, List};
 use super::recording::Recording;
 use crate::Tensor;
 use crate::autograd::Rule;
 use crate::node::Value;
-use crate::record::node;
 use crate::tracer::Leaf;
 use crate::transforms::gradients_of;
 
 pub(super) struct Recompute {
     /// Its roots are the results that have a gradient.
     recording: Arc<Recording>,
-    /// The position of each of those among all the results.
-    outputs: Vec<usize>,
+    /// For each of those: its position among all the results, and whether its gradient reaches each leaf.
+    outputs: Vec<(usize, Vec<bool>)>,
     /// One for each leaf.
     origins: Vec<Origin>,
 }
@@ -34,40 +33,41 @@ enum Origin {
 }
 
 impl Recompute {
-    /// `None` if no result has a gradient. `written` has the identity of each value that is left in a `Var`.
+    /// `None` if no result has a gradient. `final_var` says which `Var` a value is left in.
     pub fn new(
         returned: &[Value],
         trace: u32,
         leaf_of: &dyn Fn(&Value) -> Option<Leaf>,
-        written: &FxHashMap<(usize, u8), usize>,
+        final_var: &dyn Fn(&Value) -> Option<usize>,
     ) -> Option<Self> {
-        let is_fresh = |value: &Value| value.node.history.as_ref().is_some_and(|history| !history.is_stale());
-        let has_gradient = |(_, value): &(usize, &Value)| value.source().is_some() && is_fresh(value);
-        let (outputs, roots): (Vec<usize>, Vec<Value>) =
+        let has_gradient = |(_, value): &(usize, &Value)| value.source().is_some() && !value.is_stale();
+        let (positions, roots): (Vec<usize>, Vec<Value>) =
             returned.iter().enumerate().filter(has_gradient).map(|(at, value)| (at, value.clone())).unzip();
-        let recording = Recording::with_gradients(&roots, trace, |value| written.contains_key(&value.identity()));
-        let origin = |leaf: &Value| match (leaf_of(leaf), written.get(&leaf.identity())) {
+        let recording = Recording::with_gradients(&roots, trace, |value| final_var(value).is_some());
+        let origin = |leaf: &Value| match (leaf_of(leaf), final_var(leaf)) {
             (Some(placeholder), _) => Origin::Placeholder(placeholder),
-            (None, Some(&var)) => Origin::Written(var),
+            (None, Some(var)) => Origin::Written(var),
             (None, None) => Origin::Captured,
         };
+        let reach = recording.graph.outputs.iter().map(|&root| reached_by_gradient(&recording, root));
+        let outputs: Vec<_> = positions.into_iter().zip(reach).collect();
         let origins = recording.leaves.iter().map(origin).collect();
         (!outputs.is_empty()).then(|| Self { recording: Arc::new(recording), outputs, origins })
+    }
+
+    /// Whether a gradient would pass through one of these.
+    pub fn passes_any(&self, values: &[Value]) -> bool {
+        let identities: FxHashSet<_> =
+            values.iter().filter(|value| value.source().is_some()).map(Value::identity).collect();
+        self.recording.values.iter().flatten().any(|value| identities.contains(&value.identity()))
     }
 
     /// The tensor for each leaf, but for those that the call has yet to write.
     pub fn leaves_before(&self, call: &Call) -> Vec<Option<Tensor>> {
         let leaf = |(origin, leaf): (&Origin, &Value)| match *origin {
             Origin::Placeholder(Leaf::Input(input)) => Some(Tensor(Ok(call.inputs[input].clone()))),
-            // A parameter that is about to be replaced can have no gradient, and must not make the results stale.
-            Origin::Placeholder(Leaf::Var(var)) if call.trace.vars[var].write.is_some() => {
-                Some(call.var(var).0.detach())
-            }
             Origin::Placeholder(Leaf::Var(var)) => Some(call.var(var).0.clone()),
-            Origin::Placeholder(Leaf::Fed(fed)) => {
-                let bits = fed.bits(leaf.dtype(), &call.bindings, call.generator);
-                Some(node(Op::Constant(bits), [], leaf.dtype(), Shape::new()).into())
-            }
+            Origin::Placeholder(Leaf::Fed(fed)) => Some(fed.tensor(leaf.dtype(), &call.bindings, call.generator)),
             Origin::Captured => Some(Tensor(Ok(leaf.clone()))),
             Origin::Written(_) => None,
         };
@@ -81,15 +81,34 @@ impl Recompute {
             _ => before.as_ref(),
         });
         let leaves: Vec<&Tensor> = leaves.collect();
-        for (root, &output) in self.outputs.iter().enumerate() {
+        for (root, &(output, ref is_reached)) in self.outputs.iter().enumerate() {
+            // The others must get no gradient, not even zeros, and must not make the result stale.
+            let cut =
+                |(leaf, &is_reached): (&&Tensor, &bool)| if is_reached { Tensor::clone(leaf) } else { leaf.detach() };
+            let leaves: Vec<Tensor> = leaves.iter().zip(is_reached).map(cut).collect();
             let (recording, bindings) = (self.recording.clone(), call.bindings.clone());
             let rule = move |leaves: &[Tensor], _: &Tensor, gradient: &Tensor| {
                 pull_back(&recording, root, &bindings, leaves, gradient)
             };
-            results[output] = results[output].clone().stored_with_rule(Rule(Arc::new(rule)), &leaves)?;
+            results[output] =
+                results[output].clone().stored_with_rule(Rule(Arc::new(rule)), &leaves.iter().collect::<Vec<_>>())?;
         }
         Ok(results)
     }
+}
+
+/// For each leaf, whether a gradient from `root` gets there.
+fn reached_by_gradient(recording: &Recording, root: NodeId) -> Vec<bool> {
+    let (mut leaves, mut seen, mut waiting) = (vec![false; recording.leaves.len()], FxHashSet::default(), vec![root]);
+    while let Some(id) = waiting.pop() {
+        let passes = recording.values[id].as_ref().is_some_and(|value| value.source().is_some());
+        match &recording.graph.nodes[id].op {
+            _ if !passes || !seen.insert(id) => {}
+            Op::Input(input) => leaves[input.index] = true,
+            _ => waiting.extend(&recording.graph.nodes[id].inputs),
+        }
+    }
+    leaves
 }
 
 /// The gradient of each leaf, from that of one root.

@@ -12,6 +12,7 @@ use smallvec::smallvec;
 use super::function::Closure;
 use super::recording::Recording;
 use crate::node::{Content, Type, Unreadable, Value};
+use crate::ops::random::Generator;
 use crate::record::{node_of, require};
 use crate::transforms::on_lists;
 use crate::{Tensor, tracer};
@@ -62,7 +63,10 @@ impl<'a> Rule<'a> {
     }
 
     fn pattern_on(&self, inputs: &[Value]) -> Result<Recording> {
-        let result = (self.pattern)(inputs.iter().map(|input| Tensor(Ok(input.clone()))).collect())?.remove(0).0?;
+        let generator = Generator::current();
+        let result = (self.pattern)(inputs.iter().map(|input| Tensor(Ok(input.clone()))).collect());
+        generator.install();
+        let result = result?.remove(0).0?;
         let is_input = |value: &Value| inputs.iter().any(|input| input.identity() == value.identity());
         let recording = Recording::new(&[result], tracer::serial(), is_input);
         let count = recording.values.len();

@@ -1,11 +1,13 @@
 //! One run of the closure: what it recorded, what it changed, and what a call must have in common with it.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use frit_ir::symbols::{self, Bindings, Guards};
 use frit_ir::{Dim, Result};
 use rustc_hash::FxHashMap;
 
+use super::effects::{Effects, release_born_vars};
 use super::function::{Function, Traces};
 use super::plans::Plans;
 use super::program::Program;
@@ -16,7 +18,7 @@ use crate::device::{DeviceId, Runtime};
 use crate::node::{Type, Value};
 use crate::ops::random::Generator;
 use crate::record::require;
-use crate::tracer::{self, Leaf, Notes};
+use crate::tracer::{self, Leaf, Notes, UsedVar};
 use crate::var::{Slot, WeakVar};
 use crate::{Tensor, Var};
 
@@ -25,6 +27,7 @@ pub(super) struct Signature {
     pub kind: Type,
     pub device: Option<DeviceId>,
     requires_grad: bool,
+    pub is_stale: bool,
 }
 
 pub(super) struct TracedVar {
@@ -35,8 +38,8 @@ pub(super) struct TracedVar {
 }
 
 pub(super) struct Write {
-    /// Its position among the plan's outputs.
-    pub output: usize,
+    /// The position of its new value among the plan's outputs. `None` if it is only frozen or thawed.
+    pub output: Option<usize>,
     pub is_trainable: bool,
     pub is_parameter: bool,
 }
@@ -60,13 +63,20 @@ pub(super) struct Trace {
     pub generator: Generator,
     /// Whether it made a `Var` that outlives it, as a layer does that sets itself up when it is first used.
     pub is_single_use: bool,
-    /// Whether no plan can stand for it, since its backward pass runs on into the caller's own graph.
+    /// Whether no plan can stand for it, since a gradient needs what only the closure itself would record.
     pub needs_closure: bool,
+}
+
+impl TracedVar {
+    pub fn is_set(&self) -> bool {
+        self.write.as_ref().is_some_and(|write| write.output.is_some())
+    }
 }
 
 impl Signature {
     fn of(value: &Value) -> Self {
-        Self { kind: value.kind().clone(), device: value.node.device, requires_grad: value.source().is_some() }
+        let (requires_grad, is_stale) = (value.source().is_some(), value.is_stale());
+        Self { kind: value.kind().clone(), device: value.node.device, requires_grad, is_stale }
     }
 
     /// Without bindings, a symbolic size admits any.
@@ -82,16 +92,6 @@ impl Signature {
     }
 }
 
-/// What the closure did.
-#[derive(Default)]
-struct Effects {
-    returned: Vec<Value>,
-    /// Each `Var` that it set, with the slot as it was left.
-    written: Vec<(Var, Slot)>,
-    /// What it evaluated, returned and wrote, in that order, after rewriting.
-    roots: Vec<Value>,
-}
-
 impl Trace {
     pub fn new(function: &Function, inputs: &[&Value], earlier: &Traces) -> Result<Self> {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
@@ -104,14 +104,23 @@ impl Trace {
             Result::Ok((signatures, Effects::of(function, inputs)))
         };
         let ((outcome, notes), guards) = symbols::trace(&[], |_| tracer::run(serial, changing, run));
-        let (inputs, effects) = outcome?;
-        let effects = if notes.has_gradient_outside { Effects::default() } else { effects? };
-        Self::assemble(serial, inputs, effects, notes, guards)
+        let trace = outcome.and_then(|(signatures, effects)| {
+            let effects = if notes.has_gradient_outside { Effects::default() } else { effects? };
+            Self::assemble(function, serial, signatures, effects, &notes, guards)
+        });
+        release_born_vars(&notes, serial, inputs).and(trace)
     }
 
-    fn assemble(serial: u32, inputs: Vec<Signature>, effects: Effects, notes: Notes, guards: Guards) -> Result<Self> {
+    fn assemble(
+        function: &Function,
+        serial: u32,
+        inputs: Vec<Signature>,
+        effects: Effects,
+        notes: &Notes,
+        guards: Guards,
+    ) -> Result<Self> {
         let Effects { returned, written, roots } = effects;
-        let vars = traced_vars(&notes, &written, returned.len());
+        let vars = traced_vars(notes, &written, returned.len());
         let position = |var: &Var| vars.partition_point(|traced| traced.var.address() < var.address());
         let renumbered =
             |leaf| if let Leaf::Var(used) = leaf { Leaf::Var(position(&notes.vars[used].var)) } else { leaf };
@@ -123,8 +132,20 @@ impl Trace {
             require!(false, Device, "a compiled function runs on one device, but this one uses {device} and {other}");
         }
         let left: Vec<Value> = written.iter().map(|(_, slot)| slot.tensor.0.clone()).collect::<Result<_>>()?;
-        let writes: FxHashMap<_, _> =
-            left.iter().zip(&written).map(|(it, (var, _))| (it.identity(), position(var))).collect();
+        let writes: FxHashMap<_, _> = left.iter().zip(&written).map(|(it, (var, _))| (it.identity(), var)).collect();
+        let versions = notes.vars.iter().map(|used| (used.var.address(), used.stand_in.borrow().version));
+        let versions: FxHashMap<_, _> = versions.collect();
+        let final_var = |value: &Value| match value.node.history.as_ref().map(|history| &history.role) {
+            _ if writes.contains_key(&value.identity()) => Some(position(writes[&value.identity()])),
+            // Freezing and thawing give one version of a parameter several nodes.
+            Some(Role::Parameter { var, version }) if value.node.trace == serial => {
+                var.upgrade().filter(|var| versions.get(&var.address()) == Some(version)).map(|var| position(&var))
+            }
+            _ => None,
+        };
+        let recompute = Recompute::new(&returned, serial, &leaf_of, &final_var);
+        let has_capturing_rule =
+            recompute.as_ref().is_some_and(|recompute| recompute.passes_any(&notes.capturing_rules));
         let discarded = roots.len() - returned.len() - left.len();
         Ok(Self {
             tracks: Mode::current().tracks,
@@ -132,30 +153,16 @@ impl Trace {
             symbols: notes.symbols.iter().map(|&(leaf, axis)| (renumbered(leaf), axis)).collect(),
             guards,
             device,
-            program: Program::new(&roots, discarded, serial, &leaf_of, |var| vars[var].write.is_some())?,
+            program: Program::new(&roots, discarded, serial, &leaf_of, &function.holders, |var| vars[var].is_set())?,
             plans: Plans::default(),
             outputs: returned.iter().chain(&left).map(Signature::of).collect(),
             returned: returned.len(),
-            recompute: Recompute::new(&returned, serial, &leaf_of, &writes),
+            recompute,
             generator: notes.generator,
             is_single_use: vars.len() > notes.vars.len(),
-            needs_closure: notes.has_gradient_outside,
+            needs_closure: notes.has_gradient_outside || has_capturing_rule,
             vars,
         })
-    }
-}
-
-impl Effects {
-    fn of(function: &Function, inputs: Vec<Tensor>) -> Result<Self> {
-        let returned: Vec<Value> = (function.closure)(inputs)?.into_iter().map(|it| it.0).collect::<Result<_>>()?;
-        let (mut roots, written) =
-            tracer::with_notes(|notes| (notes.evaluated.clone(), written_vars(notes))).expect("this is a trace");
-        roots.extend(returned.iter().cloned());
-        for (_, slot) in &written {
-            roots.push(slot.tensor.0.clone()?);
-        }
-        let roots = function.rules.iter().try_fold(roots, |roots, rule| rule.apply(&roots))?;
-        Ok(Self { returned, written, roots })
     }
 }
 
@@ -193,21 +200,22 @@ fn size_before_change(earlier: &Traces, var: &Var, shape: &[Dim], axis: usize) -
     (!before.is_number() || before.hint() != shape[axis].hint()).then_some(before.hint())
 }
 
-fn written_vars(notes: &Notes) -> Vec<(Var, Slot)> {
-    let identity = |slot: &Slot| slot.tensor.value().ok().map(Value::identity);
-    let changed = notes.vars.iter().filter(|used| identity(&used.before) != identity(&used.stand_in.borrow()));
-    let changed = changed.map(|used| (used.var.clone(), used.stand_in.borrow().clone()));
-    let with_slot = |var: Var| (var.clone(), var.lock().clone());
-    changed.chain(notes.born.iter().filter_map(WeakVar::upgrade).map(with_slot)).collect()
-}
-
 fn traced_vars(notes: &Notes, written: &[(Var, Slot)], returned: usize) -> Vec<TracedVar> {
-    let used = notes.vars.iter().map(|used| (&used.var, used.before.tensor.value().ok().map(Signature::of)));
-    let mut vars: std::collections::BTreeMap<usize, TracedVar> =
-        used.map(|(var, before)| (var.address(), TracedVar { var: var.clone(), before, write: None })).collect();
-    for (output, (var, Slot { is_trainable, is_parameter, .. })) in (returned..).zip(written) {
+    let write =
+        |slot: &Slot, output| Write { output, is_trainable: slot.is_trainable, is_parameter: slot.is_parameter };
+    let mut vars = BTreeMap::new();
+    for UsedVar { var, before, stand_in } in &notes.vars {
+        let after = &*stand_in.borrow();
+        let has_changed = (before.is_trainable, before.is_parameter) != (after.is_trainable, after.is_parameter);
+        let before = before.tensor.value().ok().map(Signature::of);
+        vars.insert(
+            var.address(),
+            TracedVar { var: var.clone(), before, write: has_changed.then(|| write(after, None)) },
+        );
+    }
+    for (output, (var, slot)) in (returned..).zip(written) {
         let traced = vars.entry(var.address()).or_insert(TracedVar { var: var.clone(), before: None, write: None });
-        traced.write = Some(Write { output, is_trainable: *is_trainable, is_parameter: *is_parameter });
+        traced.write = Some(write(slot, Some(output)));
     }
     vars.into_values().collect()
 }

@@ -103,7 +103,8 @@ impl Tensor {
                 Some(source) => {
                     let copy = target.runtime()?.copy_of(&stored(value)?, value.dtype())?;
                     let rule = Rule::of_arrays(move |_, _, gradient| Ok([gradient.to(&Device(source))]));
-                    Self::from_stored(copy, value.dtype(), Some(target))?.stored_with_rule(rule, &[self])
+                    Self::from_stored(copy, value.dtype(), Some(target), Role::Computed)?
+                        .stored_with_rule(rule, &[self])
                 }
                 None => {
                     let (content, kind) =

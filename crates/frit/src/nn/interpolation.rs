@@ -4,7 +4,7 @@ use frit_ir::{DType, ErrorKind, Result};
 
 use super::Sizes;
 use crate::record::{check_shape, fault, record, require};
-use crate::{IntoShape, Operand, Tensor};
+use crate::{IntoShape, Operand, Tensor, keep};
 
 /// The positions and weights along an axis are listed in memory, which for one this long takes about a gigabyte.
 const LONGEST_AXIS: usize = 1 << 24;
@@ -90,7 +90,7 @@ impl Interpolation {
     pub fn scale(&self, input: impl Operand, factors: impl AsRef<[f64]>) -> Tensor {
         record("interpolate", || {
             let (input, factors) = (input.tensor(), factors.as_ref());
-            let sizes = input.shape()?.into_iter().rev().chain(std::iter::repeat(1));
+            let sizes = input.value()?.shape().iter().rev().map(|size| size.get() as usize).chain(std::iter::repeat(1));
             let target = |(&factor, size): (&f64, usize)| ((size as f64 * factor) as i64, Some(factor));
             let mut targets: Vec<_> = factors.iter().rev().zip(sizes).map(target).collect();
             targets.reverse();
@@ -100,9 +100,9 @@ impl Interpolation {
 
     /// Each target is a size, and perhaps the factor that it was rounded from.
     fn apply(&self, input: &Tensor, targets: &[(i64, Option<f64>)]) -> Result<Tensor> {
-        let (shape, dtype) = (input.shape()?, input.dtype()?);
+        let (shape, dtype) = (input.value()?.shape(), input.dtype()?);
         let sizes: Vec<i64> = targets.iter().map(|target| target.0).collect();
-        let first = shape.len().checked_sub(targets.len()).filter(|&first| !shape[first..].contains(&0));
+        let first = shape.len().checked_sub(targets.len()).filter(|&first| !shape[first..].contains(&0.into()));
         let Some(first) = first.filter(|_| sizes.iter().all(|&size| size > 0)) else {
             return Err(fault(ErrorKind::Shape, format_args!("cannot resize the last axes of {shape:?} to {sizes:?}")));
         };
@@ -116,7 +116,7 @@ impl Interpolation {
         // The last axis is gathered an element at a time, so it goes where the tensor is smallest, or first if it
         // settles ties.
         let mut order: Vec<usize> = (0..targets.len()).collect();
-        let is_last_first = |at: usize| sizes[at] as usize > shape[first + at] || self.mode == Mode::Greatest;
+        let is_last_first = |at: usize| shape[first + at] < sizes[at] || self.mode == Mode::Greatest;
         order.sort_by_key(|&at| if is_last_first(at) { (1, !at) } else { (0, at) });
         let resize = |x: &Tensor| {
             let along = |x: Tensor, &at: &usize| self.along(&x, first + at, targets[at].0 as usize, targets[at].1);
@@ -134,7 +134,11 @@ impl Interpolation {
     }
 
     fn along(&self, x: &Tensor, axis: usize, to: usize, factor: Option<f64>) -> Result<Tensor> {
-        let (from, rank, dtype) = (x.shape()?[axis], x.rank()?, x.dtype()?);
+        // Before the length is read, so that global pooling is one trace for every size of image.
+        if to == 1 && self.mode == Mode::Area {
+            return Ok(x.mean(keep(axis)));
+        }
+        let (from, rank, dtype) = (x.size(axis).get()?, x.rank()?, x.dtype()?);
         let is_whole = factor.is_none_or(|factor| factor * from as f64 == to as f64);
         match self.mode {
             _ if from == to && is_whole => return Ok(x.clone()),

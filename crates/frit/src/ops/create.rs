@@ -7,6 +7,7 @@ use frit_ir::{DType, ErrorKind, Layout, Number, Result};
 use smallvec::smallvec;
 
 use crate::arguments::Argument;
+use crate::autograd::Role;
 use crate::device::runtime;
 use crate::node::Stored;
 use crate::record::{check_shape, fault, node, record, require};
@@ -98,6 +99,7 @@ impl Tensor {
             Stored { buffer, layout: Layout::stored(&shape), device },
             T::DTYPE,
             is_tied.then_some(device),
+            Role::Computed,
         )
     }
 

@@ -183,13 +183,13 @@ impl Tensor {
     #[track_caller]
     pub fn randint(low: impl IntoDim, high: impl IntoDim, shape: impl IntoShape) -> Self {
         record("randint", || {
-            let (low, high, shape) = (low.dim()?.get(), high.dim()?.get(), shape.sizes()?);
+            let (low, high, shape) = (low.dim()?, high.dim()?, shape.sizes()?);
             require!(low < high, Other, "there are no integers from {low} up to {high}");
-            let range = high.abs_diff(low);
-            let offsets = if range >> 32 == 0 {
+            let offsets = if high - low < 1i64 << 32 {
                 // 64 bits as a fraction, times the range, which is faster than a remainder and as fair.
-                halves(&shape).map(|[upper, lower]| (upper * range + ((lower * range) >> 32)) >> 32)?
+                halves(&shape).map(|[upper, lower]| (upper * (high - low) + ((lower * (high - low)) >> 32)) >> 32)?
             } else {
+                let range = high.get().abs_diff(low.get());
                 // A remainder favours the low values if the range is near 2^64, so a draw past its last multiple is
                 // replaced. After 32 tries, which half of all draws may fail, the bias is as small as that above.
                 let last_fair = u64::MAX - range.wrapping_neg() % range;

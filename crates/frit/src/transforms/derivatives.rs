@@ -9,7 +9,7 @@ use super::sealed::Outputs as _;
 use super::{Outputs, on_lists, tensors};
 use crate::autograd::{Mode, Role, Rule, next_serial, pull_back};
 use crate::record::{named, record, require};
-use crate::{Operand, Tensor};
+use crate::{Operand, Tensor, tracer};
 
 /// A closure's results, and the marked inputs that it was given.
 #[derive(Clone, Debug)]
@@ -213,6 +213,11 @@ pub fn custom_vjp<const N: usize>(
     record("custom_vjp", || {
         let inputs = tensors(inputs)?;
         let result = Tensor::from_list(on_lists(function)(inputs.iter().map(Tensor::detach).collect())?);
-        result.in_role(Role::Custom(Rule::of_arrays(gradient)), &inputs.iter().collect::<Vec<_>>())
+        let captures = size_of_val(&gradient) > 0;
+        let result = result.in_role(Role::Custom(Rule::of_arrays(gradient)), &inputs.iter().collect::<Vec<_>>())?;
+        if captures {
+            tracer::note_capturing_rule(result.value()?);
+        }
+        Ok(result)
     })
 }

@@ -12,7 +12,7 @@ pub(crate) use self::vmap::item_number;
 pub use self::vmap::vmap;
 use crate::{Operand, Tensor};
 
-/// What a transformed closure may return: a tensor, or an array or `Vec` of tensors.
+/// What a transformed closure may return: a tensor, an array or `Vec` of tensors, or `()`.
 pub trait Outputs: sealed::Outputs {}
 impl<T: sealed::Outputs> Outputs for T {}
 
@@ -46,6 +46,14 @@ pub(crate) mod sealed {
             let mut tensors = tensors.into_iter();
             std::array::from_fn(|_| tensors.next().expect("a transform keeps the number of tensors"))
         }
+    }
+
+    impl Outputs for () {
+        fn into_list(self) -> Vec<Tensor> {
+            Vec::new()
+        }
+
+        fn from_list(_: impl IntoIterator<Item = Tensor>) -> Self {}
     }
 
     impl Outputs for Vec<Tensor> {

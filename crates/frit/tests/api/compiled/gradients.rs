@@ -100,3 +100,79 @@ fn it_nests_with_the_other_transforms_in_any_order() -> Result<()> {
     assert_is(penalty.call([5.0])?.backward()?.get(&weight).unwrap(), [40]);
     Ok(())
 }
+
+#[test]
+fn what_a_result_does_not_depend_on_gets_no_gradient_and_cannot_make_it_stale() -> Result<()> {
+    let (a, b) = (Var::param(2.0), Var::param(3.0));
+    let heads = compile(|[x]| Ok([&x * &a - frit::no_grad(|| &x * &b), x * &b]));
+    let [first, second] = heads.call([5.0])?;
+    assert!(first.backward()?.get(&b).is_none());
+    a.set(0.0)?;
+    assert_is(second.backward()?.get(&b).unwrap(), [5]);
+    Ok(())
+}
+
+#[test]
+fn freezing_and_thawing_in_the_closure_is_no_change() -> Result<()> {
+    let weight = Var::param(3.0);
+    let earlier = weight.get().square();
+    let function = compile(|[x]| {
+        let before = &x * &weight;
+        weight.set_trainable(false);
+        let frozen = &x * &weight * 10;
+        weight.set_trainable(true);
+        Ok(before + frozen + x * &weight * 100)
+    });
+    (0..2).for_each(|_| assert_is(function.call([2.0]).unwrap().backward().unwrap().get(&weight).unwrap(), [202]));
+    assert_is(earlier.backward()?.get(&weight).unwrap(), [6]);
+    Ok(())
+}
+
+#[test]
+fn a_custom_gradient_may_capture_from_its_call() -> Result<()> {
+    let weight = Var::param(1.0);
+    let function = compile(|[x]| {
+        let scale = Tensor::arange(x.size(0)).sum(0);
+        Ok(frit::custom_vjp(|[y]| Ok(y), move |_, _, gradient| Ok([gradient * &scale]), [x * &weight]).sum(0))
+    });
+    let function = function.dynamic(0, 0, "length");
+    for (length, expected) in [(3, 9), (5, 50)] {
+        assert_is(function.call([Tensor::ones([length])])?.backward()?.get(&weight).unwrap(), [expected]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_result_from_a_parameter_that_the_call_replaced_is_stale() -> Result<()> {
+    let (stepped, other) = (Var::param(2.0), Var::param(3.0));
+    let function = compile(|[x]| {
+        let y = x * &stepped * &other;
+        stepped.set(&stepped + 1).map(|()| y)
+    });
+    assert_fails((function.call([1.0])? + &other).backward(), "has since been set or stepped");
+    Ok(())
+}
+
+#[test]
+fn a_call_that_must_run_the_closure_is_still_all_or_nothing() {
+    let (weight, count) = (Var::param(tensor![1.0]), Var::new(0));
+    let optimizer = optim::Sgd::new([&weight], 0.5);
+    let step = compile(|[y, index]| {
+        count.set(&count + 1)?;
+        optimizer.step(&y.sum(..).backward()?).map(|()| y.index_select(0, index))
+    });
+    assert_fails(step.call([&weight * 3, tensor![4]]), "out of range");
+    assert_is(&weight + &count * 10, [1]);
+    drop(step.call([&weight * 3, tensor![0]]).unwrap());
+    assert_is(&weight + &count * 10, [9.5]);
+}
+
+#[test]
+fn a_parameter_made_in_the_first_call_has_a_gradient_from_it() -> Result<()> {
+    let weight = std::sync::OnceLock::new();
+    let function = compile(|[x]| Ok(x * weight.get_or_init(|| Var::param(2.0))));
+    for x in [3, 4] {
+        assert_is(function.call([x])?.backward()?.get(weight.get().unwrap()).unwrap(), [x]);
+    }
+    Ok(())
+}

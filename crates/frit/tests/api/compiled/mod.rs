@@ -60,7 +60,7 @@ fn results_may_be_inputs_views_constants_or_each_other() -> Result<()> {
         assert_eq!([&same, &turned, &first, &second].map(floats), [&x, &x.t(), &(&x + 1), &(&x + 1)].map(floats));
         assert_is(ones, [1, 1]);
     }
-    assert!(compile(|[]| Ok(Vec::new())).call([0; 0])?.is_empty());
+    assert!(compile(|[]| Ok(Vec::new())).call([])?.is_empty());
     Ok(())
 }
 
@@ -191,10 +191,10 @@ fn constants_are_computed_once_and_again_when_their_var_changes() -> Result<()> 
     let function = compile(|[x]| {
         Ok(counted(x, &runs[0]) + counted(captured.round(), &runs[1]) + counted(weight.get().detach() * 2, &runs[2]))
     });
-    let halve = compile(|[]| weight.set(&weight / 2).map(|()| Vec::new()));
+    let halve = compile(|[]| weight.set(&weight / 2));
     for expected in [[21, 42], [11, 22], [6, 12]] {
         (0..2).for_each(|_| assert_is(function.call([tensor![0.0, 0.0]]).unwrap(), expected));
-        halve.call([0; 0])?;
+        halve.call([])?;
     }
     assert_eq!(runs.each_ref().map(Counter::get), [6, 1, 3]);
     Ok(())
@@ -243,5 +243,17 @@ fn a_report_shows_the_plan_at_the_sizes_given_and_changes_nothing() -> Result<()
     norm.set_training(false);
     let report = compile(|[x]| Ok(forward(&x))).explain([&x])?;
     assert_eq!((report.kernel_count(), report.peak_bytes()), (1, 50 * 4 * 4), "the norm's scale is folded: {report}");
+    Ok(())
+}
+
+#[test]
+fn a_layer_that_sets_itself_up_survives_a_first_call_that_fails() -> Result<()> {
+    let layer = OnceLock::new();
+    let forward = compile(|[x, index]| {
+        let layer = layer.get_or_init(|| (nn::Linear::new(x.size(1), 2), Var::new(x.sum(..))));
+        Ok((layer.0.forward(&x) * 0 + &layer.1).index_select(0, index))
+    });
+    assert_fails(forward.call([Tensor::ones([1, 3]), tensor![5]]), "out of range");
+    assert_is(forward.call([Tensor::zeros([1, 3]), tensor![0]])?, [3, 3]);
     Ok(())
 }

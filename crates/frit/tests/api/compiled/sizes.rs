@@ -38,6 +38,10 @@ fn sizes_serve_in_shapes_slices_and_as_operands_with_one_trace() {
     assert_eq!(traces_of(&lengths, |x| Ok(x.narrow(0, 1, x.size(0).min(14) - 1))), 1);
     assert_eq!(traces_of(&lengths, |x| Ok(Tensor::arange_step(x.size(0), -3, -2).ge(x.size(0) / 3))), 1);
     assert_eq!(traces_of(&lengths, |x| Ok(Tensor::linspace(0, 1, x.size(0)) + Tensor::full([1], x.size(0)))), 1);
+    assert_eq!(traces_of(&lengths, |x| Ok(Tensor::randint(0, x.size(0), [50]).lt(x.size(0)))), 1);
+    assert_eq!(traces_of(&lengths, |x| Ok(x.reshape([-1, 1, 2, 1]).expand([-1, 3, 2, 5]).adaptive_avg_pool2d(2))), 1);
+    assert_eq!(traces_of(&lengths, |x| Ok(x.reshape([1, 1, 2, -1]).adaptive_avg_pool2d(1))), 1);
+    assert_eq!(traces_of(&lengths, |x| Ok(x * x.dims::<1>()?.iter().chain(&[x.size(0)]).product::<Dim>())), 1);
     assert_eq!(traces_of(&lengths, |x| Ok(Tensor::eye(x.size(0)).tril().matmul(x).var(0))), 1);
 }
 

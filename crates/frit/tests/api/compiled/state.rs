@@ -56,7 +56,7 @@ fn random_draws_are_those_of_the_plain_closure() -> Result<()> {
         floats(&Tensor::cat([function().unwrap(), function().unwrap(), Tensor::rand([2])], 0))
     };
     let compiled = compile(seeded);
-    assert_eq!(twice(&|| compiled.call([0; 0])), twice(&|| seeded([])));
+    assert_eq!(twice(&|| compiled.call([])), twice(&|| seeded([])));
     Ok(())
 }
 
@@ -162,7 +162,7 @@ fn calls_that_set_a_var_take_turns_and_readers_see_whole_calls() -> Result<()> {
             scope.spawn(|| {
                 for _ in 0..100 {
                     drop(write.call([1.0]).unwrap());
-                    assert_is(read.call([0; 0]).unwrap(), [0]);
+                    assert_is(read.call([]).unwrap(), [0]);
                     let seen = up.get();
                     assert_is(seen.max(..) - seen.min(..), [0]);
                 }
