@@ -5,18 +5,18 @@ use std::fs;
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use frit::{Error, Result};
+use frit::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-/// An error about the file or folder at `path`.
+/// An error about what the file or folder at `path` holds.
 pub fn error_in(path: &Path, problem: impl Display) -> Error {
-    Error::msg(format!("{}: {problem}", path.display()))
+    Error::new(ErrorKind::Format, format!("{}: {problem}", path.display()))
 }
 
 /// The text of a file, without the byte order mark that some editors add.
 pub fn read_text(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path).map_err(|error| error_in(path, error))?;
+    let text = fs::read_to_string(path).map_err(|error| Error::from(error).context(path.display()))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
@@ -96,6 +96,6 @@ impl Json {
     }
 
     pub fn error(&self, problem: impl Display) -> Error {
-        Error::msg(format!("{}: {problem}", self.place))
+        Error::new(ErrorKind::Format, format!("{}: {problem}", self.place))
     }
 }

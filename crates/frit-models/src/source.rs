@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use frit::{Error, Result};
+use frit::{Error, ErrorKind, Result};
 
 use crate::files::{Json, error_in};
 use crate::hub::{self, Repository, Snapshot};
@@ -32,10 +32,10 @@ impl Source {
             return Ok(Self::Folder { folder: folder.into(), weights: holds_all_weights(model).then(|| model.into()) });
         }
         let Some(name) = model.to_str().filter(|name| hub::is_model_name(name)) else {
-            return Err(Error::msg(format!(
-                "`{}` is not a folder, a file or a Hugging Face name of the form owner/model",
-                model.display()
-            )));
+            return Err(Error::new(
+                ErrorKind::Io,
+                format!("`{}` is not a folder, a file or a Hugging Face name of the form owner/model", model.display()),
+            ));
         };
         let settings = hub::Settings::from_environment()?;
         let cache = hub::Cache::new(&settings.cache, name);
@@ -83,7 +83,9 @@ impl Source {
     fn lacks(&self, file: &str) -> Error {
         match self {
             Self::Folder { folder, .. } => error_in(folder, format!("the model has no {file}")),
-            Self::Hub(repository) => Error::msg(format!("{}: the model has no {file}", repository.name())),
+            Self::Hub(repository) => {
+                Error::new(ErrorKind::Format, format!("{}: the model has no {file}", repository.name()))
+            }
         }
     }
 }

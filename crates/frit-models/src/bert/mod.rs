@@ -6,7 +6,7 @@ mod family;
 use std::path::Path;
 
 use frit::prelude::*;
-use frit::{Error, Result, Visitor, nn};
+use frit::{Error, ErrorKind, Result, Visitor, nn};
 
 pub use config::{Activation, Config};
 
@@ -94,11 +94,11 @@ impl Embeddings {
 
     fn forward(&self, ids: &Tensor, config: &Config) -> Result<Tensor> {
         let (length, longest) = (ids.size(1), config.longest_sequence);
-        // Unlike a comparison of numbers, this leaves the length symbolic in a trace.
-        let mut positions = Tensor::arange(longest).narrow(0, 0, length);
-        positions.check().map_err(|_| {
-            Error::msg(format!("the sequences have {length} tokens, but the model has positions for {longest}"))
-        })?;
+        if length > longest {
+            let problem = format!("the sequences have {length} tokens, but the model has positions for {longest}");
+            return Err(Error::new(ErrorKind::Shape, problem));
+        }
+        let mut positions = Tensor::arange(length);
         if config.family.counts_from_padding {
             let is_counted = ids.ne(config.padding_token);
             positions = is_counted.select(is_counted.cumsum(1), 0) + config.padding_token;

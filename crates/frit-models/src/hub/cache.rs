@@ -16,7 +16,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use frit::{Error, Result};
+use frit::{Error, ErrorKind, Result};
 
 use super::is_plain_name;
 
@@ -148,5 +148,5 @@ fn create(path: &Path) -> io::Result<File> {
 }
 
 fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::msg(format!("cannot write {}: {error}", path.display()))
+    move |error| Error::new(ErrorKind::Io, format!("cannot write {}: {error}", path.display()))
 }

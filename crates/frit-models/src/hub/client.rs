@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use frit::{Error, Result};
+use frit::{Error, ErrorKind, Result};
 use ureq::http::{HeaderMap, HeaderValue, Method, Request, Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
@@ -116,11 +116,14 @@ impl Client {
             request = request.header("authorization", authorization);
         }
         self.agent.run(request.body(()).map_err(Error::msg)?).map_err(|error| {
-            Error::msg(match error {
-                ureq::Error::Timeout(_) => format!("{origin} did not answer in time; check the network"),
-                ureq::Error::Io(error) => format!("cannot reach {origin}: {error}; check the network"),
-                error => format!("cannot reach {origin}: {error}"),
-            })
+            Error::new(
+                ErrorKind::Io,
+                match error {
+                    ureq::Error::Timeout(_) => format!("{origin} did not answer in time; check the network"),
+                    ureq::Error::Io(error) => format!("cannot reach {origin}: {error}; check the network"),
+                    error => format!("cannot reach {origin}: {error}"),
+                },
+            )
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use frit::{Error, Result};
+use frit::{Error, ErrorKind, Result};
 use ring::digest::{Context, SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 
 use super::Listing;
@@ -12,7 +12,9 @@ pub fn receive(mut body: impl Read, listing: &Listing, mut store: impl FnMut(&[u
     let mut hash = hash_behind_etag(listing);
     let mut buffer = vec![0; 1 << 17];
     let mut received = 0;
-    let stopped = |how, received| Error::msg(format!("it {how} after {received} of {} bytes; try again", listing.size));
+    let stopped = |how, received| {
+        Error::new(ErrorKind::Io, format!("it {how} after {received} of {} bytes; try again", listing.size))
+    };
     loop {
         let bytes = match body.read(&mut buffer) {
             Ok(0) if received == listing.size => break,
@@ -23,7 +25,10 @@ pub fn receive(mut body: impl Read, listing: &Listing, mut store: impl FnMut(&[u
         };
         received += bytes.len() as u64;
         if received > listing.size {
-            return Err(Error::msg(format!("it is longer than the {} bytes that were announced", listing.size)));
+            return Err(Error::new(
+                ErrorKind::Io,
+                format!("it is longer than the {} bytes that were announced", listing.size),
+            ));
         }
         if let Some(hash) = &mut hash {
             hash.update(bytes);
@@ -31,7 +36,10 @@ pub fn receive(mut body: impl Read, listing: &Listing, mut store: impl FnMut(&[u
         store(bytes)?;
     }
     if hash.is_some_and(|hash| !hexadecimal(hash.finish().as_ref()).eq_ignore_ascii_case(&listing.etag)) {
-        return Err(Error::msg("it arrived damaged: its hash is not the one that was announced; try again"));
+        return Err(Error::new(
+            ErrorKind::Io,
+            "it arrived damaged: its hash is not the one that was announced; try again",
+        ));
     }
     Ok(())
 }

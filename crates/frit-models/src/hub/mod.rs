@@ -27,7 +27,7 @@ pub struct Repository {
 impl Repository {
     /// Asks the Hub for the model's latest commit.
     pub fn connect(name: &str, cache: Cache, settings: Settings) -> Result<Self> {
-        let failed = |problem| Error::msg(format!("cannot get the model {name}: {problem}"));
+        let failed = |error: Error| error.context(format_args!("cannot get the model {name}"));
         if settings.offline {
             let folder = settings.cache.display();
             return Err(failed(Error::msg(format!(
@@ -49,7 +49,7 @@ impl Repository {
         let snapshot = self.cache.snapshot(&self.commit);
         if !snapshot.knows(file) {
             self.add_to(&snapshot, file)
-                .map_err(|problem| Error::msg(format!("cannot download {file} of {}: {problem}", self.name)))?;
+                .map_err(|error| error.context(format_args!("cannot download {file} of {}", self.name)))?;
         }
         Ok(snapshot.has(file).then(|| snapshot.path(file)))
     }

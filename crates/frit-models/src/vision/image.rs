@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use frit::{Error, Result, Tensor};
+use frit::{Error, ErrorKind, Result, Tensor};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
@@ -33,10 +33,10 @@ pub fn read(path: &Path) -> Result<Tensor> {
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
     file.by_ref().take(4).read_to_end(&mut bytes)?;
     let decode = match &bytes[..] {
-        [] => return Err(Error::msg("the file is empty")),
+        [] => return Err(Error::new(ErrorKind::Format, "the file is empty")),
         [0xff, 0xd8, ..] => decode_jpeg,
         b"\x89PNG" => decode_png,
-        _ => return Err(Error::msg("not a JPEG or PNG image")),
+        _ => return Err(Error::new(ErrorKind::Format, "not a JPEG or PNG image")),
     };
     file.read_to_end(&mut bytes)?;
     let Stored { samples, height, width, exif } = decode(&bytes)?;
@@ -51,9 +51,12 @@ fn check_size(height: usize, width: usize) -> Result<()> {
     if height.max(width) <= LONGEST_SIDE && (1..=MOST_PIXELS).contains(&(height * width)) {
         return Ok(());
     }
-    Err(Error::msg(format!(
-        "the image is {width} by {height} pixels, but must have 1 to {LONGEST_SIDE} a side, and at most {MOST_PIXELS}"
-    )))
+    Err(Error::new(
+        ErrorKind::Format,
+        format!(
+            "the image is {width} by {height} pixels, but must have 1 to {LONGEST_SIDE} a side, and at most {MOST_PIXELS}"
+        ),
+    ))
 }
 
 fn decode_jpeg(bytes: &[u8]) -> Result<Stored> {
@@ -89,5 +92,8 @@ fn decode_png(bytes: &[u8]) -> Result<Stored> {
 
 fn damaged(format: &str, error: impl Display) -> Error {
     let words: Vec<_> = error.to_string().split_whitespace().map(String::from).collect();
-    Error::msg(format!("the {format} image is damaged or of an unsupported kind: {}", words.join(" ")))
+    Error::new(
+        ErrorKind::Format,
+        format!("the {format} image is damaged or of an unsupported kind: {}", words.join(" ")),
+    )
 }

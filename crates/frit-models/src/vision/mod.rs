@@ -15,7 +15,7 @@ use frit::{Error, Result, Visitor};
 
 use preprocessor::Preprocessor;
 
-use crate::files::{Json, error_in};
+use crate::files::Json;
 use crate::resnet::{Config, ResNet};
 use crate::source::Source;
 
@@ -105,7 +105,9 @@ impl ImageClassifier {
     /// If the file cannot be read, is damaged or of another format, or has too many pixels. The error names the file.
     pub fn preprocess(&self, image: impl AsRef<Path>) -> Result<Tensor> {
         let path = image.as_ref();
-        image::read(path).and_then(|image| self.0.preprocessor.apply(&image)).map_err(|error| error_in(path, error))
+        image::read(path)
+            .and_then(|image| self.0.preprocessor.apply(&image))
+            .map_err(|error| error.context(path.display()))
     }
 }
 
