@@ -34,8 +34,12 @@ pub enum Command {
     Embed(Embed),
     /// Give the five likeliest labels of each image
     Classify(Classify),
-    /// Measure how fast a language model reads and writes
+    /// Run an ONNX model, and save its outputs
+    Run(Run),
+    /// Measure how fast a language model or an ONNX model is
     Bench(Bench),
+    /// Show the kernels, the memory and a timed profile of an ONNX model
+    Explain(Explain),
     /// List the tensors in a file
     Inspect(Inspect),
 }
@@ -131,26 +135,58 @@ pub struct Classify {
 }
 
 #[derive(Args)]
+pub struct Inputs {
+    /// The tensors for an ONNX model: .npz and .safetensors carry names, and .npy needs NAME=
+    #[arg(long = "input", value_name = "[NAME=]FILE", num_args = 1..)]
+    pub files: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// An ONNX model
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// Where to save the outputs: .npz, .safetensors, or .npy if there is just one
+    #[arg(long, value_name = "FILE")]
+    pub output: PathBuf,
+}
+
+#[derive(Args)]
 pub struct Bench {
-    /// A Hugging Face name, a folder, or a file in one
+    /// An .onnx file, or a language model: a Hugging Face name, a folder, or a file in one
     #[arg(default_value = DEFAULT_MODEL)]
     pub model: PathBuf,
-    /// The length of the prompt
-    #[arg(long, value_name = "N", default_value = "256")]
-    pub prompt_tokens: NonZeroUsize,
-    /// How many tokens to decode after it
-    #[arg(long, value_name = "N", default_value = "64")]
-    pub new_tokens: NonZeroUsize,
-    /// Print one JSON object: prefill_tokens_per_s, decode_tokens_per_s and first_decode_ms
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// The length of a language model's prompt [default: 256]
+    #[arg(long, value_name = "N")]
+    pub prompt_tokens: Option<NonZeroUsize>,
+    /// How many tokens to decode after it [default: 64]
+    #[arg(long, value_name = "N")]
+    pub new_tokens: Option<NonZeroUsize>,
+    /// Print one JSON object: prefill_tokens_per_s, decode_tokens_per_s and first_decode_ms, or for ONNX median_ms and
+    /// first_ms
     #[arg(long)]
     pub json: bool,
 }
 
 #[derive(Args)]
-pub struct Inspect {
-    /// A safetensors, NumPy or PyTorch file, or the index of a sharded model
+pub struct Explain {
+    /// An ONNX model
     pub file: PathBuf,
-    /// Print one JSON object: tensors, elements and bytes
+    #[command(flatten)]
+    pub inputs: Inputs,
+    /// Also write the report as a web page
+    #[arg(long, value_name = "OUT")]
+    pub html: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// A safetensors, NumPy, PyTorch or ONNX file, or the index of a sharded model
+    pub file: PathBuf,
+    /// Print one JSON object: tensors, elements and bytes, and for ONNX inputs and outputs
     #[arg(long)]
     pub json: bool,
 }

@@ -1,10 +1,13 @@
 //! `frit inspect`.
 
-use frit::{DType, Tensor};
+use std::path::Path;
+
+use frit::{DType, Persist, Tensor, Tensors};
+use frit_onnx::{Model, Port, Size};
 use serde_json::{Value, json};
 
 use crate::arguments::Inspect;
-use crate::{Failure, output};
+use crate::{Failure, inputs, output};
 
 /// One very long name must not push every other row aside.
 const WIDEST_COLUMN: usize = 80;
@@ -32,9 +35,41 @@ impl Description {
 type Row<'a> = (&'a str, frit::Result<Description>);
 
 pub fn run(Inspect { file, json }: Inspect) -> Result<(), Failure> {
+    if inputs::is_onnx(&file) {
+        return onnx(&file, json);
+    }
     let tensors = frit::load(file)?;
-    let rows: Vec<Row> = tensors.iter().map(|(name, tensor)| (name, Description::of(tensor))).collect();
-    if json { output::print_json(to_json(&rows)) } else { output::print(to_table(&rows)) }
+    if json { output::print_json(to_json(&rows(&tensors))) } else { output::print(to_table(&rows(&tensors))) }
+}
+
+fn onnx(file: &Path, json: bool) -> Result<(), Failure> {
+    let model = Model::load(file)?;
+    let weights = model.state_dict();
+    // Older exporters list each weight as an input too.
+    let inputs = model.inputs().iter().filter(|input| !weights.contains(input.name()));
+    if json {
+        let mut result = to_json(&rows(&weights));
+        result["inputs"] = inputs.map(port_to_json).collect();
+        result["outputs"] = model.outputs().iter().map(port_to_json).collect();
+        return output::print_json(result);
+    }
+    let ports = inputs.map(|port| ("input", port)).chain(model.outputs().iter().map(|port| ("output", port)));
+    let lines: String = ports.map(|(role, port)| output::printable(&format!("{role:8}{port}")) + "\n").collect();
+    output::print(lines + "\n" + &to_table(&rows(&weights)))
+}
+
+fn port_to_json(port: &Port) -> Value {
+    let size = |size: &Size| match size {
+        Size::Fixed(size) => json!(size),
+        Size::Named(name) => json!(name),
+        _ => Value::Null,
+    };
+    let shape = port.shape().map(|shape| shape.iter().map(size).collect::<Value>());
+    json!({"name": port.name(), "dtype": port.dtype().map(|dtype| dtype.to_string()), "shape": shape})
+}
+
+fn rows(tensors: &Tensors) -> Vec<Row<'_>> {
+    tensors.iter().map(|(name, tensor)| (name, Description::of(tensor))).collect()
 }
 
 fn total(rows: &[Row], measure: fn(&Description) -> u64) -> u64 {

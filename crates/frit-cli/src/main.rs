@@ -5,9 +5,12 @@ mod bench;
 mod chat;
 mod classify;
 mod embed;
+mod explain;
 mod generate;
+mod inputs;
 mod inspect;
 mod output;
+mod run;
 
 use std::process::ExitCode;
 
@@ -36,7 +39,7 @@ fn main() -> ExitCode {
         Err(Failure::Error(error)) => (error, 1),
         Err(Failure::WrongCall(error)) => (error, 2),
     };
-    output::tell(format_args!("error: {error}\n"));
+    output::tell(format_args!("error: {}\n", output::message(&error)));
     ExitCode::from(status)
 }
 
@@ -52,7 +55,9 @@ fn run(Arguments { command, device, threads }: Arguments) -> Result<(), Failure>
         Command::Chat(arguments) => chat::run(arguments),
         Command::Embed(arguments) => embed::run(arguments),
         Command::Classify(arguments) => classify::run(arguments),
+        Command::Run(arguments) => run::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
+        Command::Explain(arguments) => explain::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
     }
 }

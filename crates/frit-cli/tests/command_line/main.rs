@@ -6,8 +6,12 @@ mod downloads;
 mod embed;
 mod inspect;
 mod mock_hub;
+mod onnx;
 mod program;
 #[path = "../../../frit-models/tests/support/mod.rs"]
 mod support;
 #[path = "../../../frit-models/tests/support/tiny.rs"]
 mod tiny;
+#[expect(dead_code, reason = "frit-onnx's own tests use the rest")]
+#[path = "../../../frit-onnx/tests/api/writer.rs"]
+mod writer;

@@ -41,6 +41,7 @@ pub trait Run {
         assert_eq!(output.status.code(), Some(status), "{message}");
         assert!(message.starts_with("error: ") && message.contains(expected), "{message:?} does not say {expected:?}");
         assert!(status == 2 || message.lines().count() == 1, "{message}");
+        assert!(!message.contains(".rs:"), "{message}");
         assert!(output.stdout.is_empty());
     }
 }
