@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use frit::prelude::*;
-use frit::{Error, Result, Visitor};
+use frit::{Compiled, Error, Result, Visitor};
 
 use layout::Layout;
 use pooling::Pooling;
@@ -38,7 +38,11 @@ const MOST_PADDING: usize = 32;
 /// # Ok::<(), frit::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct EmbeddingModel(Arc<Parts>);
+pub struct EmbeddingModel {
+    parts: Arc<Parts>,
+    /// `forward`, for any number of texts of any length.
+    compiled: Arc<Compiled<'static, 2>>,
+}
 
 struct Parts {
     reader: Reader,
@@ -67,23 +71,28 @@ impl EmbeddingModel {
         let stages = stages.collect::<Result<_>>()?;
         let dimension = dimension.min(layout.model_settings.size_or("truncate_dim", dimension)?);
         let encoder = Bert::load(config, &layout.source.weights()?)?;
-        Ok(Self(Arc::new(Parts { reader, encoder, pooling, stages, dimension })))
+        let parts = Arc::new(Parts { reader, encoder, pooling, stages, dimension });
+        let shared = parts.clone();
+        let compiled = frit::compile(move |[ids, mask]| shared.forward(&ids, &mask));
+        let compiled = (0..2).fold(compiled, |it, input| it.dynamic(input, 0, "batch").dynamic(input, 1, "length"));
+        Ok(Self { parts, compiled: Arc::new(compiled) })
     }
 
     /// How many numbers an embedding has.
     pub fn dimension(&self) -> usize {
-        self.0.dimension
+        self.parts.dimension
     }
 
     /// The embeddings of `texts`, in their order, as `f32` of shape `[texts, dimension]`.
     ///
-    /// A text is cut to the model's longest sequence. Texts of like length are computed together.
+    /// A text is cut to the model's longest sequence. Texts of like length are computed together, by one compiled
+    /// function.
     ///
     /// # Errors
     ///
     /// If the tokenizer does not fit the model, or an embedding is not finite.
     pub fn embed(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Tensor> {
-        let sequences = self.0.reader.read(texts)?;
+        let sequences = self.parts.reader.read(texts)?;
         let mut order: Vec<usize> = (0..sequences.len()).collect();
         order.sort_by_key(|&text| Reverse(sequences[text].len()));
         let sorted: Vec<&[u32]> = order.iter().map(|&text| &sequences[text][..]).collect();
@@ -91,8 +100,8 @@ impl EmbeddingModel {
         let dimension = self.dimension();
         let (mut embeddings, mut places) = (vec![0.0; order.len() * dimension], order.iter());
         for batch in batches(&sorted) {
-            let [ids, mask] = self.padded(batch);
-            let rows: Vec<f32> = frit::no_grad(|| self.forward(&ids, &mask)).to_dtype(DType::F32).to_vec()?;
+            let rows = frit::no_grad(|| self.compiled.call(self.padded(batch)))?;
+            let rows: Vec<f32> = rows.to_dtype(DType::F32).to_vec()?;
             if !rows.iter().all(|value| value.is_finite()) {
                 return Err(Error::msg("the model gave an embedding that is not finite; its weights may be damaged"));
             }
@@ -105,7 +114,7 @@ impl EmbeddingModel {
 
     /// The token ids of `texts` and their mask, both `[texts, longest]`, for [`forward`](Self::forward).
     pub fn tokenize(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<[Tensor; 2]> {
-        Ok(self.padded(&self.0.reader.read(texts)?))
+        Ok(self.padded(&self.parts.reader.read(texts)?))
     }
 
     /// From integer token ids `[batch, length]` to embeddings `[batch, dimension]`. It can be differentiated.
@@ -113,22 +122,25 @@ impl EmbeddingModel {
     /// `mask` has the shape of `ids`, and is false or 0 for the padding, which comes last.
     #[track_caller]
     pub fn forward(&self, ids: &Tensor, mask: &Tensor) -> Tensor {
-        frit::attempt(|| {
-            let Parts { encoder, pooling, stages, dimension, .. } = &*self.0;
-            let ([batch, length], [_, _]) = (ids.dims()?, mask.dims()?);
-            let is_token = mask.ne(0).expand((batch, length));
-            let pooled = pooling.apply(&encoder.forward(ids, &is_token)?, &is_token);
-            Ok(stages.iter().fold(pooled, |x, stage| stage.forward(&x)).narrow(1, 0, *dimension))
-        })
+        frit::attempt(|| self.parts.forward(ids, mask))
     }
 
     fn padded(&self, sequences: &[impl AsRef<[u32]>]) -> [Tensor; 2] {
         let length = sequences.iter().map(|tokens| tokens.as_ref().len()).fold(1, usize::max);
         let slots = sequences.iter().flat_map(|tokens| (0..length).map(|position| tokens.as_ref().get(position)));
-        let padding = self.0.encoder.config.padding_token as i64;
+        let padding = self.parts.encoder.config.padding_token as i64;
         let (ids, mask) = slots.map(|slot| (slot.map_or(padding, |&id| id.into()), slot.is_some())).unzip();
         let shape = [sequences.len(), length];
         [Tensor::from_vec::<i64>(ids, shape), Tensor::from_vec::<bool>(mask, shape)]
+    }
+}
+
+impl Parts {
+    fn forward(&self, ids: &Tensor, mask: &Tensor) -> Result<Tensor> {
+        let ([batch, length], [_, _]) = (ids.dims()?, mask.dims()?);
+        let is_token = mask.ne(0).expand((batch, length));
+        let pooled = self.pooling.apply(&self.encoder.forward(ids, &is_token)?, &is_token);
+        Ok(self.stages.iter().fold(pooled, |x, stage| stage.forward(&x)).narrow(1, 0, self.dimension))
     }
 }
 
@@ -143,8 +155,8 @@ fn batches<'a>(mut sorted: &'a [&'a [u32]]) -> impl Iterator<Item = &'a [&'a [u3
 
 impl Module for EmbeddingModel {
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.0.encoder.visit(visitor);
-        self.0.stages.iter().for_each(|stage| stage.visit(visitor));
+        self.parts.encoder.visit(visitor);
+        self.parts.stages.iter().for_each(|stage| stage.visit(visitor));
     }
 }
 
