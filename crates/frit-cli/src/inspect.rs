@@ -54,7 +54,10 @@ fn onnx(file: &Path, json: bool) -> Result<(), Failure> {
         return output::print_json(result);
     }
     let ports = inputs.map(|port| ("input", port)).chain(model.outputs().iter().map(|port| ("output", port)));
-    let lines: String = ports.map(|(role, port)| output::printable(&format!("{role:8}{port}")) + "\n").collect();
+    let line = |(role, port): (&str, &Port)| {
+        output::printable(&format!("{role:8}{port}")) + if port.is_optional() { ", optional\n" } else { "\n" }
+    };
+    let lines: String = ports.map(line).collect();
     output::print(lines + "\n" + &to_table(&rows(&weights)))
 }
 
@@ -65,7 +68,8 @@ fn port_to_json(port: &Port) -> Value {
         _ => Value::Null,
     };
     let shape = port.shape().map(|shape| shape.iter().map(size).collect::<Value>());
-    json!({"name": port.name(), "dtype": port.dtype().map(|dtype| dtype.to_string()), "shape": shape})
+    let dtype = port.dtype().map(|dtype| dtype.to_string());
+    json!({"name": port.name(), "dtype": dtype, "shape": shape, "optional": port.is_optional()})
 }
 
 fn rows(tensors: &Tensors) -> Vec<Row<'_>> {

@@ -176,6 +176,6 @@ head.weight  f32   [2, 1]
 ";
     assert_eq!(folder.frit("inspect model.onnx").text(), expected);
     let result = folder.frit("inspect model.onnx --json").json();
-    assert_eq!(result["inputs"], json!([{"name": "x", "dtype": "f32", "shape": ["batch", 2]}]));
+    assert_eq!(result["inputs"], json!([{"name": "x", "dtype": "f32", "shape": ["batch", 2], "optional": false}]));
     assert_eq!([&result["outputs"][0]["name"], &result["tensors"][0]["name"]], ["y", "head.weight"]);
 }
