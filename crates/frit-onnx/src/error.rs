@@ -1,6 +1,7 @@
 //! Making errors, and saying where they arose.
 
 use std::fmt::Display;
+use std::path::Path;
 
 use frit::{Error, Result};
 
@@ -34,8 +35,9 @@ impl<T, E: Into<Error>> Context<T> for std::result::Result<T, E> {
     }
 }
 
-/// A line of this crate means nothing to the owner of the model.
+/// A line of this crate means nothing to the owner of the model. One of the caller's, which made an input, is kept.
 pub fn without_line(error: Error) -> Error {
-    let Some(location) = error.location() else { return error };
+    let sources = Path::new(file!()).with_file_name("");
+    let Some(location) = error.location().filter(|at| Path::new(at.file()).starts_with(&sources)) else { return error };
     Error::new(error.kind(), error.to_string().trim_end_matches(&format!("\n  at {location}")))
 }

@@ -1,8 +1,9 @@
 //! Agreement with ONNX's own tests and with ONNX Runtime. The scripts `make_onnx_*_tests.py` write the cases.
 
 use std::fs;
-use std::panic::catch_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use frit::prelude::*;
 use frit::{Result, Tensors};
@@ -64,10 +65,16 @@ fn run_all(folder: &Path) -> Tally {
     let mut cases: Vec<String> = files.filter(|name| name.contains(".inputs.")).collect();
     cases.sort();
     let mut tally = Tally::default();
-    for case in &cases {
+    // The cases of one model share it, so that a plan is replayed at other sizes.
+    let loaded = cases.chunk_by(|left, right| model_name(left) == model_name(right)).flat_map(|cases| {
+        let model = Model::load(folder.join(format!("{}.onnx", model_name(&cases[0])))).map(Rc::new);
+        cases.iter().map(move |case| (case, model.clone()))
+    });
+    for (case, model) in loaded {
         let excuse = EXCUSED.iter().find(|excuse| excuse.0.iter().all(|part| case.contains(part)));
-        let is_near = |slack: f64| matches!(run(folder, case, slack), Ok(None));
-        match catch_unwind(|| run(folder, case, 0.0)) {
+        let run = |slack: f64| run(&*model.clone()?, folder, case, slack);
+        let is_near = |slack: f64| matches!(run(slack), Ok(None));
+        match catch_unwind(AssertUnwindSafe(|| run(0.0))) {
             Ok(Ok(None)) => tally.passed += 1,
             Ok(Ok(Some(_))) if excuse.is_some_and(|excuse| is_near(excuse.1)) => println!("excused {case}"),
             Ok(Ok(Some(difference))) => tally.wrong.push(format!("{case}: {difference}")),
@@ -80,16 +87,18 @@ fn run_all(folder: &Path) -> Tally {
     tally
 }
 
+fn model_name(case: &str) -> &str {
+    case.split('.').next().unwrap()
+}
+
 /// The first difference from the expected outputs, if there is one.
-fn run(folder: &Path, case: &str, slack: f64) -> Result<Option<String>> {
-    let name = case.split('.').next().unwrap();
-    let model = Model::load(folder.join(format!("{name}.onnx")))?;
+fn run(model: &Model, folder: &Path, case: &str, slack: f64) -> Result<Option<String>> {
     let [inputs, expected]: [Tensors; 2] =
         [case, &case.replace(".inputs.", ".outputs.")].map(|file| frit::load(folder.join(file)).unwrap());
     let outputs = model.run(inputs.iter())?;
     frit::eval(outputs.iter().map(|output| output.1))?;
 
-    let stated = fs::read(folder.join(format!("{name}.json"))).unwrap_or(b"{}".into());
+    let stated = fs::read(folder.join(format!("{}.json", model_name(case)))).unwrap_or(b"{}".into());
     let stated: serde_json::Value = serde_json::from_slice(&stated).unwrap();
     for (name, actual) in outputs.iter() {
         if let Some(difference) = difference(actual, &expected.get(name), &stated, slack).unwrap() {

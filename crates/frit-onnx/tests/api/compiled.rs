@@ -90,6 +90,8 @@ fn errors_have_kinds_and_leave_the_model_compiled() -> Result<()> {
         let error = error.unwrap();
         assert!(error.kind() == kind && !error.to_string().contains(".rs"), "{:?}: {error}", error.kind());
     }
+    let faulty = x.gather(0, tensor![0, 1] + 1);
+    assert_eq!(run(&faulty, tensor![0, 1]).unwrap_err().location().unwrap().file(), file!());
     let output = run(&x, tensor![1, 0])?.get("out");
     assert!(is_computed(&output));
     assert_close(&output, &tensor![3.0, 2.0]);
