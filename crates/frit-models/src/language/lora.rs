@@ -9,7 +9,7 @@ use frit::{Error, Result};
 use serde_json::json;
 
 use super::{LanguageModel, Parts};
-use crate::files::{Json, error_in};
+use crate::files::Json;
 
 const SETTINGS_FILE: &str = "adapter_config.json";
 const WEIGHTS_FILE: &str = "adapter_model.safetensors";
@@ -116,14 +116,14 @@ impl LanguageModel {
     pub fn save_lora(&self, folder: impl AsRef<Path>) -> Result<()> {
         let folder = folder.as_ref();
         let options = self.0.lora.as_ref().ok_or_else(|| Error::msg("the model has no adapters to save"))?;
-        fs::create_dir_all(folder).map_err(|error| error_in(folder, error))?;
+        fs::create_dir_all(folder).map_err(|error| Error::from(error).context(folder.display()))?;
         self.0.decoder.adapters().save(folder.join(WEIGHTS_FILE))?;
         let settings = json!({
             "peft_type": "LORA", "task_type": "CAUSAL_LM",
             "r": options.rank, "lora_alpha": options.alpha, "target_modules": options.targets,
         });
         let path = folder.join(SETTINGS_FILE);
-        fs::write(&path, format!("{settings:#}\n")).map_err(|error| error_in(&path, error))
+        fs::write(&path, format!("{settings:#}\n")).map_err(|error| Error::from(error).context(path.display()))
     }
 
     /// As [`with_lora`](Self::with_lora), with the adapters in a folder that [`save_lora`](Self::save_lora) or PEFT

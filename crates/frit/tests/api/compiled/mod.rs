@@ -90,7 +90,7 @@ fn any_number_of_inputs() -> Result<()> {
     let total =
         compile_vec(|inputs| Ok(vec![Tensor::cat(&inputs, 0).sum(0), inputs[0].clone()])).dynamic(0, 0, "first");
     assert_is(total.call([tensor![1, 2], tensor![3]])?.remove(0), [6]);
-    assert_is(total.call(&vec![tensor![1, 2, 3]; 3])?.remove(0), [18]);
+    assert_is(total.call(vec![tensor![1, 2, 3]; 3])?.remove(0), [18]);
     Ok(())
 }
 
@@ -251,7 +251,7 @@ fn a_layer_that_sets_itself_up_survives_a_first_call_that_fails() -> Result<()> 
     let layer = OnceLock::new();
     let forward = compile(|[x, index]| {
         let layer = layer.get_or_init(|| (nn::Linear::new(x.size(1), 2), Var::new(x.sum(..))));
-        Ok((layer.0.forward(&x) * 0 + &layer.1).index_select(0, index))
+        Ok((layer.0.forward(&x).clamp(0, 0) + &layer.1).index_select(0, index))
     });
     assert_fails(forward.call([Tensor::ones([1, 3]), tensor![5]]), "out of range");
     assert_is(forward.call([Tensor::zeros([1, 3]), tensor![0]])?, [3, 3]);
