@@ -128,8 +128,12 @@ impl Trace {
 
         let mut devices = roots.iter().filter_map(|root| root.node.device);
         let device = Runtime::of(devices.next())?.device;
-        if let Some(other) = devices.find(|&other| other != device) {
-            require!(false, Device, "a compiled function runs on one device, but this one uses {device} and {other}");
+        for other in devices {
+            require!(
+                other == device,
+                Device,
+                "a compiled function runs on one device, but this uses {device} and {other}"
+            );
         }
         let left: Vec<Value> = written.iter().map(|(_, slot)| slot.tensor.0.clone()).collect::<Result<_>>()?;
         let writes: FxHashMap<_, _> = left.iter().zip(&written).map(|(it, (var, _))| (it.identity(), var)).collect();
