@@ -72,7 +72,7 @@ pub fn cut(input: &Value, axis: usize, lengths: &[Dim]) -> Result<Vec<Value>> {
         "cannot cut {size} into parts of {lengths:?}"
     );
     let part = |&length: &Dim| {
-        start = start + length;
+        start += length;
         input.stride(axis, start - length, length, 1)
     };
     lengths.iter().map(part).collect()
