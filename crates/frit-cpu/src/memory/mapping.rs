@@ -37,6 +37,8 @@ impl Spares {
 
     fn give(&mut self, mapping: MmapMut) {
         if mapping.len() <= MOST_SPARE_BYTES {
+            // Room for them all at once, so that a warm run never finds the list full.
+            self.0.reserve_exact(MOST_SPARE_MAPPINGS + 1 - self.0.len());
             self.0.push((mapping, 0));
         }
         while self.0.len() > MOST_SPARE_MAPPINGS || self.byte_count() > MOST_SPARE_BYTES {

@@ -37,7 +37,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// The list of outputs, and the one small buffer in it.
+/// The one small buffer.
 const FOR_THE_OUTPUT: usize = 1;
 
 const WIDTH: i64 = 16 * 4 * 12;
