@@ -72,3 +72,13 @@ fn a_bad_rule_is_an_error_from_the_call() {
     }
     assert_fails(compile(|[x]| Ok(x)).rewrite([0], |[x]| Ok(x), |[x]| Ok(x)).call([1]), "must compute something");
 }
+
+#[test]
+fn a_built_in_composite_is_replaced_inside_a_layer() -> Result<()> {
+    let block = nn::TransformerEncoderLayer::new(8, 2).dim_feedforward(16).dropout(0.0);
+    let (block, x) = (block.activation(Tensor::gelu), data(&[5, 2, 8]));
+    let forward = compile(|[x]| Ok(block.forward(&x)));
+    let found = forward.rewrite([Tensor::zeros([1])], |[x]| Ok(x.gelu()), |[x]| Ok(x.tanh())).call([&x])?;
+    assert_within(&found, &floats(&block.activation(Tensor::tanh).forward(&x)), 1e-5);
+    Ok(())
+}
