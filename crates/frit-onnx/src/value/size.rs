@@ -13,7 +13,7 @@ pub fn sizes(tensor: &Tensor) -> Result<Vec<Dim>> {
 }
 
 pub fn product(sizes: &[Dim]) -> Dim {
-    sizes.iter().copied().reduce(|product, size| product * size).unwrap_or(1.into())
+    sizes.iter().product()
 }
 
 /// Whether it comes of an overflow or a division by zero. Such a `Dim` equals nothing.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{env, thread};
 
 use frit_ir::backend::Backend;
-use frit_ir::{DType, Error, Layout, Result, error};
+use frit_ir::{DType, Error, Layout, Result};
 
 use super::registry::{BACKENDS, Request};
 use super::{Device, DeviceId};
@@ -85,7 +85,7 @@ pub(super) fn variable<T>(name: &str, parse: impl FnOnce(&str) -> Result<T>) -> 
     let text = env::var_os(name).unwrap_or_default();
     let text = text.to_string_lossy();
     let parsed = (!text.trim().is_empty()).then(|| parse(text.trim())).transpose();
-    parsed.map_err(|cause| error::new(cause.kind(), format!("{name}: {cause}")))
+    parsed.map_err(|cause| cause.context(name))
 }
 
 /// That of the default device.
