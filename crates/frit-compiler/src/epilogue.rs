@@ -34,7 +34,7 @@ pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_coun
                 // The product moves down to its consumer, and the latest has the least far to go.
                 if let Some((position, nest)) = candidates.max_by_key(|candidate| candidate.0)
                     && let Some(mut product) = earlier[position].take()
-                    && let Work::Matmul { epilogue } | Work::Convolution { epilogue, .. } = &mut product.work
+                    && let Work::Matmul { epilogue, .. } | Work::Convolution { epilogue, .. } = &mut product.work
                 {
                     *epilogue = Some(nest);
                     if let (Some(notes), Some(consumer)) = (&mut product.notes, step.notes.take()) {

@@ -24,7 +24,10 @@ pub(crate) fn lower(graph: &Graph, storage: &Storage, launch: &Launch) -> Step {
     };
     let node = &graph.nodes[id];
     let (work, operands) = match node.op {
-        Op::Matmul => (Work::Matmul { epilogue: None }, &node.inputs[..]),
+        Op::Matmul => (Work::Matmul { weight: None, epilogue: None }, &node.inputs[..]),
+        Op::QuantizedMatmul(weight) => (Work::Matmul { weight: Some(weight), epilogue: None }, &node.inputs[..]),
+        Op::QuantizedGather(table) => (Work::QuantizedGather(table), &node.inputs[..]),
+        Op::Dequantize(format) => (Work::Dequantize(format), &node.inputs[..]),
         Op::Convolution(ref slides) => (Work::Convolution { slides: slides.clone(), epilogue: None }, &node.inputs[..]),
         Op::Host(ref host) => (Work::Host(host.clone()), &node.inputs[..]),
         Op::Attention(options) => (Work::Attention(options), &node.inputs[..]),

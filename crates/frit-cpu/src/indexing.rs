@@ -69,7 +69,7 @@ impl Indexing {
                 if position.cast_unsigned() < size as u64 {
                     Ok(position as isize * stride)
                 } else {
-                    Err(self.fault(chosen))
+                    Err(out_of_range(chosen, self.axis, size, self.origin))
                 }
             };
             if steps == [0, 1, 1] {
@@ -82,16 +82,6 @@ impl Indexing {
             next += count;
         }
         Ok(())
-    }
-
-    #[cold]
-    fn fault(&self, chosen: i64) -> frit_ir::Error {
-        let Self { axis, size, origin, .. } = *self;
-        error::at(
-            origin,
-            ErrorKind::Index,
-            format!("index {chosen} is out of range for axis {axis}, which has size {size}"),
-        )
     }
 
     /// Reads from the table into `beside`.
@@ -133,6 +123,15 @@ impl Indexing {
             })
         }
     }
+}
+
+#[cold]
+pub fn out_of_range(chosen: i64, axis: usize, size: i64, origin: Origin) -> frit_ir::Error {
+    error::at(
+        origin,
+        ErrorKind::Index,
+        format!("index {chosen} is out of range for axis {axis}, which has size {size}"),
+    )
 }
 
 /// Single elements skip the call to `memcpy`.

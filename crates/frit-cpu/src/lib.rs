@@ -18,8 +18,8 @@ mod scan;
 mod sort;
 mod strided;
 
-use std::sync::{Arc, LazyLock};
-use std::{env, slice};
+use std::slice;
+use std::sync::Arc;
 
 use frit_ir::backend::{Backend, Buffer, Capabilities, Executable, HostVector};
 use frit_ir::plan::Plan;
@@ -38,13 +38,6 @@ pub enum Executor {
     Jit,
     /// The interpreter alone.
     Interpreter,
-}
-
-/// Whether a kernel may give up a stated amount of accuracy for speed. `FRIT_EXACT=1` says that none may.
-fn trades_are_allowed() -> bool {
-    static ALLOWED: LazyLock<bool> =
-        LazyLock::new(|| env::var_os("FRIT_EXACT").is_none_or(|exact| exact.is_empty() || exact == "0"));
-    *ALLOWED
 }
 
 /// The processor as a device.

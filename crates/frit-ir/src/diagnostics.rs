@@ -1,4 +1,4 @@
-//! The `FRIT_DEBUG` switches and the counters of this process.
+//! The `FRIT_DEBUG` and `FRIT_EXACT` switches, and the counters of this process.
 
 use std::io::{self, Write};
 use std::sync::LazyLock;
@@ -11,6 +11,13 @@ pub static KERNELS_COMPILED: AtomicU64 = AtomicU64::new(0);
 pub static PLANS_BUILT: AtomicU64 = AtomicU64::new(0);
 /// Bytes in buffers that are in use.
 pub static LIVE_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// Whether `FRIT_EXACT=1` forbids giving up any accuracy for speed.
+pub fn is_exact() -> bool {
+    static IS_EXACT: LazyLock<bool> =
+        LazyLock::new(|| env::var_os("FRIT_EXACT").is_some_and(|exact| !exact.is_empty() && exact != "0"));
+    *IS_EXACT
+}
 
 /// A word in the comma-separated `FRIT_DEBUG`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@ use std::panic::Location;
 use smallvec::SmallVec;
 
 use crate::host::Host;
+use crate::quantized::{Quantization, Table, Weight};
 use crate::{DType, Dim, Layout, Number, ReduceOp, ScalarOp, Shape, View};
 
 /// The position of a node in its [`Graph`].
@@ -60,6 +61,14 @@ pub enum Op {
     },
     /// Left and right, with equal batch axes and of `f32` or a half: their `f32` product.
     Matmul,
+    /// `u8` [panels](crate::quantized), `[batch.., panels, bytes]`: the `f32` rows that they hold. Each item of the batch
+    /// has an equal share of the node's rows.
+    Dequantize(Quantization),
+    /// An `f32` matrix, and the panels of another: their product. The compiler makes it from a
+    /// [`Op::Matmul`] of an [`Op::Dequantize`]. If the weight is transposed, the left side may be rounded to 8 bits first.
+    QuantizedMatmul(Weight),
+    /// The panels of a matrix, and an `i64` vector: those rows. The compiler makes it from an [`Op::Gather`] likewise.
+    QuantizedGather(Table),
     /// Query, key, value and perhaps an additive `f32` mask, all `[batch, heads, length, size]`: `f32` attention.
     /// The second output is the log-sum-exp of each query's scores.
     Attention(Attention),

@@ -7,6 +7,7 @@ use crate::graph::{Attention, Origin, Slide};
 use crate::host::Host;
 use crate::kernel::Kernel;
 use crate::notes::{PlanNotes, StepNotes};
+use crate::quantized::{Quantization, Table, Weight};
 use crate::{DType, Dim, Layout, PerAxis, ReduceOp};
 
 /// The position of a buffer in its [`Plan`].
@@ -61,6 +62,8 @@ pub enum Work {
     Loops(LoopNest),
     /// A matrix product into a row-major result.
     Matmul {
+        /// How to read the right side, if it is quantized.
+        weight: Option<Weight>,
         /// Runs on each block of the result while it is in cache. Its axes are batch, row and column.
         epilogue: Option<LoopNest>,
     },
@@ -88,6 +91,10 @@ pub enum Work {
     },
     /// A gather along an axis.
     Gather(usize),
+    /// Rows of a quantized matrix, into a row-major result.
+    QuantizedGather(Table),
+    /// All of a quantized tensor, into a row-major result.
+    Dequantize(Quantization),
     /// A scatter of index and source into a result that already holds the base. It checks every index before it writes.
     Scatter {
         /// The axis that the index runs along.
@@ -118,7 +125,7 @@ impl Step {
     pub fn loops(&self) -> Option<&LoopNest> {
         match &self.work {
             Work::Loops(nest) => Some(nest),
-            Work::Matmul { epilogue } | Work::Convolution { epilogue, .. } => epilogue.as_ref(),
+            Work::Matmul { epilogue, .. } | Work::Convolution { epilogue, .. } => epilogue.as_ref(),
             _ => None,
         }
     }
@@ -141,15 +148,20 @@ impl Step {
 
     /// Whether it can fail once the run has begun: on an index, for want of memory to sort in, or in a function.
     pub fn can_fail(&self) -> bool {
-        matches!(self.work, Work::Gather(_) | Work::Scatter { .. } | Work::Sort { .. } | Work::Host(_))
+        matches!(
+            self.work,
+            Work::Gather(_) | Work::QuantizedGather(_) | Work::Scatter { .. } | Work::Sort { .. } | Work::Host(_)
+        )
     }
 
     /// A word for what it does.
     pub fn name(&self) -> &'static str {
         match &self.work {
             Work::Loops(_) => "loops",
-            Work::Matmul { epilogue: None } => "matmul",
-            Work::Matmul { epilogue: Some(_) } => "matmul+loops",
+            Work::Matmul { weight: None, epilogue: None } => "matmul",
+            Work::Matmul { weight: None, epilogue: Some(_) } => "matmul+loops",
+            Work::Matmul { weight: Some(_), epilogue: None } => "quantized matmul",
+            Work::Matmul { weight: Some(_), epilogue: Some(_) } => "quantized matmul+loops",
             Work::Convolution { epilogue: None, .. } => "convolution",
             Work::Convolution { epilogue: Some(_), .. } => "convolution+loops",
             Work::Host(host) => host.name,
@@ -158,6 +170,8 @@ impl Step {
             Work::Scan(..) => "scan",
             Work::Sort { .. } => "sort",
             Work::Gather(_) => "gather",
+            Work::QuantizedGather(_) => "quantized gather",
+            Work::Dequantize(_) => "dequantize",
             Work::Scatter { .. } => "scatter",
         }
     }

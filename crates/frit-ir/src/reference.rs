@@ -6,6 +6,7 @@ use std::cmp::Ordering;
 
 use crate::graph::{Attention, Graph, Node, Op, Slide};
 use crate::host::{Closure, Item};
+use crate::quantized::{Quantization, decode_panel};
 use crate::{DType, Dim, ErrorKind, Number, ReduceOp, Result, ScalarOp, View, error};
 
 /// A tensor's elements in row-major order.
@@ -125,11 +126,22 @@ fn compute(node: &Node, shape: &[usize], inputs: &[&Array]) -> Result<Vec<Array>
             let rank = position.len();
             Number::Float(dot(&inputs[0].line(position, rank - 1), &inputs[1].line(position, rank - 2)))
         }),
+        Op::Dequantize(format) => dequantize(*format, inputs[0], shape),
+        Op::QuantizedMatmul(_) | Op::QuantizedGather(_) => unreachable!("only the compiler makes these"),
         Op::Attention(options) => return Ok(attention(*options, shape, inputs)),
         Op::AttentionGradient(options) => return Ok(attention_gradient(*options, inputs)),
         Op::Convolution(slides) => each(&|position| Number::Float(correlate(slides, inputs[0], inputs[1], position))),
         Op::Input(_) | Op::Scalar(_) | Op::Output(_) | Op::Host(_) => unreachable!("`evaluate` handles these"),
     }])
+}
+
+fn dequantize(format: Quantization, panels: &Array, shape: &[usize]) -> Array {
+    let [batch @ .., count, panel_bytes] = &panels.shape[..] else { unreachable!("panels have two axes") };
+    let kept = shape.iter().product::<usize>() / batch.iter().product::<usize>().max(1);
+    let bytes: Vec<u8> = panels.elements.iter().map(|byte| byte.integer() as u8).collect();
+    let matrices = bytes.chunks((count * panel_bytes).max(1));
+    let weights = matrices.flat_map(|it| it.chunks(*panel_bytes).flat_map(|it| decode_panel(format, it)).take(kept));
+    Array { shape: shape.to_vec(), elements: weights.map(|weight| Number::Float(weight.into())).collect() }
 }
 
 fn through(view: &View, position: &[usize]) -> Vec<usize> {

@@ -75,13 +75,13 @@ pub mod typed;
 mod var;
 
 pub use frit_derive::Module;
-pub use frit_ir::{DType, Error, ErrorKind, Result};
+pub use frit_ir::{DType, Error, ErrorKind, Quantization, Result};
 pub use half::{bf16, f16};
 
 pub use crate::arguments::{Axes, Axis, IntoDim, IntoShape, Keep, Operand, Slice, SliceRange, keep};
 pub use crate::autograd::{Grads, no_grad};
 pub use crate::compiled::{Compiled, CompiledVec, Inputs, compile, compile_vec};
-pub use crate::device::{Device, set_default_device, set_threads};
+pub use crate::device::{Device, is_exact, set_default_device, set_threads};
 pub use crate::dim::Dim;
 pub use crate::dim_var::DimVar;
 pub use crate::display::{PrintOptions, set_print_options};

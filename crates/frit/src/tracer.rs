@@ -16,6 +16,7 @@ use smallvec::smallvec;
 use crate::autograd::Role;
 use crate::device::DeviceId;
 use crate::node::{Content, Type, Unreadable, Value};
+use crate::ops::quantize::panel_shape;
 use crate::ops::random::Generator;
 use crate::record::{node, node_on, require};
 use crate::var::{Slot, WeakVar};
@@ -190,7 +191,7 @@ impl Notes {
         symbols::symbol(size.hint())
     }
 
-    pub fn placeholder(&mut self, leaf: Leaf, kind: Type, device: Option<DeviceId>, role: Role) -> Tensor {
+    fn placeholder(&mut self, leaf: Leaf, kind: Type, device: Option<DeviceId>, role: Role) -> Tensor {
         let source = Unreadable(
             "a tensor from inside a trace of `compile` has no value outside it, or on another thread: return it from \
              the closure, or keep it in a `Var`",
@@ -198,6 +199,14 @@ impl Notes {
         let tensor = Tensor::from(node_on(device, None, Content::Unread(Box::new(source)), smallvec![kind], role));
         self.leaves.extend(tensor.value().map(|value| (value.identity(), (leaf, tensor.clone()))));
         tensor
+    }
+
+    /// A placeholder for `value`, but with the sizes of `kind`. That of a quantized one stands for its panels.
+    pub fn placeholder_for(&mut self, value: &Value, leaf: Leaf, mut kind: Type, role: Role) -> Tensor {
+        let Some(format) = value.quantization() else { return self.placeholder(leaf, kind, value.node.device, role) };
+        kind.shape.iter_mut().for_each(|size| *size = size.get().into());
+        let panels = Type { dtype: DType::U8, shape: panel_shape(format, &kind.shape) };
+        Tensor::from_panels(&self.placeholder(leaf, panels, value.node.device, role), format, kind.shape).into()
     }
 
     fn add_var(&mut self, var: &Var) -> usize {
@@ -216,7 +225,7 @@ impl Notes {
             let kind = Type { dtype: value.dtype(), shape: value.shape().iter().enumerate().map(size).collect() };
             let parameter = Role::Parameter { var: var.downgrade(), version: slot.version };
             let role = if slot.is_trainable { parameter } else { Role::Computed };
-            slot.tensor = self.placeholder(leaf, kind, value.node.device, role);
+            slot.tensor = self.placeholder_for(&value, leaf, kind, role);
         }
         self.positions.insert(var.address(), Some(position));
         self.vars.push(UsedVar { var: var.clone(), before: slot.clone(), stand_in: Rc::new(RefCell::new(slot)) });

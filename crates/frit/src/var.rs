@@ -66,7 +66,7 @@ impl Slot {
         );
         let adopted =
             if self.is_trainable { tensor.in_role(Role::Parameter { var, version }, &[])? } else { tensor.detach() };
-        adopted.value()?.node.want();
+        adopted.value()?.storage().node.want();
         Ok(adopted)
     }
 
@@ -128,7 +128,7 @@ impl Var {
     pub fn set(&self, tensor: impl Operand) -> Result<()> {
         named("set", || {
             let (_, new) = self.replace(&tensor.tensor())?;
-            settle_with_its_inputs(&new);
+            settle_with_its_inputs(&new.storage());
             Ok(())
         })
     }

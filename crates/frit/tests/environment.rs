@@ -139,3 +139,19 @@ fn a_bad_value_is_named() {
         assert!(printed.contains(message) && succeeded != is_fatal, "{printed}");
     }
 }
+
+#[test]
+fn quantized_products_round_their_activations_unless_they_must_be_exact() {
+    let body = || {
+        let weight = ones([20, 64]).quantize(frit::Quantization::Q4_0);
+        let x = (ones([5, 64]) * 1e-3).slice_set(s![.., 0], 1.0);
+        let y = x.matmul(weight.t());
+        frit::eval([y.matmul(&weight), weight.index_select(0, tensor![19]), &weight * 2])?;
+        eprintln!("{:.3}", y.max(..).item::<f32>()?);
+        Ok(())
+    };
+    assert_eq!(run_with(&[("FRIT_EXACT", "1"), ("FRIT_DEBUG", "check")], body), ("1.063\n".into(), true));
+    // The group with the large element loses its small ones, on a processor that multiplies bytes.
+    let (printed, succeeded) = run_with(&[("FRIT_EXACT", "0"), ("FRIT_DEBUG", "check")], body);
+    assert!(succeeded && ["1.032\n", "1.063\n"].contains(&printed.as_str()), "{printed}");
+}

@@ -117,6 +117,7 @@ impl Fuser<'_> {
             }
             Op::Scan(..) | Op::Sort { .. } | Op::Gather(_) | Op::Host(_) => self.launch_whole(id, &node.inputs),
             Op::Matmul | Op::Convolution(_) => self.launch_whole(id, &node.inputs),
+            Op::Dequantize(_) | Op::QuantizedMatmul(_) | Op::QuantizedGather(_) => self.launch_whole(id, &node.inputs),
             Op::Attention(_) | Op::AttentionGradient(_) => self.launch_whole(id, &node.inputs),
         }
     }

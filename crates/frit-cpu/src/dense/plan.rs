@@ -90,7 +90,7 @@ pub struct Division {
 }
 
 impl Division {
-    fn new(length: usize, grain: usize, parts: usize) -> Self {
+    pub fn new(length: usize, grain: usize, parts: usize) -> Self {
         Self { length, grain, parts: parts.min(length.div_ceil(grain)) }
     }
 

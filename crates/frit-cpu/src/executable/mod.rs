@@ -1,5 +1,6 @@
 //! Runs the steps of a plan in order. A warm run allocates nothing but its outputs.
 
+mod quantized;
 mod step;
 mod workspace;
 

@@ -6,6 +6,7 @@ use frit_ir::backend::Arguments;
 use frit_ir::plan::{LoopNest, Place, Plan, Region, Step, Work};
 use frit_ir::{Dim, Result};
 
+use super::quantized;
 use super::workspace::KeptLaunch;
 use crate::dense::{self, Attention, AttentionGradient, Matrix, Product};
 use crate::indexing::Indexing;
@@ -118,6 +119,13 @@ impl Run<'_> {
         unsafe {
             match step.work {
                 Work::Loops(_) => unreachable!("a loop nest has a launch"),
+                Work::Matmul { weight: Some(weight), .. } => {
+                    quantized::matmul(pool, weight, [&operands[0], &operands[1], &results[0]], epilogue)
+                }
+                Work::QuantizedGather(table) => {
+                    quantized::gather(pool, table, [&operands[0], &operands[1], &results[0]], origin)?
+                }
+                Work::Dequantize(format) => quantized::dequantize(pool, format, &operands[0], &results[0])?,
                 Work::Matmul { .. } => matmul(pool, [&operands[0], &operands[1], &results[0]], constant, epilogue),
                 Work::Convolution { ref slides, .. } => {
                     dense::convolution(pool, slides, [&operands[0], &operands[1], &results[0]], constant, &|block| {

@@ -195,6 +195,9 @@ impl<'a> Evaluator<'a> {
                 let row = self.whole_line(inputs[0], position, position.len() - 1)?;
                 dot(&row, &self.whole_line(inputs[1], position, position.len() - 2)?)
             }
+            Op::Dequantize(format) => self.dequantize(id, *format, position)?,
+            Op::QuantizedMatmul(weight) => self.quantized_matmul(inputs, *weight, position)?,
+            Op::QuantizedGather(table) => self.quantized_gather(inputs, *table, position)?,
             Op::Convolution(slides) => self.correlate(slides, inputs, position)?,
             Op::Attention(options) => self.attention(*options, inputs, port, position)?,
             Op::AttentionGradient(options) => self.attention_gradient(*options, inputs, port, position)?,

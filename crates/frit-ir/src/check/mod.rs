@@ -8,6 +8,7 @@ mod attention;
 mod bounds;
 mod evaluate;
 mod memory;
+mod quantized;
 mod reductions;
 mod whole;
 

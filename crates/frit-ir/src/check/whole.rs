@@ -103,7 +103,7 @@ impl Evaluator<'_> {
 }
 
 /// The position that an index names, unless it is out of range, which the step reports itself.
-fn index(chosen: Bounds, size: i64) -> Option<i64> {
+pub(super) fn index(chosen: Bounds, size: i64) -> Option<i64> {
     let at = chosen.value.integer() as i64;
     (!chosen.is_open && (-size..size).contains(&at)).then(|| at.rem_euclid(size))
 }

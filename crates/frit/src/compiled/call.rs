@@ -5,7 +5,7 @@ use std::sync::{Arc, MutexGuard};
 
 use frit_ir::backend::{Arguments, Buffer, Capabilities};
 use frit_ir::symbols::Bindings;
-use frit_ir::{Layout, Result};
+use frit_ir::{DType, Layout, Result};
 use smallvec::SmallVec;
 
 use super::plans::Sizes;
@@ -160,7 +160,7 @@ impl<'a> Call<'a> {
         }
         for (argument, (source, dtype)) in program.sources.iter().enumerate() {
             let (mut found, is_written) = match *source {
-                Source::Input(input) => (stored(self.inputs[input])?, false),
+                Source::Input(input) => (stored_bytes(self.inputs[input])?, false),
                 Source::Var(var) => (self.stored_var(var)?, self.trace.vars[var].is_set()),
                 Source::Captured(ref value) => (stored(value)?, false),
                 Source::Folded(number) => (folded.as_ref().expect("the trace folds")[number].clone(), false),
@@ -178,11 +178,12 @@ impl<'a> Call<'a> {
     /// If one is pending, all that are get computed together.
     fn stored_var(&self, position: usize) -> Result<Stored> {
         let value = self.var(position).0.value()?;
-        value.stored().map(Ok).unwrap_or_else(|| {
+        let at_hand = value.stored().or_else(|| value.storage().stored());
+        at_hand.map(Ok).unwrap_or_else(|| {
             let read = |source: &(Source, _)| if let Source::Var(var) = source.0 { Some(var) } else { None };
             let read = self.trace.program.sources.iter().filter_map(read).map(|var| self.var(var).0.value());
             evaluate(&read.collect::<Result<Vec<_>>>()?)?;
-            stored(value)
+            stored_bytes(value)
         })
     }
 
@@ -192,10 +193,12 @@ impl<'a> Call<'a> {
             unreachable!("only `Var`s are donated")
         };
         let value = self.var(var).0.value()?;
-        let own = stored(value)?;
+        let own = stored_bytes(value)?;
         // It is held by its node, by `own` and by `buffer`.
-        let is_unseen =
-            Arc::strong_count(&value.node) == 1 && Arc::strong_count(buffer) == 3 && own.fills_buffer(dtype);
+        let is_unseen = value.node.is_stored()
+            && Arc::strong_count(&value.node) == 1
+            && Arc::strong_count(buffer) == 3
+            && own.fills_buffer(dtype);
         // The last thread to let go has then finished reading.
         fence(Acquire);
         if Arc::ptr_eq(&own.buffer, buffer) && !is_unseen {
@@ -205,9 +208,18 @@ impl<'a> Call<'a> {
     }
 }
 
+/// What a plan is passed for `value`.
+fn stored_bytes(value: &Value) -> Result<Stored> {
+    if value.quantization().is_some() { stored(&value.storage()) } else { stored(value) }
+}
+
 impl Trace {
     fn tensor(&self, output: usize, stored: Stored) -> Result<Tensor> {
-        let Signature { kind, device, is_stale, .. } = &self.outputs[output];
+        let Signature { kind, quantization, device, is_stale, .. } = &self.outputs[output];
+        if let Some(format) = *quantization {
+            let panels = Tensor::from_stored(stored, DType::U8, *device, Role::Computed)?;
+            return Tensor::from_panels(&panels, format, kind.shape.clone());
+        }
         Tensor::from_stored(stored, kind.dtype, *device, if *is_stale { Role::Stale } else { Role::Computed })
     }
 
@@ -221,6 +233,7 @@ impl Trace {
             && slot.is_trainable == is_trainable
             && Arc::strong_count(&old.node) == 1
             && is_alike(old)
+            && self.outputs[output].quantization.is_none()
             && old.node.device.is_none_or(|device| device == new.device)
             && old.node.is_stored()
         {

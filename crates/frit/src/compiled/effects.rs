@@ -29,6 +29,7 @@ impl Effects {
         for (_, slot) in &written {
             roots.push(slot.tensor.0.clone()?);
         }
+        let roots: Vec<_> = roots.iter().map(Value::storage).collect();
         let roots = function.rules.iter().try_fold(roots, |roots, rule| rule.apply(&roots))?;
         Ok(Self { returned, written, roots })
     }
@@ -53,8 +54,8 @@ pub(super) fn release_born_vars(notes: &Notes, trace: u32, inputs: &[&Value]) ->
     let leaf = |leaf: usize| {
         let value = &recording.leaves[leaf];
         match notes.leaves.get(&value.identity()).map(|found| found.0) {
-            Some(Leaf::Input(input)) => Tensor(Ok(inputs[input].clone())),
-            Some(Leaf::Var(var)) => notes.vars[var].var.get(),
+            Some(Leaf::Input(input)) => Tensor(Ok(inputs[input].storage())),
+            Some(Leaf::Var(var)) => notes.vars[var].var.get().storage(),
             Some(Leaf::Fed(fed)) => fed.tensor(value.dtype(), &Bindings::default(), Generator::current()),
             None => Tensor(Ok(value.clone())),
         }

@@ -104,6 +104,8 @@ impl Constant {
         match &node.op {
             Op::Input(input) => Self { bytes_read: bytes, layout: Some(input.layout.clone()), ..Self::default() },
             Op::Constant(_) | Op::Iota => Self::default(),
+            // Products read it as it is, and folding would undo the saving.
+            Op::Dequantize(_) => Self { bytes_read: inputs[0].bytes_read, ..Self::default() },
             Op::Identity => inputs[0].clone(),
             Op::View(view) => {
                 let layout = inputs[0].layout.as_ref().map(|layout| layout.viewed(view, &node.shape));
@@ -187,7 +189,7 @@ impl Constants {
         }
         let outdated: Vec<_> = outputs.iter().copied().filter(|&output| is_outdated[output]).collect();
         let captured = |leaf: usize| Tensor(Ok(self.recording.leaves[leaf].clone()));
-        let leaf = |leaf: usize| self.vars[leaf].map_or_else(|| captured(leaf), |at| var(at).0.clone());
+        let leaf = |leaf: usize| self.vars[leaf].map_or_else(|| captured(leaf), |at| var(at).0.storage());
         let fresh = no_grad(|| self.recording.repeat(&outdated, leaf, |size| size))?;
         crate::eval(&fresh)?;
         let mut fresh = fresh.iter();

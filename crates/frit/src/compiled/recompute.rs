@@ -65,8 +65,8 @@ impl Recompute {
     /// The tensor for each leaf, but for those that the call has yet to write.
     pub fn leaves_before(&self, call: &Call) -> Vec<Option<Tensor>> {
         let leaf = |(origin, leaf): (&Origin, &Value)| match *origin {
-            Origin::Placeholder(Leaf::Input(input)) => Some(Tensor(Ok(call.inputs[input].clone()))),
-            Origin::Placeholder(Leaf::Var(var)) => Some(call.var(var).0.clone()),
+            Origin::Placeholder(Leaf::Input(input)) => Some(Tensor(Ok(call.inputs[input].storage()))),
+            Origin::Placeholder(Leaf::Var(var)) => Some(call.var(var).0.storage()),
             Origin::Placeholder(Leaf::Fed(fed)) => Some(fed.tensor(leaf.dtype(), &call.bindings, call.generator)),
             Origin::Captured => Some(Tensor(Ok(leaf.clone()))),
             Origin::Written(_) => None,

@@ -33,6 +33,8 @@ impl Recording {
 
     fn walk(roots: &[Value], trace: u32, is_leaf: impl Fn(&Value) -> bool, with_gradients: bool) -> Self {
         let inputs_of = |value: &Value| match &*value.node.content() {
+            // One that was captured is no leaf, so that its panels are.
+            Content::Pending(inputs) if value.quantization().is_some() && !is_leaf(value) => Some(inputs.clone()),
             _ if value.node.trace != trace || is_leaf(value) => None,
             Content::Pending(inputs) if matches!(value.node.op, Some(Op::Identity)) && !with_gradients => {
                 Some(inputs[..1].into())

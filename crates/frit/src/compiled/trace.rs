@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use frit_ir::symbols::{self, Bindings, Guards};
-use frit_ir::{Dim, Result};
+use frit_ir::{Dim, Quantization, Result};
 use rustc_hash::FxHashMap;
 
 use super::effects::{Effects, release_born_vars};
@@ -25,6 +25,7 @@ use crate::{Tensor, Var};
 /// What is known of a tensor without its values.
 pub(super) struct Signature {
     pub kind: Type,
+    pub quantization: Option<Quantization>,
     pub device: Option<DeviceId>,
     requires_grad: bool,
     pub is_stale: bool,
@@ -76,7 +77,13 @@ impl TracedVar {
 impl Signature {
     fn of(value: &Value) -> Self {
         let (requires_grad, is_stale) = (value.source().is_some(), value.is_stale());
-        Self { kind: value.kind().clone(), device: value.node.device, requires_grad, is_stale }
+        Self {
+            kind: value.kind().clone(),
+            quantization: value.quantization(),
+            device: value.node.device,
+            requires_grad,
+            is_stale,
+        }
     }
 
     /// Without bindings, a symbolic size admits any.
@@ -87,6 +94,7 @@ impl Signature {
             None => !size.is_number() || size.hint() == found.hint(),
         };
         (*dtype, shape.len(), self.requires_grad) == (value.dtype(), found.len(), value.source().is_some())
+            && self.quantization == value.quantization()
             && value.node.device.is_none_or(|found| found == self.device.unwrap_or(device))
             && shape.iter().zip(found).all(agrees)
     }
@@ -189,7 +197,7 @@ fn placeholders(function: &Function, inputs: &[&Value], notes: &mut Notes) -> Re
         // A parameter with no `Var`, which a backward pass notices.
         let outside = Role::Parameter { var: WeakVar::default(), version: 0 };
         let role = if input.source().is_some() { outside } else { Role::Computed };
-        notes.placeholder(Leaf::Input(number), kind, input.node.device, role)
+        notes.placeholder_for(input, Leaf::Input(number), kind, role)
     };
     Ok(kinds.into_iter().zip(inputs).enumerate().map(placeholder).collect())
 }

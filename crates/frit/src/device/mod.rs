@@ -84,6 +84,12 @@ impl fmt::Debug for Device {
     }
 }
 
+/// Whether `FRIT_EXACT=1` has turned off every trade of accuracy for speed. A model that makes one of its own, such as
+/// a cache of halves, should ask.
+pub fn is_exact() -> bool {
+    frit_ir::diagnostics::is_exact()
+}
+
 /// # Devices
 impl Tensor {
     /// The device that computes and holds it. For one made from no data, that is the default device.
@@ -98,6 +104,9 @@ impl Tensor {
     pub fn to(&self, device: &Device) -> Self {
         record("to", || {
             let (value, target) = (self.value()?, device.0);
+            if let Some(format) = value.quantization() {
+                return Self::from_panels(&self.storage().to(device), format, value.shape().clone());
+            }
             match value.node.device {
                 Some(source) if source == target => Ok(self.clone()),
                 Some(source) => {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use frit_ir::backend::Arguments;
 use frit_ir::dim::element_count;
+use frit_ir::graph::Op;
 use frit_ir::{ErrorKind, Layout, Result};
 use smallvec::SmallVec;
 
@@ -20,7 +21,7 @@ pub(crate) use self::plans::{PlanCache, Prepared};
 pub(crate) use self::unsettled::settle_with_its_inputs;
 use crate::device::Runtime;
 use crate::node::{Content, Node, Stored, Value};
-use crate::record::{earliest_error, named};
+use crate::record::{earliest_error, named, node};
 use crate::{Operand, Tensor, tracer};
 
 /// Computes several tensors in one plan, so that they share their work. Reading them afterwards computes nothing.
@@ -60,6 +61,8 @@ pub(crate) fn stored(value: &Value) -> Result<Stored> {
     tracer::refuse_reading()?;
     if let Some(stored) = value.stored() {
         return Ok(stored);
+    } else if value.quantization().is_some() {
+        return stored(node(Op::Identity, [value], value.dtype(), value.shape().clone())?.value()?);
     }
     evaluate(&[value])?;
     Ok(value.stored().expect("evaluation stores its roots"))
@@ -69,6 +72,9 @@ pub(crate) fn stored(value: &Value) -> Result<Stored> {
 pub(crate) fn evaluate(roots: &[&Value]) -> Result<()> {
     if tracer::note_evaluation(roots) || roots.iter().all(|root| root.node.is_stored()) {
         return Ok(());
+    } else if roots.iter().any(|root| root.quantization().is_some()) {
+        let storage: Vec<Value> = roots.iter().map(|root| root.storage()).collect();
+        return evaluate(&storage.iter().collect::<Vec<_>>());
     }
     let device = roots.iter().find_map(|root| root.node.device);
     let is_here = |root: &&Value| root.node.device.is_none_or(|own| Some(own) == device);

@@ -7,6 +7,7 @@ use std::process;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::array::ByteOrder;
+use crate::evaluate::stored;
 use crate::node::Value;
 
 /// The most of a tensor that is copied out at once.
@@ -61,7 +62,7 @@ fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
 
 /// Writes a tensor that has been evaluated, row-major and little-endian.
 pub(super) fn write_elements(output: &mut dyn Write, value: &Value) -> io::Result<()> {
-    let (dtype, stored) = (value.dtype(), value.stored().expect("saving evaluates first"));
+    let (dtype, stored) = (value.dtype(), stored(value).map_err(io::Error::other)?);
     let runtime = stored.device.runtime().map_err(io::Error::other)?;
     // Words, so that it is aligned for every dtype.
     let mut scratch: Vec<u64> = Vec::new();

@@ -33,7 +33,7 @@ impl Cost {
             }
             Work::Attention(options) => attention(*options, [1.0, 1.0]),
             Work::AttentionGradient(options) => attention(*options, [3.0, 2.0]),
-            Work::Scan(..) => result,
+            Work::Scan(..) | Work::Dequantize(_) | Work::QuantizedGather(_) => result,
             Work::Scatter { accumulate: true, .. } => count(shape(1)),
             Work::Loops(_) | Work::Host(_) | Work::Sort { .. } | Work::Gather(_) | Work::Scatter { .. } => 0.0,
         };
@@ -41,6 +41,7 @@ impl Cost {
         // Indexing touches no more of its table than the index has elements.
         let most = match step.work {
             Work::Gather(_) | Work::Scatter { .. } => count(shape(1)),
+            Work::QuantizedGather(_) => result,
             _ => f64::INFINITY,
         };
         let traffic = |Region { buffer, dtype, layout }: &Region| {

@@ -73,7 +73,7 @@ fn data<const N: usize>(shape: [usize; N]) -> Tensor {
 
 fn loops(step: &mut Step) -> &mut LoopNest {
     match &mut step.work {
-        Work::Loops(nest) | Work::Matmul { epilogue: Some(nest) } => nest,
+        Work::Loops(nest) | Work::Matmul { epilogue: Some(nest), .. } => nest,
         other => panic!("{other:?} has no loops"),
     }
 }

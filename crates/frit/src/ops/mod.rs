@@ -15,6 +15,7 @@ mod matmul;
 mod operators;
 mod order;
 mod pad;
+pub(crate) mod quantize;
 pub(crate) mod random;
 mod reduce;
 mod repeat;

@@ -17,6 +17,7 @@ mod linalg;
 mod modules;
 mod optimizers;
 mod printing;
+mod quantized;
 mod random;
 mod scale;
 mod state;

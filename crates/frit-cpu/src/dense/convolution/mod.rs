@@ -69,7 +69,7 @@ pub unsafe fn convolution(
     let key = |format| Key::new(format, weight.address, &weight.sizes, &weight.strides);
     // SAFETY: the caller's promise, and the keys describe the weight.
     unsafe {
-        if let Some(constant) = constant.filter(|_| crate::trades_are_allowed() && winograd::pays(whole))
+        if let Some(constant) = constant.filter(|_| !frit_ir::diagnostics::is_exact() && winograd::pays(whole))
             && let Some(form) = winograd::pack(pool, whole, constant, key(Format::Winograd))
         {
             return winograd::convolve(pool, whole, &form, finished);

@@ -3,6 +3,7 @@
 mod attention;
 mod convolution;
 mod matmul;
+mod quantized;
 
 use frit_ir::DType;
 use half::{bf16, f16};

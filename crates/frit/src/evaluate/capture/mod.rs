@@ -204,6 +204,7 @@ impl Capture {
 
     fn choose_outputs(&mut self, outputs: Outputs) {
         for &position in self.order.iter().rev() {
+            let is_quantized = self.is_quantized(position as usize);
             let entry = &mut self.entries[position as usize];
             entry.is_held = Arc::strong_count(&entry.node) > entry.readers as usize + 1;
             entry.survives |= entry.is_held;
@@ -219,7 +220,7 @@ impl Capture {
                         | Op::Host(_)
                 )
             );
-            let is_wanted = is_dear || entry.node.wanted.load(Relaxed);
+            let is_wanted = is_dear || entry.node.wanted.load(Relaxed) && !is_quantized;
             entry.is_output |= entry.survives && is_wanted && outputs == Outputs::AlsoWanted;
             entry.is_output &= entry.is_pending;
             let keeps_recipe = || entry.node.history.as_ref().is_some_and(|history| history.wants_recipe());
@@ -228,6 +229,16 @@ impl Capture {
                 inputs.for_each(|input| self.entries[input].survives = true);
             }
         }
+    }
+
+    /// Whether an entry is a quantized tensor or its transpose, which storing would turn into all its floats.
+    fn is_quantized(&self, position: usize) -> bool {
+        let entry = &self.entries[position];
+        let source = match entry.op() {
+            Some(Op::View(_)) => self.inputs(entry)[0].entry().map_or(entry, |source| &self.entries[source]),
+            _ => entry,
+        };
+        matches!(source.op(), Some(Op::Dequantize(_)))
     }
 
     fn gather_arguments(&mut self) {

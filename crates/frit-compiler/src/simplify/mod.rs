@@ -3,6 +3,8 @@
 //! Afterwards equal nodes are one node, views of views are one view, empty tensors are constants, no reduction is
 //! too long, and nothing is dead. No rewrite changes a value, except for fused multiply-adds and the order of sums.
 
+mod quantized;
+
 use std::hash::BuildHasher;
 
 use frit_ir::diagnostics::Switch;
@@ -74,6 +76,9 @@ impl Rewriter {
             return self.intern(constant(node, 0));
         }
         let Some(&first) = node.inputs.first() else { return self.intern(node) };
+        if let Some(id) = self.reading_quantized(&node) {
+            return id;
+        }
         let source = &self.nodes[first];
         match (&node.op, &source.op) {
             (Op::Identity, _) => return first,
@@ -108,7 +113,7 @@ impl Rewriter {
             }
             (Op::Matmul, _) if self.is_empty(first) => return self.intern(constant(node, 0)),
             (Op::Convolution(_), _) if self.is_empty(node.inputs[1]) => return self.intern(constant(node, 0)),
-            (Op::Host(_), _) => {
+            (Op::Host(_) | Op::Dequantize(_), _) => {
                 node.inputs = node.inputs.iter().map(|&operand| self.row_major(operand)).collect();
             }
             (Op::Matmul | Op::Convolution(_) | Op::Attention(_) | Op::AttentionGradient(_), _) => {
@@ -164,7 +169,7 @@ impl Rewriter {
     fn row_major(&mut self, id: NodeId) -> NodeId {
         match &self.nodes[id].op {
             Op::Input(input) if input.layout.strides == Layout::row_major(&input.layout.shape).strides => id,
-            Op::Map(_) | Op::Constant(_) | Op::Matmul => id,
+            Op::Map(_) | Op::Constant(_) | Op::Matmul | Op::Host(_) => id,
             _ => self.stored(id),
         }
     }
