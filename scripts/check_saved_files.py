@@ -1,8 +1,8 @@
-"""Checks that NumPy and safetensors read the files that frit saves, and PyTorch too if it is installed.
+"""Checks that NumPy, safetensors and gguf read the files that frit saves, and PyTorch too if it is installed.
 
-One of frit's tests leaves the files:
+Two of frit's tests leave the files:
 
-    cargo test -p frit --test api files::saving
+    cargo test -p frit --test api files::
     python scripts/check_saved_files.py target/tmp/saved_files
 """
 
@@ -13,9 +13,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import gguf
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
+
+FIXTURES = Path(__file__).resolve().parent.parent / "crates/frit/tests/fixtures/files"
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -54,6 +57,20 @@ def check_safetensors(folder: Path, stem: str, expected: Arrays) -> None:
         compare({name: file.get_tensor(name) for name in expected}, expected)
 
 
+def check_gguf(folder: Path) -> None:
+    compare({tensor.name: tensor.data for tensor in gguf.GGUFReader(folder / "shapes.gguf").tensors}, SHAPES)
+    # These were loaded from files that the same package wrote.
+    for name in ("dtypes.gguf", "quantized.gguf"):
+        found, expected = (gguf_contents(place / name) for place in (folder, FIXTURES))
+        assert found == expected, name
+
+
+def gguf_contents(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    reader = gguf.GGUFReader(path)
+    fields = {key: (field.types, [part.tobytes() for part in field.parts]) for key, field in reader.fields.items()}
+    return fields, {it.name: (it.tensor_type, it.shape.tolist(), it.data.tobytes()) for it in reader.tensors}
+
+
 def check_pytorch(folder: Path) -> None:
     import torch
     from safetensors.torch import load_file
@@ -70,7 +87,8 @@ def main() -> None:
     for stem, expected in (("dtypes", DTYPES), ("shapes", SHAPES)):
         check_numpy(folder, stem, expected)
         check_safetensors(folder, stem, expected)
-    print("NumPy and safetensors read the files")
+    check_gguf(folder)
+    print("NumPy, safetensors and gguf read the files")
     if importlib.util.find_spec("torch"):
         check_pytorch(folder)
         print("PyTorch reads the files")

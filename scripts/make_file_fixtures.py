@@ -1,6 +1,6 @@
-"""Writes small files with NumPy, PyTorch and safetensors, for frit's tests to read.
+"""Writes small files with NumPy, PyTorch, safetensors and gguf, for frit's tests to read.
 
-Needs `numpy`, `safetensors` and `torch`:
+Needs `gguf`, `numpy`, `safetensors` and `torch`:
 
     python scripts/make_file_fixtures.py
 """
@@ -9,10 +9,12 @@ import json
 import shutil
 import sys
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import gguf
 import numpy as np
 import safetensors.torch
 import torch
@@ -133,11 +135,77 @@ def write_pytorch() -> None:
     (FIXTURES / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": shards}) + "\n")
 
 
+def finish(writer: Any) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write_plain_gguf() -> None:
+    kinds = gguf.GGMLQuantizationType
+    writer = gguf.GGUFWriter(FIXTURES / "dtypes.gguf", "tiny")
+    writer.add_custom_alignment(64)
+    for bits in (8, 16, 32, 64):
+        getattr(writer, f"add_uint{bits}")(f"u{bits}", 2**bits - 1)
+        getattr(writer, f"add_int{bits}")(f"i{bits}", -(2 ** (bits - 1)))
+    writer.add_float32("f32", 0.1)
+    writer.add_float64("f64", 0.1)
+    writer.add_bool("bool", True)
+    writer.add_string("string", "Größe\n")
+    writer.add_array("strings", ["a", "", "▁b", "c", "d"])
+    writer.add_array("nested", [[1, -2], [3]])
+    arrays = {name: array for name, array in every_dtype().items() if name[0] in "if"}
+    for name, array in arrays.items():
+        writer.add_tensor(name, array)
+    writer.add_tensor("bf16", gguf.quantize(arrays["f32"], kinds.BF16), raw_dtype=kinds.BF16)
+    finish(writer)
+
+    writer = gguf.GGUFWriter(FIXTURES / "unusual.gguf", "tiny")
+    for kind in (kinds.IQ4_NL, kinds.MXFP4, kinds.Q2_K):
+        blocks = np.zeros((1, gguf.GGML_QUANT_SIZES[kind][1]), dtype=np.uint8)
+        writer.add_tensor(f"lacking.{kind.value}", blocks, raw_dtype=kind)
+    writer.add_tensor("matrix", MATRIX)
+    finish(writer)
+
+
+def write_quantized_gguf() -> None:
+    """Random blocks of each format, with the checksum of their values as the metadata of the same name."""
+    generator = np.random.default_rng(0)
+    writer = gguf.GGUFWriter(FIXTURES / "quantized.gguf", "tiny")
+
+    def block(kind: Any) -> NDArray[np.uint8]:
+        while True:
+            found = generator.integers(256, size=gguf.GGML_QUANT_SIZES[kind][1], dtype=np.uint8)
+            with np.errstate(invalid="ignore"):
+                if np.isfinite(gguf.dequantize(found, kind)).all():
+                    return found
+
+    # Blocks that are random, zero, constant, one-sided, tied for the largest size, halfway between steps, and tiny.
+    steps = np.arange(32, dtype=np.float32)
+    edges = [0 * steps, 0 * steps - 3, steps + 1, steps - 15.5, 15.5 - steps, steps / 2 - 8, steps * 1e-7]
+    edges.append(np.append(steps[1:] - 16.5, 127))
+    source = np.concatenate([generator.standard_normal((30, 32)), edges]).astype(np.float32).reshape(19, 64)
+    writer.add_tensor("source", source)
+
+    for name in ("Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"):
+        kind = gguf.GGMLQuantizationType[name]
+        for label, shape in (("vector", (2,)), ("matrix", (17, 2)), ("stack", (2, 3, 1))):
+            blocks = np.concatenate([block(kind) for _ in np.ndindex(shape)]).reshape(*shape[:-1], -1)
+            writer.add_tensor(f"{name}.{label}", blocks, raw_dtype=kind)
+            writer.add_uint32(f"{name}.{label}", zlib.crc32(gguf.dequantize(blocks, kind).astype("<f4").tobytes()))
+        if not name.endswith("K"):
+            writer.add_tensor(f"source.{name}", gguf.quantize(source, kind), raw_dtype=kind)
+    finish(writer)
+
+
 def main() -> None:
     shutil.rmtree(FIXTURES, ignore_errors=True)
     FIXTURES.mkdir(parents=True)
     write_numpy()
     write_pytorch()
+    write_plain_gguf()
+    write_quantized_gguf()
     safetensors.torch.save_file(every_torch_dtype(), FIXTURES / "dtypes.safetensors", metadata={"format": "pt"})
 
 

@@ -184,9 +184,9 @@ pub struct Explain {
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A safetensors, NumPy, PyTorch or ONNX file, or the index of a sharded model
+    /// A safetensors, GGUF, NumPy, PyTorch or ONNX file, or the index of a sharded model
     pub file: PathBuf,
-    /// Print one JSON object: tensors, elements and bytes, and for ONNX inputs and outputs
+    /// Print one JSON object: tensors, elements and bytes, for GGUF metadata, and for ONNX inputs and outputs
     #[arg(long)]
     pub json: bool,
 }

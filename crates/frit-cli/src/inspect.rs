@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use frit::{DType, Persist, Tensor, Tensors};
+use frit::{DType, Persist, Quantization, Tensor, Tensors, gguf};
 use frit_onnx::{Model, Port, Size};
 use serde_json::{Value, json};
 
@@ -14,12 +14,13 @@ const WIDEST_COLUMN: usize = 80;
 
 struct Description {
     dtype: DType,
+    quantization: Option<Quantization>,
     shape: Vec<usize>,
 }
 
 impl Description {
     fn of(tensor: &Tensor) -> frit::Result<Self> {
-        Ok(Self { dtype: tensor.dtype()?, shape: tensor.shape()? })
+        Ok(Self { dtype: tensor.dtype()?, quantization: tensor.quantization(), shape: tensor.shape()? })
     }
 
     fn elements(&self) -> u64 {
@@ -27,7 +28,15 @@ impl Description {
     }
 
     fn bytes(&self) -> u64 {
-        self.elements() * self.dtype.size_in_bytes() as u64
+        match self.quantization {
+            Some(format) => self.elements() / format.block_length() as u64 * format.block_bytes() as u64,
+            None => self.elements() * self.dtype.size_in_bytes() as u64,
+        }
+    }
+
+    /// How its values are stored.
+    fn form(&self) -> String {
+        self.quantization.map_or(self.dtype.to_string(), |format| format.to_string())
     }
 }
 
@@ -38,8 +47,33 @@ pub fn run(Inspect { file, json }: Inspect) -> Result<(), Failure> {
     if inputs::is_onnx(&file) {
         return onnx(&file, json);
     }
+    if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf")) {
+        return gguf(&file, json);
+    }
     let tensors = frit::load(file)?;
     if json { output::print_json(to_json(&rows(&tensors))) } else { output::print(to_table(&rows(&tensors))) }
+}
+
+fn gguf(file: &Path, json: bool) -> Result<(), Failure> {
+    let (metadata, tensors) = gguf::load(file)?;
+    if json {
+        let mut result = to_json(&rows(&tensors));
+        result["metadata"] = metadata.iter().map(|(key, value)| (key, value_to_json(value))).collect();
+        return output::print_json(result);
+    }
+    let lines = columns(metadata.iter().map(|(key, value)| (key, value.to_string())));
+    let gap = if lines.is_empty() { "" } else { "\n" };
+    output::print(lines + gap + &to_table(&rows(&tensors)))
+}
+
+/// Of an array, only the length is given.
+fn value_to_json(value: &gguf::Value) -> Value {
+    match value {
+        gguf::Value::Array(array) => json!({"length": array.len()}),
+        gguf::Value::String(text) => json!(text),
+        // A number that is not finite is `null`.
+        other => other.to_string().parse().unwrap_or_default(),
+    }
 }
 
 fn onnx(file: &Path, json: bool) -> Result<(), Failure> {
@@ -80,25 +114,30 @@ fn total(rows: &[Row], measure: fn(&Description) -> u64) -> u64 {
     rows.iter().flat_map(|(_, description)| description).map(measure).fold(0, u64::saturating_add)
 }
 
+/// A line for each name, with what is said of it lined up.
+fn columns<'a>(rows: impl Iterator<Item = (&'a str, String)>) -> String {
+    let rows: Vec<(String, String)> = rows.map(|(name, rest)| (name.escape_debug().collect(), rest)).collect();
+    let width = rows.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN);
+    rows.iter().map(|(name, rest)| format!("{name:width$}  {rest}\n")).collect()
+}
+
 fn to_table(rows: &[Row]) -> String {
-    let names: Vec<String> = rows.iter().map(|(name, _)| name.escape_debug().collect()).collect();
-    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN);
-    let line = |(name, (_, description)): (&String, &Row)| match description {
-        Ok(Description { dtype, shape }) => format!("{name:width$}  {dtype:4}  {shape:?}\n"),
-        Err(error) => format!("{name:width$}  {error}\n"),
-    };
+    let lines = columns(rows.iter().map(|(name, description)| match description {
+        Ok(it) => (*name, format!("{:4}  {:?}", it.form(), it.shape)),
+        Err(error) => (*name, error.to_string()),
+    }));
     let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let totals = [
         counted(rows.len() as u64, "tensor"),
         counted(total(rows, Description::elements), "element"),
         counted(total(rows, Description::bytes), "byte"),
     ];
-    names.iter().zip(rows).map(line).chain([totals.join(", ") + "\n"]).collect()
+    lines + &totals.join(", ") + "\n"
 }
 
 fn to_json(rows: &[Row]) -> Value {
     let entry = |(name, description): &Row| match description {
-        Ok(it) => json!({"name": name, "dtype": it.dtype.to_string(), "shape": it.shape, "bytes": it.bytes()}),
+        Ok(it) => json!({"name": name, "dtype": it.form(), "shape": it.shape, "bytes": it.bytes()}),
         Err(error) => json!({"name": name, "error": error.to_string()}),
     };
     let tensors: Value = rows.iter().map(entry).collect();

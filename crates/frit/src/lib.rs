@@ -87,7 +87,7 @@ pub use crate::dim_var::DimVar;
 pub use crate::display::{PrintOptions, set_print_options};
 pub use crate::element::Element;
 pub use crate::evaluate::eval;
-pub use crate::files::{Tensors, load, save};
+pub use crate::files::{Tensors, gguf, load, save};
 pub use crate::insight::{Report, Stats, explain, profile, stats};
 pub use crate::module::{Layer, Module, Persist, Unmatched, Visitor, load_checkpoint, save_checkpoint};
 pub use crate::ops::host::host_op;

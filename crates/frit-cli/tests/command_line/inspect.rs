@@ -51,6 +51,28 @@ fn a_tensor_that_frit_cannot_hold_is_listed_with_the_reason() {
 }
 
 #[test]
+fn a_gguf_file_shows_its_metadata_and_the_true_sizes() -> frit::Result<()> {
+    let (folder, mut metadata) = (tempdir()?, frit::gguf::Metadata::new());
+    metadata.insert("epsilon", 1e-5f32);
+    metadata.insert("name", "a\x1b");
+    metadata.insert("tokens", vec!["a", "b", "c", "d", "e"]);
+    let (path, weight) = (folder.path().join("x.gguf"), Tensor::ones([3, 64]).quantize(frit::Quantization::Q4_0));
+    frit::gguf::save(&path, &metadata, [("weight", weight)])?;
+    let expected = r#"epsilon  1e-5
+name     "a\u{1b}"
+tokens   ["a", "b", "c", "d", ..] (5 items)
+
+weight  q4_0  [3, 64]
+1 tensor, 192 elements, 108 bytes
+"#;
+    assert_eq!(inspect(&path).text(), expected);
+    let result = inspect(&path).arg("--json").json();
+    assert_eq!(result["metadata"], json!({"epsilon": 1e-5, "name": "a\x1b", "tokens": {"length": 5}}));
+    assert_eq!(result["tensors"], json!([{"name": "weight", "dtype": "q4_0", "shape": [3, 64], "bytes": 108}]));
+    Ok(())
+}
+
+#[test]
 fn no_elements_are_read() -> frit::Result<()> {
     let folder = tempdir()?;
     let path = folder.path().join("x.npz");

@@ -43,15 +43,23 @@ pub(super) struct Array {
 impl Array {
     pub fn into_tensor(self, sizes: &[u64]) -> io::Result<Tensor> {
         let (dtype, shape) = (self.dtype, shape_of(sizes)?);
-        let (needed, found) = (byte_count(dtype, &shape), self.span.length.saturating_sub(self.start));
-        if needed > found {
-            return Err(invalid(format!("needs {needed} bytes, but has {found}: the file is cut off")));
-        }
-        let (content, outputs) = (Content::Unread(Box::new(self)), smallvec![Type { dtype, shape }]);
-        let tensor =
-            runtime().and_then(|runtime| node_on(Some(runtime.device), None, content, outputs, Role::Computed));
-        tensor.map_err(io::Error::other)
+        check_length(byte_count(dtype, &shape), self.span.length.saturating_sub(self.start))?;
+        unread(self, dtype, shape)
     }
+}
+
+pub(super) fn check_length(needed: u64, found: u64) -> io::Result<()> {
+    if needed > found {
+        return Err(invalid(format!("needs {needed} bytes, but has {found}: the file is cut off")));
+    }
+    Ok(())
+}
+
+/// A tensor that `source` fills when it is first needed.
+pub(super) fn unread(source: impl Source + 'static, dtype: DType, shape: Shape) -> io::Result<Tensor> {
+    let (content, outputs) = (Content::Unread(Box::new(source)), smallvec![Type { dtype, shape }]);
+    let tensor = runtime().and_then(|runtime| node_on(Some(runtime.device), None, content, outputs, Role::Computed));
+    tensor.map_err(io::Error::other)
 }
 
 impl Source for Array {

@@ -43,10 +43,11 @@ pub(super) fn cannot_load(path: &Path, cause: io::Error) -> Error {
 }
 
 pub(super) fn cannot_save(path: &Path, cause: io::Error) -> Error {
-    match cause.kind() {
+    // An error from computing a tensor is no fault of the file's, and is passed on as it is.
+    cause.downcast().unwrap_or_else(|cause| match cause.kind() {
         InvalidData => failure(ErrorKind::Format, "save", path, cause),
         _ => failure(ErrorKind::Io, "write", path, cause),
-    }
+    })
 }
 
 fn failure(kind: ErrorKind, verb: &str, path: &Path, cause: impl fmt::Display) -> Error {

@@ -114,6 +114,10 @@ impl Span {
     }
 
     fn read_and_compare(&self, start: u64, target: &mut [u8]) -> io::Result<()> {
+        if !self.is_deflated && self.checksum.is_none() {
+            let rest = self.range.start.saturating_add(start).min(self.range.end)..self.range.end;
+            return RangeReader::new(&*self.file, rest).read_exact(target);
+        }
         let mut fill = |reader: &mut dyn Read| skip(&mut *reader, start).and_then(|()| reader.read_exact(target));
         let Some(checksum) = self.checksum else { return fill(&mut self.reader()) };
         let mut reader = CrcReader::new(self.reader());

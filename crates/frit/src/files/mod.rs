@@ -2,6 +2,7 @@
 
 mod array;
 mod failure;
+pub mod gguf;
 mod input;
 mod numpy;
 mod output;
@@ -38,6 +39,7 @@ type Encoder = fn(&mut dyn Write, &[Entry]) -> io::Result<()>;
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
     Safetensors,
+    Gguf,
     Npy,
     Npz,
     PyTorch,
@@ -49,6 +51,7 @@ impl Format {
         let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
         match name.rsplit_once('.')? {
             (_, "safetensors") => Some(Self::Safetensors),
+            (_, "gguf") => Some(Self::Gguf),
             (_, "npy") => Some(Self::Npy),
             (_, "npz") => Some(Self::Npz),
             (_, "pt" | "pth" | "bin" | "ckpt") => Some(Self::PyTorch),
@@ -68,6 +71,7 @@ pub(crate) fn is_safetensors(path: &Path) -> bool {
 /// | Extension | Holds |
 /// | --- | --- |
 /// | `.safetensors` | Named tensors |
+/// | `.gguf` | Named tensors, which may be quantized. [`gguf::load`] gives the metadata too. |
 /// | `.npz` | Named NumPy arrays |
 /// | `.npy` | One NumPy array, which is named after the file |
 /// | `.pt`, `.pth`, `.pth.tar`, `.bin`, `.ckpt` | What `torch.save` wrote. No code in it is ever run. |
@@ -93,19 +97,22 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tensors> {
 fn open(path: &Path) -> Result<ByName> {
     let read = match Format::of(path) {
         Some(Format::Safetensors) => safetensors::read,
+        Some(Format::Gguf) => |file: &_| Ok(gguf::read(file)?.1),
         Some(Format::Npy) => numpy::read_npy,
         Some(Format::Npz) => numpy::read_npz,
         Some(Format::PyTorch) => pytorch::read,
         Some(Format::Index) => return shards::open(path),
         None => {
-            let known = "`.safetensors`, `.npy`, `.npz`, `.pt`, `.pth`, `.bin` and `.ckpt` files, and `.json` indexes";
+            let known =
+                "`.safetensors`, `.gguf`, `.npy`, `.npz`, `.pt`, `.pth`, `.bin` and `.ckpt` files, and `.json` indexes";
             return Err(cannot_load(path, invalid(format!("frit reads {known}"))));
         }
     };
     OpenFile::open(path).and_then(|file| read(&file)).map_err(|error| cannot_load(path, error))
 }
 
-/// Saves named tensors as `.safetensors` or `.npz`, or just one as `.npy`. NumPy's formats cannot hold `bf16`.
+/// Saves named tensors as `.safetensors`, `.gguf` or `.npz`, or just one as `.npy`. NumPy's formats cannot hold `bf16`.
+/// A quantized tensor stays so in GGUF, for which see [`gguf::save`], and is saved as its `f32` values in the others.
 ///
 /// The tensors are computed first, in one plan. The new file takes the old one's place only when it is whole, so a
 /// failure changes nothing, and tensors that were loaded from the old file stay right.
@@ -125,17 +132,35 @@ fn open(path: &Path) -> Result<ByName> {
 /// ```
 #[track_caller]
 pub fn save(path: impl AsRef<Path>, tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Operand)>) -> Result<()> {
+    let path = path.as_ref();
+    with_names(path, tensors, |names, tensors| match Format::of(path) {
+        Some(Format::Gguf) => gguf::write(path, &gguf::Metadata::new(), names, tensors),
+        _ => write(path, names, &tensors),
+    })
+}
+
+/// Hands `write` the names and the tensors, unless a name is there twice or a tensor has failed.
+#[track_caller]
+fn with_names(
+    path: &Path,
+    tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Operand)>,
+    write: impl FnOnce(&[&str], Vec<Tensor>) -> Result<()>,
+) -> Result<()> {
     // The iterator may run the user's own operations, which must not speak in this one's name.
-    let operands: Vec<_> = tensors.into_iter().collect();
+    let (names, operands): (Vec<_>, Vec<_>) = tensors.into_iter().unzip();
     named("save", || {
-        let (names, operands): (Vec<_>, Vec<_>) = operands.into_iter().unzip();
+        let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
         let tensors: Vec<Tensor> = operands.into_iter().map(|operand| operand.tensor()).collect();
-        write(path.as_ref(), &names.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &tensors)
+        earliest_error(&tensors)?;
+        let mut seen = BTreeSet::new();
+        if let Some(name) = names.iter().find(|&name| !seen.insert(name)) {
+            return Err(cannot_save(path, invalid(format!("two tensors are named `{name}`"))));
+        }
+        write(&names, tensors)
     })
 }
 
 fn write(path: &Path, names: &[&str], tensors: &[Tensor]) -> Result<()> {
-    earliest_error(tensors)?;
     let values = tensors.iter().map(Tensor::value).collect::<Result<Vec<_>>>()?;
     let entries: Vec<Entry> = names.iter().copied().zip(values.iter().copied()).collect();
     let encode = encoder(path, &entries).map_err(|error| cannot_save(path, error))?;
@@ -146,10 +171,6 @@ fn write(path: &Path, names: &[&str], tensors: &[Tensor]) -> Result<()> {
 
 /// What writes `entries` to `path`. Whatever can be refused before any work is done is refused here.
 fn encoder(path: &Path, entries: &[Entry]) -> io::Result<Encoder> {
-    let mut seen = BTreeSet::new();
-    if let Some((name, _)) = entries.iter().find(|(name, _)| !seen.insert(name)) {
-        return Err(invalid(format!("two tensors are named `{name}`")));
-    }
     match Format::of(path) {
         Some(Format::Safetensors) => Ok(safetensors::write),
         Some(Format::Npy) if entries.len() != 1 => {
@@ -163,7 +184,7 @@ fn encoder(path: &Path, entries: &[Entry]) -> io::Result<Encoder> {
             numpy::check_dtypes(entries)?;
             Ok(numpy::write_npz)
         }
-        _ => Err(invalid("frit writes `.safetensors`, `.npy` and `.npz` files")),
+        _ => Err(invalid("frit writes `.safetensors`, `.gguf`, `.npy` and `.npz` files")),
     }
 }
 

@@ -60,7 +60,7 @@ fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
     }
 }
 
-/// Writes a tensor that has been evaluated, row-major and little-endian.
+/// Writes a tensor row-major and little-endian, once it has been computed here or before.
 pub(super) fn write_elements(output: &mut dyn Write, value: &Value) -> io::Result<()> {
     let (dtype, stored) = (value.dtype(), stored(value).map_err(io::Error::other)?);
     let runtime = stored.device.runtime().map_err(io::Error::other)?;

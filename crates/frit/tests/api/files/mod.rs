@@ -1,6 +1,7 @@
 //! Loading and saving. `scripts/make_file_fixtures.py` writes the fixtures, with the formats' own libraries.
 
 mod damage;
+mod gguf;
 mod numpy;
 mod pytorch;
 mod safetensors;

@@ -36,7 +36,7 @@ fn every_dtype_and_kind_of_shape_comes_back() -> frit::Result<()> {
         ("dense/kernel:0", matrix.slice(s![1, ..;-1])),
         ("repeated", matrix.slice(s![0, ..2]).expand([2, 2])),
     ];
-    for name in ["shapes.npz", "shapes.safetensors"] {
+    for name in ["shapes.npz", "shapes.safetensors", "shapes.gguf"] {
         frit::save(folder.join(name), shapes.clone())?;
         let tensors = frit::load(folder.join(name))?;
         assert_holds(&tensors.get("scalar"), &[], &[7]);
@@ -84,7 +84,7 @@ fn safetensors_data_is_aligned() -> frit::Result<()> {
 #[test]
 fn any_collection_of_named_operands_can_be_saved() -> frit::Result<()> {
     let folder = tempdir()?;
-    for name in ["x.npz", "x.safetensors"] {
+    for name in ["x.npz", "x.safetensors", "x.gguf"] {
         let path = folder.path().join(name);
         frit::save(&path, &frit::load(fixture("views.pt"))?)?;
         assert_holds(&frit::load(&path)?.get("strided"), &[2, 2], &[3, 5, 4, 6]);
@@ -99,7 +99,7 @@ fn any_collection_of_named_operands_can_be_saved() -> frit::Result<()> {
 #[test]
 fn saving_over_a_file_leaves_its_unread_tensors_right() -> frit::Result<()> {
     let folder = tempdir()?;
-    for extension in EXTENSIONS {
+    for extension in EXTENSIONS.into_iter().chain(["gguf"]) {
         let path = folder.path().join("x").with_extension(extension);
         Tensor::ones([4, 4]).save(&path)?;
         let (saved, unread) = (Tensor::load(&path)?, Tensor::load(&path)?);
@@ -116,7 +116,7 @@ fn a_failure_keeps_the_old_file_and_leaves_no_other() -> frit::Result<()> {
     let (x, bf16) = (Tensor::ones([2]), Tensor::ones([2]).to_dtype(DType::BF16));
     let (misshapen, out_of_range) = (x.reshape([3]), x.index_select(0, tensor![5]));
     let long_name = "x".repeat(70_000);
-    let cases: [(_, &[(&str, &Tensor)], _); 10] = [
+    let cases: [(_, &[(&str, &Tensor)], _); 15] = [
         ("x.npy", &[("x", &bf16)], "x.npy: `x` is bf16, which NumPy does not have"),
         ("x.npz", &[("x", &x), ("y", &bf16)], "`y` is bf16"),
         ("x.npy", &[("x", &x), ("y", &x)], "holds one tensor, not 2"),
@@ -126,7 +126,12 @@ fn a_failure_keeps_the_old_file_and_leaves_no_other() -> frit::Result<()> {
         ("x.safetensors", &[("__metadata__", &x)], "keeps the name `__metadata__`"),
         ("x.safetensors", &[("x", &misshapen)], "cannot reshape"),
         ("x.safetensors", &[("x", &out_of_range)], "out of range"),
-        ("x.pt", &[("x", &x)], "frit writes `.safetensors`, `.npy` and `.npz`"),
+        ("x.gguf", &[("x", &x), ("x", &x)], "two tensors are named `x`"),
+        ("x.gguf", &[("x", &x.to_dtype(DType::U8))], "x.gguf: `x` is u8, which GGUF does not have"),
+        ("x.gguf", &[("x", &Tensor::ones([1; 5]))], "`x` has 5 axes, and GGUF allows 4"),
+        ("x.gguf", &[(&long_name[..64], &x)], "longer than the 63 bytes"),
+        ("x.gguf", &[("x", &x), ("y", &out_of_range)], "out of range"),
+        ("x.pt", &[("x", &x)], "frit writes `.safetensors`, `.gguf`, `.npy` and `.npz`"),
     ];
     for (name, tensors, cause) in cases {
         let folder = tempdir()?;
