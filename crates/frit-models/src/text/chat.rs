@@ -7,11 +7,11 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value};
 
 use super::to_json::to_json;
-use crate::files::{Json, read_text};
+use crate::files::read_text;
 use crate::source::Source;
 
 /// The variables through which a template spells special tokens.
-const SPECIAL_TOKENS: [&str; 7] =
+pub(super) const SPECIAL_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 
 /// Ends a template that would run for ever. Real ones take some hundred steps a message.
@@ -48,8 +48,9 @@ impl Message {
 
 /// Lays a conversation out in the form that the model was trained on.
 pub struct ChatTemplate {
-    text: String,
-    special_tokens: Vec<(&'static str, Value)>,
+    pub(super) text: String,
+    /// Of each of the [`SPECIAL_TOKENS`] that the model has.
+    pub(super) spellings: [Option<String>; SPECIAL_TOKENS.len()],
 }
 
 impl ChatTemplate {
@@ -65,18 +66,17 @@ impl ChatTemplate {
                 None => settings.optional("chat_template")?,
             },
         };
-        Ok(text.map(|text| Self::new(&text, &settings)))
+        let spelling =
+            |name: &str| settings.value(name).and_then(|token| token.get("content").unwrap_or(token).as_str());
+        Ok(text.map(|text| Self::new(&text, SPECIAL_TOKENS.map(spelling))))
     }
 
-    fn new(text: &str, settings: &Json) -> Self {
-        let special_token = |name| {
-            let token = settings.value(name)?;
-            Some((name, token.get("content").unwrap_or(token).as_str()?.into()))
-        };
+    /// `spellings` are those of the [`SPECIAL_TOKENS`].
+    pub(super) fn new(text: &str, spellings: [Option<&str>; SPECIAL_TOKENS.len()]) -> Self {
         Self {
             // Jinja reads every line ending as "\n".
             text: without_generation_tags(&text.replace("\r\n", "\n")),
-            special_tokens: SPECIAL_TOKENS.into_iter().filter_map(special_token).collect(),
+            spellings: spellings.map(|spelling| spelling.map(String::from)),
         }
     }
 
@@ -91,7 +91,9 @@ impl ChatTemplate {
             ("tools", Value::from(())),
             ("documents", Value::from(())),
         ];
-        let variables = Value::from_pairs(variables.into_iter().chain(self.special_tokens.iter().cloned()));
+        let special_tokens = (SPECIAL_TOKENS.into_iter().zip(&self.spellings))
+            .filter_map(|(name, spelling)| Some((name, Value::from(spelling.as_deref()?))));
+        let variables = Value::from_pairs(variables.into_iter().chain(special_tokens));
         environment()
             .and_then(|environment| environment.render_named_str("chat template", &self.text, variables))
             .map_err(|error| Error::msg(format!("the model's chat template failed: {error}")))
@@ -144,7 +146,7 @@ mod tests {
             Message::assistant("<think>hm</think>Hello"),
             Message::user("Bye"),
         ];
-        ChatTemplate::new(template, &Json::default()).render(&messages)
+        ChatTemplate::new(template, Default::default()).render(&messages)
     }
 
     #[test]

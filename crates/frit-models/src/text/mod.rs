@@ -1,6 +1,7 @@
 //! Between text and tokens.
 
 mod chat;
+pub mod gguf;
 mod stream;
 mod to_json;
 mod tokenizer;
