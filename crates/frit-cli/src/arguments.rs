@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use frit_models::{GenerateOptions, Message};
+use frit_models::{GenerateOptions, LanguageModel, Message};
 
 use crate::Failure;
 
@@ -38,6 +38,8 @@ pub enum Command {
     Run(Run),
     /// Measure how fast a language model or an ONNX model is
     Bench(Bench),
+    /// Measure how well a language model predicts a text
+    Perplexity(Perplexity),
     /// Show the kernels, the memory and a timed profile of an ONNX model
     Explain(Explain),
     /// List the tensors in a file
@@ -167,6 +169,23 @@ pub struct Bench {
     pub new_tokens: Option<NonZeroUsize>,
     /// Print one JSON object: prefill_tokens_per_s, decode_tokens_per_s and first_decode_ms, or for ONNX median_ms and
     /// first_ms
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Perplexity {
+    /// A text in UTF-8
+    #[arg(value_name = "TEXTFILE")]
+    pub file: PathBuf,
+    /// A Hugging Face name, a folder, or a file in one
+    #[arg(long, default_value = DEFAULT_MODEL)]
+    pub model: PathBuf,
+    /// How many tokens are read together. The second half of them is scored
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    #[arg(default_value_t = LanguageModel::PERPLEXITY_WINDOW as u32)]
+    pub window: u32,
+    /// Print one JSON object: perplexity
     #[arg(long)]
     pub json: bool,
 }

@@ -10,6 +10,7 @@ mod generate;
 mod inputs;
 mod inspect;
 mod output;
+mod perplexity;
 mod run;
 
 use std::process::ExitCode;
@@ -57,6 +58,7 @@ fn run(Arguments { command, device, threads }: Arguments) -> Result<(), Failure>
         Command::Classify(arguments) => classify::run(arguments),
         Command::Run(arguments) => run::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
+        Command::Perplexity(arguments) => perplexity::run(arguments),
         Command::Explain(arguments) => explain::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
     }

@@ -43,6 +43,14 @@ impl Json {
         Ok(objects.into_iter().enumerate().map(entry).collect())
     }
 
+    /// Fills in the settings that are left out. One that is `null` stays so.
+    pub fn with_defaults<'a>(mut self, defaults: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        for (key, value) in defaults {
+            self.fields.entry(key).or_insert(value);
+        }
+        self
+    }
+
     pub fn value(&self, key: &str) -> Option<&Value> {
         self.fields.get(key).filter(|value| !value.is_null())
     }
@@ -63,6 +71,23 @@ impl Json {
 
     pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
         self.value(key).map_or(Ok(default), |_| self.size(key))
+    }
+
+    /// A finite number that is above 0.
+    pub fn positive(&self, key: &str) -> Result<f32> {
+        match self.required::<f32>(key)? {
+            value if value > 0.0 && value.is_finite() => Ok(value),
+            value => Err(self.error(format!("`{key}` must be a finite number above 0, not {value}"))),
+        }
+    }
+
+    pub fn positive_or(&self, key: &str, default: f32) -> Result<f32> {
+        self.value(key).map_or(Ok(default), |_| self.positive(key))
+    }
+
+    /// A switch that is off unless it is set.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        self.optional(key).map(Option::unwrap_or_default)
     }
 
     /// What `choices` pairs with the value of `key`. The first choice is the default.

@@ -14,11 +14,11 @@
 
 mod bert;
 mod checkpoint;
+mod decoder;
 mod embedding;
 mod files;
 mod hub;
 mod language;
-mod llama;
 mod resnet;
 mod source;
 mod text;

@@ -93,6 +93,27 @@ fn bench_reports_both_rates() {
 }
 
 #[test]
+fn perplexity_is_the_librarys_for_the_window_that_is_asked_for() {
+    let (folder, text) = (TinyModel::new().write(), "Frit is glass that has been ground.");
+    let model = LanguageModel::load(folder.path()).unwrap();
+    let file = folder.path().join("text.txt");
+    let perplexity = || with_model(&folder, &["perplexity", file.to_str().unwrap()]);
+    perplexity().fails(1, "text.txt");
+
+    fs::write(&file, text).unwrap();
+    assert_eq!(perplexity().text(), format!("{:.4}\n", model.perplexity(text).unwrap()));
+    let expected = model.running_perplexity(text, 8).unwrap().last().unwrap().unwrap();
+    let found = perplexity().args(["--window=8", "--json"]).json()["perplexity"].as_f64().unwrap();
+    assert!((found / expected - 1.0).abs() < 1e-9, "{found} is not {expected}");
+    perplexity().arg("--window=1").fails(2, "--window");
+
+    fs::write(&file, "").unwrap();
+    perplexity().fails(1, "at least 2 tokens, but the text has 1");
+    fs::write(&file, [0xff]).unwrap();
+    perplexity().fails(1, "UTF-8");
+}
+
+#[test]
 fn a_closed_pipe_ends_quietly() {
     let folder = TinyModel::new().write();
     let (reader, writer) = io::pipe().unwrap();

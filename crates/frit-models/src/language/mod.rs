@@ -3,6 +3,7 @@
 mod generation;
 mod lora;
 mod options;
+mod perplexity;
 mod sampler;
 mod session;
 mod speed;
@@ -19,8 +20,8 @@ pub use options::GenerateOptions;
 pub use session::Session;
 pub use speed::Speed;
 
+use crate::decoder::{Config, Decoder};
 use crate::files::Json;
-use crate::llama::{Config, Llama};
 use crate::source::Source;
 use crate::text::{ChatTemplate, Message, Tokenizer};
 
@@ -36,7 +37,7 @@ pub struct LanguageModel(Arc<Parts>);
 
 #[derive(Clone)]
 struct Parts {
-    decoder: Llama,
+    decoder: Decoder,
     tokenizer: Arc<Tokenizer>,
     chat_template: Option<Arc<ChatTemplate>>,
     stop_tokens: Vec<u32>,
@@ -56,13 +57,14 @@ impl LanguageModel {
     pub fn load(model: impl AsRef<Path>) -> Result<Self> {
         let source = Source::find(model.as_ref(), &["config.json", "tokenizer_config.json", "tokenizer.json"])?;
         let settings = Json::read(&source.required("config.json")?)?;
-        let config = Config::parse(&settings)?;
+        let stated_stop_tokens = stop_tokens(&settings)?;
+        let config = Config::parse(settings)?;
         // The optional files come first, so that an interrupted download never looks complete without them.
         let generation_settings = source.optional_json("generation_config.json")?;
-        let stop_tokens = [stop_tokens(&settings)?, stop_tokens(&generation_settings)?].concat();
+        let stop_tokens = [stated_stop_tokens, stop_tokens(&generation_settings)?].concat();
         let chat_template = ChatTemplate::find(&source)?.map(Arc::new);
         let tokenizer = Arc::new(Tokenizer::read(&source.required("tokenizer.json")?)?);
-        let decoder = Llama::load(config, &source.weights()?)?;
+        let decoder = Decoder::load(config, &source.weights()?)?;
         Ok(Self(Arc::new(Parts { decoder, tokenizer, chat_template, stop_tokens, lora: None })))
     }
 
@@ -132,7 +134,8 @@ impl Layer for LanguageModel {
     /// A position sees only those before it, so sequences that are padded at the end need no mask.
     #[track_caller]
     fn forward(&self, ids: &Tensor) -> Tensor {
-        self.check_batch(ids).and_then(|()| self.0.decoder.all_logits(ids)).into()
+        let decoder = &self.0.decoder;
+        decoder.logits(&self.check_batch(ids).and_then(|()| decoder.states(ids, 0.into(), None, ids.size(1))).into())
     }
 }
 
@@ -149,6 +152,10 @@ fn stop_tokens(settings: &Json) -> Result<Vec<u32>> {
         Some(tokens) if tokens.is_array() => settings.required(KEY),
         _ => settings.optional(KEY).map(Vec::from_iter),
     }
+}
+
+fn damaged_weights() -> Error {
+    Error::msg("the model's output is not a number; its weights may be damaged")
 }
 
 fn empty_prompt() -> Error {

@@ -2,9 +2,9 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use frit::{Error, Result, Tensor};
+use frit::{Result, Tensor};
 
-use super::GenerateOptions;
+use super::{GenerateOptions, damaged_weights};
 
 /// Scans look at this many scores at once, without branches, so that they compile to vector code.
 const BLOCK: usize = 128;
@@ -31,7 +31,7 @@ impl Sampler {
         let scores = if is_greedy { logits } else { ((&logits - logits.max(0)) / self.temperature).exp() };
         let scores: Vec<f32> = scores.to_vec()?;
         if scores.iter().fold(false, |found, score| found | score.is_nan()) {
-            return Err(Error::msg("the model's output is not a number; its weights may be damaged"));
+            return Err(damaged_weights());
         }
         let token = if is_greedy {
             largest(&scores, 1)[0]

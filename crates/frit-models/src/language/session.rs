@@ -5,7 +5,7 @@ use std::fmt;
 use frit::{Compiled, DimVar, Error, Result, Tensor};
 
 use super::{LanguageModel, empty_prompt};
-use crate::llama::Cache;
+use crate::decoder::Cache;
 
 /// A long prompt is read this many tokens at a time: enough for matrix products to run at full speed, and few enough
 /// for activations to stay small.
@@ -56,7 +56,7 @@ pub struct Reader {
 
 impl Reader {
     fn new(model: &LanguageModel) -> Self {
-        let (cache, position) = (Cache::new(&model.0.decoder.config), DimVar::new(0));
+        let (cache, position) = (model.0.decoder.new_cache(), DimVar::new(0));
         let step = {
             let (model, cache, position) = (model.clone(), cache.clone(), position.clone());
             frit::compile(move |[id]| model.0.decoder.next_logits(&id, position.get(), &cache))
@@ -74,7 +74,7 @@ impl Reader {
         loop {
             let start = self.tokens.len();
             let chunk = &tokens[start..tokens.len().min(start + CHUNK_LENGTH)];
-            let ids = Tensor::from_vec(chunk.iter().copied().map(i64::from).collect(), [1, chunk.len()]);
+            let ids = as_ids(chunk);
             // Recording is a negligible part of reading many tokens, and a compiled step would keep the weights packed.
             let logits = frit::no_grad(|| match chunk {
                 [_] => self.position.set(start).and_then(|()| self.step.call([ids])),
@@ -88,6 +88,11 @@ impl Reader {
             self.cache.eval()?;
         }
     }
+}
+
+/// A batch of one sequence.
+pub fn as_ids(tokens: &[u32]) -> Tensor {
+    Tensor::from_vec(tokens.iter().copied().map(i64::from).collect(), [1, tokens.len()])
 }
 
 pub fn check_prompt(model: &LanguageModel, tokens: &[u32]) -> Result<()> {

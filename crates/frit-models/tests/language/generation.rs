@@ -2,9 +2,11 @@
 
 use std::{fs, thread};
 
+use frit::prelude::*;
 use frit_models::{GenerateOptions, LanguageModel, Message, Session, StopReason};
 use serde_json::json;
 
+use crate::logits::assert_close;
 use crate::reference;
 use crate::support::{CONTEXT_LENGTH, TinyModel, spelled, tokens};
 
@@ -102,6 +104,32 @@ fn a_session_survives_a_dropped_answer_and_refused_prompts() {
     }
     let pieces: Vec<_> = session.generate(&tokens(6), &greedy(9)).unwrap().map(Result::unwrap).collect();
     assert_eq!(pieces, answer(&model, &tokens(6), greedy(9)).pieces);
+}
+
+#[test]
+fn a_conversation_reads_no_earlier_turn_again() -> frit::Result<()> {
+    // It answers in capitals, so that its text gives its own tokens back.
+    let mut tiny = TinyModel::new();
+    let rows = tiny.weights.get_mut("lm_head.weight").unwrap().values.chunks_mut(24);
+    rows.zip(0..).filter(|(_, token)| !(65..91).contains(token)).for_each(|(row, _)| row.fill(0.0));
+    let folder = tiny.write();
+    let model = LanguageModel::load(folder.path())?;
+    let (mut session, mut messages) = (Session::new(&model), vec![Message::user("123")]);
+    let first: String = session.generate(&model.encode_chat(&messages)?, &greedy(6))?.collect::<Result<_, _>>()?;
+    messages.extend([Message::assistant(&first), Message::user("456")]);
+    let prompt = model.encode_chat(&messages)?;
+    let expected = reference::logits(&tiny, &prompt);
+
+    // From now on, reading any of these gives NaN. The answer's last token has been picked, but not yet read.
+    let (said, unread) = first.split_at(5);
+    let spoiled = spelled(&format!("[123{}", said.replace(unread, "")));
+    assert!(spoiled.len() > 4, "{first}");
+    let name = "model.embed_tokens.weight";
+    let table = spoiled.iter().fold(model.state_dict().get(name), |table, &row| table.slice_set(s![row], f32::NAN));
+    model.load_partial([(name, table)])?;
+    assert_close(&session.logits(&prompt)?.to_vec()?, &expected, "the second turn");
+    assert!(Session::new(&model).logits(&prompt)?.isnan().all(..).item::<bool>()?);
+    Ok(())
 }
 
 #[test]

@@ -50,7 +50,14 @@ fn settings_that_are_wrong_or_not_supported_are_refused_by_name() {
         (json!({"rope_interleaved": true}), "`rope_interleaved` true is not supported"),
         (json!({"partial_rotary_factor": 0.5}), "`partial_rotary_factor`"),
         (json!({"rope_parameters": {"partial_rotary_factor": 0.5}}), "`partial_rotary_factor`"),
-        (json!({"rope_scaling": {"rope_type": "yarn", "factor": 2}}), r#"`rope_type` "yarn" is not supported"#),
+        (json!({"rope_scaling": {"rope_type": "dynamic", "factor": 2}}), r#"`rope_type` "dynamic" is not supported"#),
+        (json!({"rope_scaling": {"type": "yarn", "factor": 2, "mscale": 1}}), "`mscale` is not supported"),
+        (json!({"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 1}}), "`beta_fast` must be greater than"),
+        (json!({"model_type": "qwen3_moe"}), r#"`model_type` "qwen3_moe" is not supported"#),
+        (json!({"model_type": "qwen2", "architectures": ["LlamaForCausalLM"]}), r#"only ["Qwen2ForCausalLM"]"#),
+        (json!({"model_type": "mistral", "sliding_window": 0}), "`sliding_window`: invalid value"),
+        (json!({"model_type": "mistral", "layer_types": ["full_attention"]}), "lists 1 layers, but there are 2"),
+        (json!({"num_hidden_layers": u32::MAX}), "but the limit is 1000"),
         (json!({"rope_scaling": {"factor": 2}}), "`rope_type` is missing"),
         (json!({"rope_scaling": {"type": "linear"}}), "in `rope_scaling`: `factor` is missing"),
         (json!({"rope_theta": 0}), "`rope_theta` must be a finite number above 0"),
@@ -71,9 +78,11 @@ fn weights_are_checked_against_the_configuration() {
     let claiming = |changes| TinyModel::new().claiming(changes);
     for (model, expected) in [
         (claiming(json!({"intermediate_size": 8})), "has the shape [40, 24], but config.json calls for [8, 24]"),
-        (claiming(json!({"num_hidden_layers": u32::MAX})), "`model.layers.2.input_layernorm.weight` is missing"),
+        (claiming(json!({"num_hidden_layers": 3})), "`model.layers.2.input_layernorm.weight` is missing"),
         (claiming(json!({"num_hidden_layers": 1})), "is no part of the model"),
         (claiming(json!({"attention_bias": true})), "q_proj.bias` is missing"),
+        (claiming(json!({"model_type": "qwen2"})), "q_proj.bias` is missing"),
+        (claiming(json!({"model_type": "qwen3", "head_dim": 6})), "q_norm.weight` is missing"),
         (TinyModel::with(json!({"mlp_bias": true})).claiming(json!({"mlp_bias": false})), "bias` is no part of"),
         (TinyModel { dtype: "I32", ..TinyModel::new() }, "is i32, but weights must be f32, bf16 or f16"),
     ] {

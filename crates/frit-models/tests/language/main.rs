@@ -1,9 +1,11 @@
 //! Language models through the public API.
 
+mod families;
 mod generation;
 mod loading;
 mod logits;
 mod lora;
+mod perplexity;
 mod pretrained;
 mod reference;
 #[path = "../support/mod.rs"]

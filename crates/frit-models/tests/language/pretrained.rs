@@ -42,3 +42,14 @@ fn a_prompt_beyond_ascii() {
 fn a_prompt_of_500_tokens() {
     check("long");
 }
+
+#[test]
+#[ignore = "downloads a model"]
+fn the_next_turn_begins_with_the_very_tokens_that_the_cache_holds() {
+    let mut messages = vec![Message::user("What is the capital of France?")];
+    let (mut session, prompt) = (Session::new(&MODEL), MODEL.encode_chat(&messages).unwrap());
+    let mut answer = session.generate(&prompt, &GenerateOptions::new().temperature(0.0).max_tokens(20)).unwrap();
+    let text: String = answer.by_ref().map(Result::unwrap).collect();
+    messages.extend([Message::assistant(text), Message::user("And of Italy?")]);
+    assert!(MODEL.encode_chat(&messages).unwrap().starts_with(&[&prompt, answer.tokens()].concat()));
+}

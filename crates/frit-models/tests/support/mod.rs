@@ -1,4 +1,4 @@
-//! A tiny Llama model with seeded weights, for the tests here and those of the command line.
+//! A tiny language model with seeded weights, for the tests here and those of the command line.
 
 #![allow(dead_code, reason = "each test program uses its own part")]
 
@@ -78,17 +78,24 @@ impl TinyModel {
             for norm in ["input_layernorm", "post_attention_layernorm"] {
                 self.add(format!("model.layers.{layer}.{norm}.weight"), &[hidden], 1.0);
             }
-            for (name, shape, bias) in [
-                ("self_attn.q_proj", [queries, hidden], "attention_bias"),
-                ("self_attn.k_proj", [keys, hidden], "attention_bias"),
-                ("self_attn.v_proj", [keys, hidden], "attention_bias"),
-                ("self_attn.o_proj", [hidden, queries], "attention_bias"),
-                ("mlp.gate_proj", [inner, hidden], "mlp_bias"),
-                ("mlp.up_proj", [inner, hidden], "mlp_bias"),
-                ("mlp.down_proj", [hidden, inner], "mlp_bias"),
+            if self.config["model_type"] == "qwen3" {
+                for norm in ["q_norm", "k_norm"] {
+                    self.add(format!("model.layers.{layer}.self_attn.{norm}.weight"), &[self.head_size()], 1.0);
+                }
+            }
+            let [output_bias, mlp_bias] = ["attention_bias", "mlp_bias"].map(|key| self.config[key] == true);
+            let input_bias = output_bias || self.config["model_type"] == "qwen2";
+            for (name, shape, has_bias) in [
+                ("self_attn.q_proj", [queries, hidden], input_bias),
+                ("self_attn.k_proj", [keys, hidden], input_bias),
+                ("self_attn.v_proj", [keys, hidden], input_bias),
+                ("self_attn.o_proj", [hidden, queries], output_bias),
+                ("mlp.gate_proj", [inner, hidden], mlp_bias),
+                ("mlp.up_proj", [inner, hidden], mlp_bias),
+                ("mlp.down_proj", [hidden, inner], mlp_bias),
             ] {
                 self.add(format!("model.layers.{layer}.{name}.weight"), &shape, 0.0);
-                if self.config[bias] == true {
+                if has_bias {
                     self.add(format!("model.layers.{layer}.{name}.bias"), &shape[..1], 0.0);
                 }
             }
@@ -96,6 +103,7 @@ impl TinyModel {
     }
 
     /// The values are multiples of 1/128 within 0.5 of `centre`, which every dtype holds exactly.
+    /// `scripts/make_decoder_fixtures.py` gives `transformers` the same ones.
     pub fn add(&mut self, name: String, shape: &[usize], centre: f32) {
         let mut state = name.bytes().fold(7u64, |state, byte| state.wrapping_mul(31).wrapping_add(byte.into()));
         let value = |_| {

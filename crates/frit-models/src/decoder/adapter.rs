@@ -4,7 +4,7 @@ use frit::nn::{self, init};
 use frit::prelude::*;
 use frit::{Error, Result, Visitor};
 
-use super::{Block, Linear, Llama};
+use super::{Block, Decoder, Linear};
 
 /// Adds `scale * up * down` to a weight, without ever forming that product.
 #[derive(Clone, Module)]
@@ -60,7 +60,7 @@ impl Block {
     }
 }
 
-impl Llama {
+impl Decoder {
     /// The same weights, with new adapters on the projections whose names end in one of `targets`, and on no others.
     pub fn adapted(&self, targets: &[String], rank: usize, scale: f64) -> Result<Self> {
         let (mut adapted, mut unmatched) = (self.clone(), Vec::from_iter(targets));

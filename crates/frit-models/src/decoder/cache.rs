@@ -27,9 +27,10 @@ pub struct LayerCache {
 pub struct History(Var);
 
 impl Cache {
-    pub fn new(config: &Config) -> Self {
-        let empty = || History(Var::new(Tensor::zeros([1, config.key_value_heads, 0, config.head_size])));
-        let layers = (0..config.layers).map(|_| LayerCache { keys: empty(), values: empty() }).collect();
+    pub fn new(config: &Config, dtype: DType) -> Self {
+        let shape = [1, config.key_value_heads, 0, config.head_size];
+        let empty = || History(Var::new(Tensor::zeros(shape).to_dtype(dtype)));
+        let layers = config.windows.iter().map(|_| LayerCache { keys: empty(), values: empty() }).collect();
         Self { layers, capacity: 0, context_length: config.context_length }
     }
 
@@ -67,7 +68,8 @@ impl History {
     /// Evaluates at once, so that only one history at a time is held twice.
     fn grow(&self, capacity: usize) -> Result<()> {
         let old = self.0.get();
-        let grown = Tensor::zeros((1, old.size(1), capacity, old.size(3))).slice_set(s![.., .., ..old.size(2)], &old);
+        let shape = (1, old.size(1), capacity, old.size(3));
+        let grown = Tensor::zeros(shape).to_dtype(old.dtype()?).slice_set(s![.., .., ..old.size(2)], &old);
         frit::eval([&grown])?;
         self.0.set(grown)
     }
