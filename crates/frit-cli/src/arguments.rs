@@ -40,6 +40,8 @@ pub enum Command {
     Bench(Bench),
     /// Measure how well a language model predicts a text
     Perplexity(Perplexity),
+    /// Write a language model as a GGUF file, with smaller weights
+    Quantize(Quantize),
     /// Show the kernels, the memory and a timed profile of an ONNX model
     Explain(Explain),
     /// List the tensors in a file
@@ -62,7 +64,7 @@ pub struct Generate {
 
 #[derive(Args)]
 pub struct Answering {
-    /// A Hugging Face name, a folder, or a file in one
+    /// A Hugging Face name, a GGUF file, a folder, or a file in one
     #[arg(long, default_value = DEFAULT_MODEL)]
     pub model: PathBuf,
     /// Instructions that come before the conversation
@@ -156,7 +158,7 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Bench {
-    /// An .onnx file, or a language model: a Hugging Face name, a folder, or a file in one
+    /// An .onnx file, or a language model: a Hugging Face name, a GGUF file, a folder, or a file in one
     #[arg(default_value = DEFAULT_MODEL)]
     pub model: PathBuf,
     #[command(flatten)]
@@ -178,7 +180,7 @@ pub struct Perplexity {
     /// A text in UTF-8
     #[arg(value_name = "TEXTFILE")]
     pub file: PathBuf,
-    /// A Hugging Face name, a folder, or a file in one
+    /// A Hugging Face name, a GGUF file, a folder, or a file in one
     #[arg(long, default_value = DEFAULT_MODEL)]
     pub model: PathBuf,
     /// How many tokens are read together. The second half of them is scored
@@ -188,6 +190,18 @@ pub struct Perplexity {
     /// Print one JSON object: perplexity
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Quantize {
+    /// A Hugging Face name, a GGUF file, a folder, or a file in one
+    pub model: PathBuf,
+    /// The file to write
+    #[arg(value_name = "OUT.gguf")]
+    pub output: PathBuf,
+    /// How to store the weights: q8_0, q5_1, q5_0, q4_1, q4_0, f16, bf16 or f32
+    #[arg(long = "type", value_name = "TYPE", default_value = "q8_0")]
+    pub format: String,
 }
 
 #[derive(Args)]

@@ -11,6 +11,7 @@ mod inputs;
 mod inspect;
 mod output;
 mod perplexity;
+mod quantize;
 mod run;
 
 use std::process::ExitCode;
@@ -59,6 +60,7 @@ fn run(Arguments { command, device, threads }: Arguments) -> Result<(), Failure>
         Command::Run(arguments) => run::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
         Command::Perplexity(arguments) => perplexity::run(arguments),
+        Command::Quantize(arguments) => quantize::run(arguments),
         Command::Explain(arguments) => explain::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
     }

@@ -29,6 +29,10 @@ pub struct Json {
 }
 
 impl Json {
+    pub fn new(place: String, fields: Map<String, Value>) -> Self {
+        Self { place, fields }
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let fields = serde_json::from_str(&read_text(path)?)
             .map_err(|error| error_in(path, format!("not a valid JSON object: {error}")))?;

@@ -24,6 +24,7 @@ mod source;
 mod text;
 mod vision;
 
+pub use decoder::WeightFormat;
 pub use embedding::EmbeddingModel;
 pub use language::{GenerateOptions, Generation, LanguageModel, LoraOptions, Session, Speed, StopReason};
 pub use text::Message;

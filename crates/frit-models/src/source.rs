@@ -1,6 +1,8 @@
 //! Where a model's files come from: a folder, or the Hugging Face Hub.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use frit::{Error, ErrorKind, Result};
@@ -37,10 +39,15 @@ impl Source {
                 format!("`{}` is not a folder, a file or a Hugging Face name of the form owner/model", model.display()),
             ));
         };
+        Self::on_hub(name, |snapshot| has_weights(snapshot) && essential.iter().all(|file| snapshot.knows(file)))
+    }
+
+    /// The cached model if that `is_complete`, or else the Hub's.
+    fn on_hub(name: &str, is_complete: impl Fn(&Snapshot) -> bool) -> Result<Self> {
         let settings = hub::Settings::from_environment()?;
         let cache = hub::Cache::new(&settings.cache, name);
         match cache.latest_snapshot() {
-            Some(snapshot) if has_weights(&snapshot) && essential.iter().all(|file| snapshot.knows(file)) => {
+            Some(snapshot) if is_complete(&snapshot) => {
                 Ok(Self::Folder { folder: snapshot.folder().into(), weights: None })
             }
             _ => Ok(Self::Hub(Box::new(Repository::connect(name, cache, settings)?))),
@@ -80,7 +87,7 @@ impl Source {
         Ok(index)
     }
 
-    fn lacks(&self, file: &str) -> Error {
+    pub fn lacks(&self, file: &str) -> Error {
         match self {
             Self::Folder { folder, .. } => error_in(folder, format!("the model has no {file}")),
             Self::Hub(repository) => {
@@ -88,6 +95,35 @@ impl Source {
             }
         }
     }
+}
+
+/// The GGUF file that `model` stands for, if it does: one on disk, or `owner/model/file.gguf` on the Hub.
+pub fn find_gguf(model: &Path) -> Result<Option<PathBuf>> {
+    let is_named_gguf = model.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
+    if model.is_file() {
+        // Some programs keep their files under a hash, with no extension.
+        let mut magic = [0; 4];
+        let is_gguf = File::open(model).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *b"GGUF";
+        return Ok((is_named_gguf || is_gguf).then(|| model.into()));
+    }
+    if !is_named_gguf || model.is_dir() {
+        return Ok(None);
+    }
+    let Some((name, file)) = model.to_str().and_then(split_hub_path) else {
+        let problem = "is not a file or a Hugging Face name of the form owner/model/file.gguf";
+        return Err(Error::new(ErrorKind::Io, format!("`{}` {problem}", model.display())));
+    };
+    Source::on_hub(name, |snapshot| snapshot.has(file))?.required(file).map(Some)
+}
+
+/// A model's name, and the path of a file in it. What begins in a folder that exists is a mistyped path, which should not
+/// be sent to a server.
+fn split_hub_path(path: &str) -> Option<(&str, &str)> {
+    let (owner, _) = path.split_once('/')?;
+    let (slash, _) = path.match_indices('/').nth(1)?;
+    let (name, file) = (&path[..slash], &path[slash + 1..]);
+    let is_valid = hub::is_model_name(name) && file.split('/').all(hub::is_plain_name);
+    (is_valid && !Path::new(owner).is_dir()).then_some((name, file))
 }
 
 /// Whether `file` is the weights to use, and not a settings file or one shard, which only stand for their folder.

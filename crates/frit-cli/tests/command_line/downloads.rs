@@ -38,8 +38,12 @@ impl Scene {
     }
 
     fn run(&self, arguments: &[&str]) -> Command {
+        self.run_model(arguments, MODEL)
+    }
+
+    fn run_model(&self, arguments: &[&str], model: &str) -> Command {
         let mut command = frit(arguments);
-        command.args(["--model", MODEL]).env_remove("HF_HUB_OFFLINE");
+        command.args(["--model", model]).env_remove("HF_HUB_OFFLINE");
         command.env("HF_HOME", self.home.path()).env("HF_ENDPOINT", &self.hub.endpoint);
         command
     }
@@ -73,6 +77,23 @@ fn names_in(folder: &Path) -> Vec<String> {
 /// What the same model says from a folder.
 fn expected_answer() -> String {
     frit(&GENERATE).arg("--model").arg(TinyModel::new().write().path()).text()
+}
+
+#[test]
+fn one_gguf_file_is_fetched_by_its_name_and_then_found_in_the_cache() {
+    let path = tiny::fixture("gguf/qwen3.gguf");
+    let scene = Scene::serving(["a.gguf", "b.gguf"].map(|name| (name.into(), fs::read(&path).unwrap())).into());
+    let generate = |file: &str| scene.run_model(&GENERATE, &format!("{MODEL}/{file}"));
+    let expected = frit(&GENERATE).arg("--model").arg(&path).text();
+    assert_eq!(generate("a.gguf").text(), expected);
+    assert_eq!(scene.downloaded(), ["a.gguf"]);
+    assert_eq!(generate("a.gguf").text(), expected);
+
+    // With a folder of the owner's name at hand, it is a mistyped path.
+    fs::create_dir(scene.home.path().join("owner")).unwrap();
+    generate("b.gguf").current_dir(scene.home.path()).fails(1, "is not a file");
+    assert!(scene.hub.take_requests().is_empty());
+    generate("c.gguf").fails(1, "owner/tiny: the model has no c.gguf");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod classify;
 mod commands;
 mod downloads;
 mod embed;
+mod gguf;
 mod inspect;
 mod mock_hub;
 mod onnx;

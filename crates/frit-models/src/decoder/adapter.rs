@@ -79,6 +79,16 @@ impl Decoder {
         }
     }
 
+    /// The same model with no adapters, whose products have been added to its weights.
+    pub fn merged(mut self) -> Self {
+        for (_, linear) in self.projections() {
+            if let Some(Adapter { down, up, scale }) = linear.adapter.take() {
+                linear.weight = Var::new(up.get().matmul(&down) * scale + &linear.weight);
+            }
+        }
+        self
+    }
+
     /// The adapters alone, under the names that they have in PEFT's files.
     pub fn adapters(&self) -> impl Module {
         let mut sharing = self.clone();

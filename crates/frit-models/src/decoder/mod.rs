@@ -7,6 +7,7 @@ mod adapter;
 mod attention;
 mod cache;
 mod config;
+mod gguf;
 mod load;
 mod rotary;
 mod scaling;
@@ -18,6 +19,7 @@ use adapter::Adapter;
 use attention::Attention;
 pub use cache::Cache;
 pub use config::Config;
+pub use gguf::WeightFormat;
 use rotary::Rotary;
 
 #[derive(Clone, Module)]
@@ -56,9 +58,11 @@ impl Decoder {
         Ok(self.logits(&self.states(ids, start, Some(cache), 1.into())?).reshape([-1]))
     }
 
-    /// A cache that holds nothing yet.
+    /// A cache that holds nothing yet. It rounds to halves, which are quicker to read, if the weights are rounded too.
     pub fn new_cache(&self) -> Cache {
-        Cache::new(&self.config, DType::F32)
+        let weight = self.model.layers[0].self_attn.k_proj.weight.get();
+        let is_precise = weight.quantization().is_none() && weight.dtype().is_ok_and(|dtype| dtype == DType::F32);
+        Cache::new(&self.config, if is_precise || frit::is_exact() { DType::F32 } else { DType::F16 })
     }
 }
 

@@ -21,6 +21,8 @@ pub enum Scaling {
     None,
     /// Slows every pair by a factor.
     Linear(f32),
+    /// Slows each pair by its own factor.
+    Divisors(Vec<f32>),
     /// Blends in proportion to a pair's turns.
     Llama3(Band),
     /// Blends in proportion to a pair's number. With `whole_pairs` the ends of the band are rounded outwards.
@@ -38,6 +40,27 @@ pub struct Band {
     pub few_turns: f32,
     pub many_turns: f32,
     pub original_context: f32,
+}
+
+impl Band {
+    /// `keys` hold `few_turns` and `many_turns`, which may be left out if there are usual ones.
+    pub fn parse(
+        json: &Json,
+        keys: [&str; 2],
+        usual_turns: Option<[f32; 2]>,
+        factor: f32,
+        original_context: f32,
+    ) -> Result<Self> {
+        let turns = |end: usize| match usual_turns {
+            Some(usual) => json.positive_or(keys[end], usual[end]),
+            None => json.positive(keys[end]),
+        };
+        let (few_turns, many_turns) = (turns(0)?, turns(1)?);
+        if few_turns >= many_turns {
+            return Err(json.error(format!("`{}` must be greater than `{}`", keys[1], keys[0])));
+        }
+        Ok(Self { factor, few_turns, many_turns, original_context })
+    }
 }
 
 impl RotaryConfig {
@@ -63,11 +86,12 @@ impl RotaryConfig {
     /// The angle by which each pair turns from one position to the next.
     pub fn frequencies(&self, head_size: usize) -> Vec<f32> {
         // In f32, as the models were trained: far into the context, more exact angles are different angles.
-        let frequency = |pair| {
+        let frequency = |pair: usize| {
             let frequency = 1.0 / self.base.powf((2 * pair) as f32 / head_size as f32);
             let (band, kept) = match self.scaling {
                 Scaling::None => return frequency,
                 Scaling::Linear(factor) => return frequency / factor,
+                Scaling::Divisors(ref divisors) => return frequency / divisors[pair],
                 Scaling::Llama3(band) => {
                     (band, ramp(frequency * band.original_context / TAU, band.few_turns, band.many_turns))
                 }
@@ -79,6 +103,14 @@ impl RotaryConfig {
             kept * frequency + (1.0 - kept) * frequency / band.factor
         };
         (0..head_size / 2).map(frequency).collect()
+    }
+
+    /// What each pair is slowed by, for the scalings that GGUF has no other way to say.
+    pub fn divisors(&self, head_size: usize) -> Option<Vec<f32>> {
+        matches!(self.scaling, Scaling::Llama3(_) | Scaling::Divisors(_)).then(|| {
+            let plain = Self { scaling: Scaling::None, ..*self }.frequencies(head_size);
+            plain.into_iter().zip(self.frequencies(head_size)).map(|(plain, slowed)| plain / slowed).collect()
+        })
     }
 
     /// The numbers of the pairs at the two ends of `band`.
@@ -101,31 +133,36 @@ impl Scaling {
     pub const YARN_TURNS: [f32; 2] = [1.0, 32.0];
 
     fn parse(json: &Json, context_length: usize) -> Result<Self> {
-        let band = |keys: [&str; 2], [few_turns, many_turns]: [f32; 2]| {
-            if few_turns >= many_turns {
-                return Err(json.error(format!("`{}` must be greater than `{}`", keys[1], keys[0])));
-            }
+        let band = |keys, usual_turns| {
             let original_context = json.positive_or("original_max_position_embeddings", context_length as f32)?;
-            Ok(Band { factor: json.positive("factor")?, few_turns, many_turns, original_context })
+            Band::parse(json, keys, usual_turns, json.positive("factor")?, original_context)
         };
         let kind: Option<String> = json.optional("rope_type")?.or(json.optional("type")?);
         match kind.as_deref() {
             None if json.value("factor").is_some() => Err(json.error("`rope_type` is missing")),
             None | Some("default") => Ok(Self::None),
             Some("linear") => Ok(Self::Linear(json.positive("factor")?)),
-            Some("llama3") => {
-                let keys = ["low_freq_factor", "high_freq_factor"];
-                band(keys, [json.positive(keys[0])?, json.positive(keys[1])?]).map(Self::Llama3)
-            }
+            Some("llama3") => band(["low_freq_factor", "high_freq_factor"], None).map(Self::Llama3),
             Some("yarn") => {
                 json.allow_only(["mscale", "mscale_all_dim"].map(|key| (key, serde_json::Value::Null)))?;
-                let (keys, [few, many]) = (["beta_slow", "beta_fast"], Self::YARN_TURNS);
-                let band = band(keys, [json.positive_or(keys[0], few)?, json.positive_or(keys[1], many)?])?;
+                let band = band(["beta_slow", "beta_fast"], Some(Self::YARN_TURNS))?;
                 Ok(Self::Yarn { band, whole_pairs: json.optional("truncate")?.unwrap_or(true) })
             }
             Some(kind) => Err(json.error(format!(
                 r#"`rope_type` {kind:?} is not supported, only "default", "linear", "llama3" and "yarn""#
             ))),
+        }
+    }
+
+    /// Slows each pair further. The error says what is wrong with `divisors`.
+    pub fn divided_by(&self, divisors: Vec<f32>) -> std::result::Result<Self, String> {
+        if let Some(divisor) = divisors.iter().find(|&&divisor| divisor <= 0.0 || !divisor.is_finite()) {
+            return Err(format!("must hold finite numbers above 0, not {divisor}"));
+        }
+        match *self {
+            Self::None => Ok(Self::Divisors(divisors)),
+            Self::Linear(factor) => Ok(Self::Divisors(divisors.into_iter().map(|divisor| divisor * factor).collect())),
+            _ => Err("is not supported together with YaRN".into()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Language models: from a prompt to streamed text.
 
 mod generation;
+mod gguf;
 mod lora;
 mod options;
 mod perplexity;
@@ -22,7 +23,7 @@ pub use speed::Speed;
 
 use crate::decoder::{Config, Decoder};
 use crate::files::Json;
-use crate::source::Source;
+use crate::source::{Source, find_gguf};
 use crate::text::{ChatTemplate, Message, Tokenizer};
 
 /// A pretrained language model with its tokenizer and chat template.
@@ -46,7 +47,8 @@ struct Parts {
 }
 
 impl LanguageModel {
-    /// Loads a Llama-family model from a folder, a file in one, or a Hugging Face name.
+    /// Loads a Llama, Mistral, Qwen2 or Qwen3 model from a GGUF file, a folder, a file in one, or a Hugging Face name:
+    /// `owner/model`, or `owner/model/file.gguf`.
     ///
     /// A name is downloaded into Hugging Face's standard cache, with progress on standard error. Once it is there, the
     /// network is not used. Weights are read from their file when they are first needed.
@@ -55,8 +57,12 @@ impl LanguageModel {
     ///
     /// If the model cannot be found or downloaded, a file is damaged, or the configuration is not supported.
     pub fn load(model: impl AsRef<Path>) -> Result<Self> {
+        if let Some(path) = find_gguf(model.as_ref())? {
+            return Self::load_gguf(&path);
+        }
         let source = Source::find(model.as_ref(), &["config.json", "tokenizer_config.json", "tokenizer.json"])?;
-        let settings = Json::read(&source.required("config.json")?)?;
+        let lacking = || source.lacks("config.json; for a GGUF model, add `/` and the name of its file");
+        let settings = Json::read(&source.optional("config.json")?.ok_or_else(lacking)?)?;
         let stated_stop_tokens = stop_tokens(&settings)?;
         let config = Config::parse(settings)?;
         // The optional files come first, so that an interrupted download never looks complete without them.

@@ -5,6 +5,7 @@ use frit::prelude::*;
 use frit_models::{LanguageModel, Session};
 use serde_json::{Value, json};
 
+use crate::logits::EXACT;
 use crate::support::{TinyModel, tokens};
 
 /// The fixture has every so many tokens of the vocabulary.
@@ -14,7 +15,7 @@ pub struct Case {
     pub name: String,
     pub model: TinyModel,
     /// Lengths of [`tokens`], each with the logits that follow.
-    logits: Vec<(usize, Vec<f32>)>,
+    logits: Vec<(usize, Vec<f64>)>,
 }
 
 pub fn cases() -> Vec<Case> {
@@ -24,21 +25,22 @@ pub fn cases() -> Vec<Case> {
 
 impl Case {
     /// One session reads each length in turn: in chunks where they are far apart, and by its compiled step where not.
-    pub fn check_session(&self, model: &LanguageModel, tolerance: f32) -> Result<()> {
+    pub fn check_session(&self, model: &LanguageModel, tolerance: f64) -> Result<()> {
         let mut session = Session::new(model);
         self.check(|length| session.logits(&tokens(length)).into(), tolerance)
     }
 
-    pub fn check_one_pass(&self, model: &LanguageModel, tolerance: f32) -> Result<()> {
+    pub fn check_one_pass(&self, model: &LanguageModel, tolerance: f64) -> Result<()> {
         let longest = self.logits.last().unwrap().0;
         let logits = model.forward(&Tensor::from_vec(tokens(longest), [1, longest]));
         self.check(|length| logits.slice(s![0, length - 1]), tolerance)
     }
 
-    fn check(&self, mut logits_after: impl FnMut(usize) -> Tensor, tolerance: f32) -> Result<()> {
+    fn check(&self, mut logits_after: impl FnMut(usize) -> Tensor, tolerance: f64) -> Result<()> {
         for (length, expected) in &self.logits {
             let found: Vec<f32> = logits_after(*length).to_vec()?.into_iter().step_by(STRIDE).collect();
-            let is_close = found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < tolerance);
+            let is_close =
+                found.iter().zip(expected).all(|(&found, expected)| (f64::from(found) - expected).abs() < tolerance);
             assert!(is_close && found.len() == expected.len(), "{}, {length}: {found:?}, not {expected:?}", self.name);
         }
         Ok(())
@@ -55,8 +57,8 @@ fn every_architecture_matches_transformers() -> Result<()> {
         let folder = case.model.write();
         let model = LanguageModel::load(folder.path())?;
         assert!(case.model.weights.keys().all(|name| model.state_dict().contains(name)));
-        case.check_session(&model, 3e-4)?;
-        case.check_one_pass(&model, 3e-4)?;
+        case.check_session(&model, EXACT)?;
+        case.check_one_pass(&model, EXACT)?;
     }
     Ok(())
 }

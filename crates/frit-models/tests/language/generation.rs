@@ -6,7 +6,7 @@ use frit::prelude::*;
 use frit_models::{GenerateOptions, LanguageModel, Message, Session, StopReason};
 use serde_json::json;
 
-use crate::logits::assert_close;
+use crate::logits::{EXACT, assert_close};
 use crate::reference;
 use crate::support::{CONTEXT_LENGTH, TinyModel, spelled, tokens};
 
@@ -127,7 +127,7 @@ fn a_conversation_reads_no_earlier_turn_again() -> frit::Result<()> {
     let name = "model.embed_tokens.weight";
     let table = spoiled.iter().fold(model.state_dict().get(name), |table, &row| table.slice_set(s![row], f32::NAN));
     model.load_partial([(name, table)])?;
-    assert_close(&session.logits(&prompt)?.to_vec()?, &expected, "the second turn");
+    assert_close(&session.logits(&prompt)?.to_vec()?, &expected, EXACT, "the second turn");
     assert!(Session::new(&model).logits(&prompt)?.isnan().all(..).item::<bool>()?);
     Ok(())
 }

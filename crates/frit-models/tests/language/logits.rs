@@ -6,26 +6,29 @@ use serde_json::json;
 use crate::reference;
 use crate::support::{TinyModel, tokens};
 
+/// How far a logit may be off in `f32`.
+pub const EXACT: f64 = 3e-4;
+/// The same, where keys and values are rounded to `f16`.
+pub const HALF_CACHE: f64 = 5e-3;
+
 /// Gives one session each of `sequences` in turn, and compares every result with the reference.
 #[track_caller]
 fn check(model: &TinyModel, sequences: &[Vec<u32>]) {
+    let tolerance = if model.dtype == "F32" { EXACT } else { HALF_CACHE };
     let folder = model.write();
     let mut session = Session::new(&LanguageModel::load(folder.path()).unwrap());
     for sequence in sequences {
         let logits: Vec<f32> = session.logits(sequence).unwrap().to_vec().unwrap();
-        assert_close(
-            &logits,
-            &reference::logits(model, sequence),
-            &format!("{} tokens, {}", sequence.len(), model.config),
-        );
+        let case = format!("{} tokens, {}", sequence.len(), model.config);
+        assert_close(&logits, &reference::logits(model, sequence), tolerance, &case);
     }
 }
 
 #[track_caller]
-pub fn assert_close(logits: &[f32], expected: &[f64], case: &str) {
+pub fn assert_close(logits: &[f32], expected: &[f64], tolerance: f64, case: &str) {
     assert_eq!(logits.len(), expected.len());
     for (&logit, expected) in logits.iter().zip(expected) {
-        assert!((f64::from(logit) - expected).abs() < 3e-4, "{logit} is not {expected}: {case}");
+        assert!((f64::from(logit) - expected).abs() < tolerance, "{logit} is not {expected}: {case}");
     }
 }
 
@@ -52,6 +55,8 @@ fn every_supported_configuration_matches() {
     }
 }
 
+/// In two parts, the second mask must be `[[1, 1, 1, 0], [1, 1, 1, 1]]`. Its first row reaches the last logits through the
+/// second layer's keys.
 #[test]
 fn four_tokens_fed_in_any_parts_match_one_pass() {
     for dtype in ["F32", "BF16", "F16"] {
@@ -69,7 +74,9 @@ fn a_prompt_of_several_chunks_matches() {
 
 #[test]
 fn the_cache_keeps_its_contents_when_it_grows() {
-    check(&TinyModel::new(), &[255, 256, 257, 258].map(tokens));
+    for dtype in ["F32", "BF16"] {
+        check(&TinyModel { dtype, ..TinyModel::new() }, &[255, 256, 257, 258].map(tokens));
+    }
 }
 
 #[test]
@@ -90,6 +97,6 @@ fn logits_that_are_read_late_are_still_those_of_their_own_sequence() {
     let sequences = [tokens(6), tokens(7), vec![1, 2, 3]];
     let pending = sequences.each_ref().map(|sequence| session.logits(sequence).unwrap());
     for (sequence, logits) in sequences.iter().zip(pending).rev() {
-        assert_close(&logits.to_vec().unwrap(), &reference::logits(&model, sequence), &format!("{sequence:?}"));
+        assert_close(&logits.to_vec().unwrap(), &reference::logits(&model, sequence), EXACT, &format!("{sequence:?}"));
     }
 }

@@ -8,11 +8,11 @@ use frit_models::{GenerateOptions, LanguageModel, LoraOptions, Session};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::logits::assert_close;
+use crate::logits::{EXACT, HALF_CACHE, assert_close};
 use crate::reference;
 use crate::support::{TinyModel, VOCABULARY_SIZE, spelled, tokens};
 
-const PROJECTIONS: [&str; 7] = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
+pub const PROJECTIONS: [&str; 7] = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"];
 
 /// The folder must outlive the model, whose weights are read when they are needed.
 fn load(tiny: &TinyModel) -> (TempDir, LanguageModel) {
@@ -21,15 +21,15 @@ fn load(tiny: &TinyModel) -> (TempDir, LanguageModel) {
     (folder, model)
 }
 
-fn batch(sequences: &[&[u32]]) -> Tensor {
+pub fn batch(sequences: &[&[u32]]) -> Tensor {
     Tensor::from_vec(sequences.concat(), [sequences.len(), sequences[0].len()])
 }
 
-fn loss(model: &LanguageModel, ids: &Tensor) -> Tensor {
+pub fn loss(model: &LanguageModel, ids: &Tensor) -> Tensor {
     nn::cross_entropy(model.forward(&ids.slice(s![.., ..-1])).flatten_axes(0, 1), ids.slice(s![.., 1..]).flatten())
 }
 
-fn with_random_adapters(model: &LanguageModel, options: &LoraOptions) -> Result<LanguageModel> {
+pub fn with_random_adapters(model: &LanguageModel, options: &LoraOptions) -> Result<LanguageModel> {
     frit::seed(1);
     let adapted = model.with_lora(options)?;
     adapted.parameters().iter().try_for_each(|var| var.set(var.get().randn_like() * 0.1))?;
@@ -53,7 +53,7 @@ fn a_batch_has_the_logits_of_every_prefix() -> Result<()> {
     let logits = model.with_lora(&LoraOptions::new())?.forward(&batch(&sequences));
     assert_eq!(logits.shape()?, [2, 3, VOCABULARY_SIZE]);
     for (at, found) in logits.to_vec::<f32>()?.chunks(VOCABULARY_SIZE).enumerate() {
-        assert_close(found, &reference::logits(&tiny, &sequences[at / 3][..=at % 3]), &format!("position {at}"));
+        assert_close(found, &reference::logits(&tiny, &sequences[at / 3][..=at % 3]), EXACT, &format!("position {at}"));
     }
     Ok(())
 }
@@ -75,7 +75,7 @@ fn saved_adapters_have_pefts_names_and_add_their_scaled_product_to_each_weight()
     }
     let logits = Session::new(&model.load_lora(saved.path().join("new"))?).logits(&tokens(6))?;
     assert!(!logits.requires_grad());
-    assert_close(&logits.to_vec()?, &reference::logits(&tiny, &tokens(6)), "merged");
+    assert_close(&logits.to_vec()?, &reference::logits(&tiny, &tokens(6)), EXACT, "merged");
     Ok(())
 }
 
@@ -107,12 +107,17 @@ fn training_teaches_a_text_and_leaves_the_base_as_it_was() -> Result<()> {
 
     let (prompt, greedy) = (spelled("[g"), GenerateOptions::new().temperature(0.0).max_tokens(11));
     assert_eq!(Session::new(&tuned).generate(&prompt, &greedy)?.collect::<Result<String>>()?, "round glass");
-    assert_close(&Session::new(&base).logits(&prompt)?.to_vec()?, &reference::logits(&tiny, &prompt), "base");
+    assert_close(
+        &Session::new(&base).logits(&prompt)?.to_vec()?,
+        &reference::logits(&tiny, &prompt),
+        HALF_CACHE,
+        "base",
+    );
     Ok(())
 }
 
 #[track_caller]
-fn assert_refused<T: std::fmt::Debug>(result: Result<T>, message: &str) {
+pub fn assert_refused<T: std::fmt::Debug>(result: Result<T>, message: &str) {
     let error = result.unwrap_err().to_string();
     assert!(error.contains(message), "{error}");
 }

@@ -2,6 +2,8 @@
 
 mod families;
 mod generation;
+mod gguf;
+mod llama_cpp;
 mod loading;
 mod logits;
 mod lora;
