@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use frit_models::{GenerateOptions, Message};
+use frit_models::{GenerateOptions, LanguageModel, Message};
 
 use crate::Failure;
 
@@ -38,6 +38,10 @@ pub enum Command {
     Run(Run),
     /// Measure how fast a language model or an ONNX model is
     Bench(Bench),
+    /// Measure how well a language model predicts a text
+    Perplexity(Perplexity),
+    /// Write a language model as a GGUF file, with smaller weights
+    Quantize(Quantize),
     /// Show the kernels, the memory and a timed profile of an ONNX model
     Explain(Explain),
     /// List the tensors in a file
@@ -60,7 +64,7 @@ pub struct Generate {
 
 #[derive(Args)]
 pub struct Answering {
-    /// A Hugging Face name, a folder, or a file in one
+    /// A Hugging Face name, a GGUF file, a folder, or a file in one
     #[arg(long, default_value = DEFAULT_MODEL)]
     pub model: PathBuf,
     /// Instructions that come before the conversation
@@ -154,7 +158,7 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Bench {
-    /// An .onnx file, or a language model: a Hugging Face name, a folder, or a file in one
+    /// An .onnx file, or a language model: a Hugging Face name, a GGUF file, a folder, or a file in one
     #[arg(default_value = DEFAULT_MODEL)]
     pub model: PathBuf,
     #[command(flatten)]
@@ -169,6 +173,35 @@ pub struct Bench {
     /// first_ms
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Perplexity {
+    /// A text in UTF-8
+    #[arg(value_name = "TEXTFILE")]
+    pub file: PathBuf,
+    /// A Hugging Face name, a GGUF file, a folder, or a file in one
+    #[arg(long, default_value = DEFAULT_MODEL)]
+    pub model: PathBuf,
+    /// How many tokens are read together. The second half of them is scored
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    #[arg(default_value_t = LanguageModel::PERPLEXITY_WINDOW as u32)]
+    pub window: u32,
+    /// Print one JSON object: perplexity
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Quantize {
+    /// A Hugging Face name, a GGUF file, a folder, or a file in one
+    pub model: PathBuf,
+    /// The file to write
+    #[arg(value_name = "OUT.gguf")]
+    pub output: PathBuf,
+    /// How to store the weights: q8_0, q5_1, q5_0, q4_1, q4_0, f16, bf16 or f32
+    #[arg(long = "type", value_name = "TYPE", default_value = "q8_0")]
+    pub format: String,
 }
 
 #[derive(Args)]

@@ -1,9 +1,13 @@
 //! Language models through the public API.
 
+mod families;
 mod generation;
+mod gguf;
+mod llama_cpp;
 mod loading;
 mod logits;
 mod lora;
+mod perplexity;
 mod pretrained;
 mod reference;
 #[path = "../support/mod.rs"]
