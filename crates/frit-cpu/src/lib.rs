@@ -7,6 +7,7 @@ mod executable;
 mod host;
 mod indexing;
 mod interpreter;
+mod isa;
 mod jit;
 mod loan;
 mod loops;
@@ -26,6 +27,7 @@ use frit_ir::plan::Plan;
 use frit_ir::{DType, Error, Layout, Result};
 
 use crate::executable::CpuPlan;
+pub use crate::isa::Isa;
 use crate::loops::KernelCache;
 use crate::memory::HostMemory;
 use crate::operand::Operand;

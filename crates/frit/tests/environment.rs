@@ -6,6 +6,7 @@ use std::{env, thread};
 
 use frit::prelude::*;
 use frit::{nn, optim};
+use frit_cpu::Isa;
 
 /// What `body` writes to standard error under these variables, and whether it succeeded.
 fn run_with(variables: &[(&str, &str)], body: fn() -> frit::Result<()>) -> (String, bool) {
@@ -14,7 +15,8 @@ fn run_with(variables: &[(&str, &str)], body: fn() -> frit::Result<()>) -> (Stri
         std::process::exit(outcome.is_err().into());
     }
     let mut child = Command::new(env::current_exe().unwrap());
-    child.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env_remove("FRIT_JIT");
+    child.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    child.env_remove("FRIT_JIT").env_remove("FRIT_ISA");
     let output = child.env("FRIT_TEST_CHILD", "1").envs(variables.iter().copied()).output().unwrap();
     (String::from_utf8(output.stderr).unwrap(), output.status.success())
 }
@@ -62,20 +64,44 @@ fn the_vector_axis_is_a_long_one_whatever_the_layout() {
     assert_eq!(axes, ["Some(0)", "Some(0)", "Some(1)"]);
 }
 
-#[test]
-#[cfg(target_arch = "x86_64")]
-fn every_width_of_dtype_gets_full_vector_code_unless_the_jit_is_off() {
-    fn kernels() -> frit::Result<()> {
-        let dtypes = [DType::U8, DType::BF16, DType::F16, DType::I32, DType::F32, DType::I64, DType::F64];
-        frit::eval(dtypes.map(|dtype| (Tensor::arange(1000).to_dtype(dtype) * 3).max(0)))
-    }
-    let (printed, _) = run_with(&[("FRIT_DEBUG", "assembly,timings")], kernels);
-    let is_generated = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
-    assert_eq!(printed.matches("loops, interpreted").count(), if is_generated { 0 } else { 7 });
-    assert!(!is_generated || (printed.contains("vmulps ymm") && printed.contains("vmulpd ymm")), "{printed}");
+fn a_kernel_for_every_width_of_dtype() -> frit::Result<()> {
+    let dtypes = [DType::U8, DType::BF16, DType::F16, DType::I32, DType::F32, DType::I64, DType::F64];
+    frit::eval(dtypes.map(|dtype| (Tensor::arange(1000).to_dtype(dtype) * 3).max(0)))
+}
 
-    let (printed, _) = run_with(&[("FRIT_DEBUG", "assembly,timings"), ("FRIT_JIT", "0")], kernels);
-    assert!(printed.matches("loops, interpreted").count() == 7 && !printed.contains("ymm"), "{printed}");
+/// The level whose full vectors multiply both widths of float, or the baseline if all is interpreted.
+fn level_of_kernels(variables: &[(&str, &str)]) -> Result<Isa, String> {
+    let variables = [variables, &[("FRIT_DEBUG", "assembly,timings")]].concat();
+    let (printed, succeeded) = run_with(&variables, a_kernel_for_every_width_of_dtype);
+    let has = |[name, operand]: [&str; 2]| printed.lines().any(|line| line.contains(name) && line.contains(operand));
+    match printed.matches("loops, interpreted").count() {
+        _ if !succeeded => Err(printed),
+        7 => Ok(Isa::Baseline),
+        0 if has(["vmulps", "ymm"]) && has(["vmulpd", "ymm"]) => Ok(Isa::Avx2),
+        0 if has(["vmulps", "zmm"]) && has(["vmulpd", "zmm"]) => Ok(Isa::Avx512),
+        0 if has(["fmul", ".4s"]) && has(["fmul", ".2d"]) => Ok(Isa::Neon),
+        _ => panic!("{printed}"),
+    }
+}
+
+#[test]
+fn every_width_of_dtype_gets_full_vector_code_unless_the_jit_is_off() {
+    let usual = Isa::available().into_iter().rfind(|&isa| isa != Isa::Avx512).unwrap();
+    assert_eq!(level_of_kernels(&[]), Ok(usual));
+    assert_eq!(level_of_kernels(&[("FRIT_JIT", "0")]), Ok(Isa::Baseline));
+}
+
+#[test]
+fn any_level_that_the_processor_has_can_be_forced() {
+    for isa in [Isa::Baseline, Isa::Avx2, Isa::Avx512, Isa::Neon] {
+        match level_of_kernels(&[("FRIT_ISA", &isa.to_string())]) {
+            Ok(found) => assert_eq!(found, isa),
+            Err(printed) => {
+                let message = format!("FRIT_ISA: this processor lacks {isa}; it has baseline");
+                assert!(!Isa::available().contains(&isa) && printed.contains(&message), "{printed}");
+            }
+        }
+    }
 }
 
 #[test]
@@ -133,6 +159,7 @@ fn a_bad_value_is_named() {
         ("FRIT_THREADS", "0", "FRIT_THREADS: the number of threads must be from 1 to 4096, not 0", true),
         ("FRIT_THREADS", "many", "FRIT_THREADS: `many` is not a number of threads", true),
         ("FRIT_JIT", "off", "FRIT_JIT: expected 0 or 1, not `off`", true),
+        ("FRIT_ISA", "sse", "FRIT_ISA: expected one of baseline, avx2, avx512, neon, not `sse`", true),
         ("FRIT_DEBUG", "grpah", "ignoring `grpah` in FRIT_DEBUG", false),
     ] {
         let (printed, succeeded) = run_with(&[(name, value)], softmax);

@@ -3,9 +3,13 @@
 //! Whatever takes a `Simd` token is `#[inline(always)]`, and loops are written without closures, because only inlined
 //! code gets the instruction set that [`vectorized`] chose.
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
+#[cfg(target_arch = "aarch64")]
+use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, u16x8};
 use half::{bf16, f16};
@@ -13,13 +17,27 @@ use half::{bf16, f16};
 /// The f32 lanes in one vector.
 pub const LANES: usize = 8;
 
-/// Evaluates `$body` with `$simd` bound to AVX2 where the processor has it, and to the target's baseline otherwise.
+/// Evaluates `$body` with `$simd` bound to AVX2 where that [is in use](crate::isa), and to the target's baseline
+/// otherwise. After `wide`, which is for code that has 16 lanes of work at a time, it may be AVX-512 too.
 ///
 /// `fearless_simd::dispatch!` would compile every kernel four times on x86.
 macro_rules! vectorized {
+    (wide $simd:ident => $body:expr) => {{
+        #[cfg(target_arch = "x86_64")]
+        match $crate::isa::avx512() {
+            Some($simd) => fearless_simd::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            None => $crate::dense::simd::vectorized!($simd => $body),
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        $crate::dense::simd::vectorized!($simd => $body)
+    }};
     ($simd:ident => $body:expr) => {{
         #[cfg(target_arch = "x86_64")]
-        match fearless_simd::Level::new().as_avx2() {
+        match $crate::isa::avx2() {
             Some($simd) => fearless_simd::Simd::vectorize(
                 $simd,
                 #[inline(always)]
@@ -94,11 +112,40 @@ pub trait Element: Copy + Default {
                 _mm256_maskload_ps(source.cast(), mask).simd_into(simd)
             };
         }
+        // A vector that is put together in memory has to wait for the stores, which costs an inner loop too much.
+        #[cfg(target_arch = "aarch64")]
+        if size_of::<Self>() == size_of::<f32>() {
+            let (source, half) = (source.cast::<f32>(), LANES / 2);
+            // SAFETY: the two parts make up `count` elements.
+            return unsafe {
+                match count.checked_sub(half) {
+                    Some(rest) => load_half(simd, source, half).combine(load_half(simd, source.add(half), rest)),
+                    None => load_half(simd, source, count).combine(load_half(simd, source, 0)),
+                }
+            };
+        }
         let mut values = [Self::default(); LANES];
         // SAFETY: both sides hold `count` elements.
         unsafe { copy_few(source, values.as_mut_ptr(), count) };
         Self::widen_lanes(simd, values)
     }
+}
+
+/// Loads `count` floats, at most four, and fills the other lanes with zeros.
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+unsafe fn load_half<S: Simd>(simd: S, source: *const f32, count: usize) -> f32x4<S> {
+    // SAFETY: each branch reads the caller's `count` floats.
+    let lanes = unsafe {
+        match count {
+            4.. => vld1q_f32(source),
+            3 => vld1q_lane_f32::<2>(source.add(2), vcombine_f32(vld1_f32(source), vdup_n_f32(0.0))),
+            2 => vcombine_f32(vld1_f32(source), vdup_n_f32(0.0)),
+            1 => vld1q_lane_f32::<0>(source, vdupq_n_f32(0.0)),
+            0 => vdupq_n_f32(0.0),
+        }
+    };
+    lanes.simd_into(simd)
 }
 
 impl Element for f32 {
@@ -142,6 +189,15 @@ impl Element for f16 {
         if simd.level().as_avx2().is_some() {
             // SAFETY: the AVX2 level includes F16C.
             return unsafe { _mm256_cvtph_ps(bits.into()) }.simd_into(simd);
+        }
+        #[cfg(target_arch = "aarch64")]
+        if simd.level().as_neon().is_some() {
+            // SAFETY: NEON is present, and its conversions from halves need no extension.
+            return unsafe {
+                let halves = vreinterpretq_f16_u16(bits.into());
+                let low = f32x4::simd_from(simd, vcvt_f32_f16(vget_low_f16(halves)));
+                low.combine(f32x4::simd_from(simd, vcvt_high_f32_f16(halves)))
+            };
         }
         let (low, high) = bits.widen();
         let bits = low.combine(high);
@@ -202,7 +258,12 @@ pub fn prefetch<T>(address: *const T) {
     unsafe {
         _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
@@ -229,7 +290,7 @@ impl Lookahead {
 /// Returns `vector`, having made the compiler finish it before any later load. Left to itself, the compiler loads
 /// early, and spills the sums of a kernel that needs every register.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), expect(unused_variables))]
 pub fn settle<S: Simd>(simd: S, vector: f32x8<S>) -> f32x8<S> {
     #[cfg(target_arch = "x86_64")]
     if simd.level().as_avx2().is_some() {
@@ -242,6 +303,16 @@ pub fn settle<S: Simd>(simd: S, vector: f32x8<S>) -> f32x8<S> {
         }
         // SAFETY: AVX2 is present.
         return unsafe { through_register(vector.into()) }.simd_into(simd);
+    }
+    #[cfg(target_arch = "aarch64")]
+    if simd.level().as_neon().is_some() {
+        let (low, high) = vector.split();
+        let [mut low, mut high]: [float32x4_t; 2] = [low.into(), high.into()];
+        // SAFETY: there are no instructions.
+        unsafe {
+            std::arch::asm!("/* {:v} {:v} */", inout(vreg) low, inout(vreg) high, options(nostack, preserves_flags));
+        }
+        return f32x4::simd_from(simd, low).combine(f32x4::simd_from(simd, high));
     }
     vector
 }

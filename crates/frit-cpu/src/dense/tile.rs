@@ -42,22 +42,22 @@ impl Tiles {
     /// All three matrices must be valid for the shape, and `out` must overlap neither operand.
     #[inline(never)]
     pub unsafe fn multiply(&self, ahead: &mut Ahead) {
+        // With the columns a constant there is no loop over them, whose upkeep costs attention a tenth of its time.
+        if self.shape.columns == PANEL {
+            return vectorized!(wide simd => {
+                let one_panel = Self { shape: Shape { columns: PANEL, ..self.shape }, ..*self };
+                // SAFETY: the caller's promise.
+                unsafe { one_panel.strips::<_, 1>(simd, ahead) }
+            });
+        }
         // A row of a panel is a single register of AVX-512, so it takes two panels to keep the multipliers busy.
         #[cfg(target_arch = "x86_64")]
-        if let Some(simd) = fearless_simd::Level::new().as_avx512() {
+        if let Some(simd) = crate::isa::avx512() {
             return simd.vectorize(
                 #[inline(always)]
                 // SAFETY: the caller's promise.
                 || unsafe { self.strips::<_, 2>(simd, ahead) },
             );
-        }
-        // With the columns a constant there is no loop over them, whose upkeep costs attention a tenth of its time.
-        if self.shape.columns == PANEL {
-            return vectorized!(simd => {
-                let one_panel = Self { shape: Shape { columns: PANEL, ..self.shape }, ..*self };
-                // SAFETY: the caller's promise.
-                unsafe { one_panel.strips::<_, 1>(simd, ahead) }
-            });
         }
         // SAFETY: the caller's promise.
         vectorized!(simd => unsafe { self.strips::<_, 1>(simd, ahead) })

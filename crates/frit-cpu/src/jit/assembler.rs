@@ -25,7 +25,7 @@ pub enum General {
 #[derive(Clone, Copy, Debug)]
 pub enum Integer {
     Register(General),
-    Number(i32),
+    Number(u16),
     /// This word of the frame.
     Word(usize),
 }
@@ -67,6 +67,8 @@ pub enum Width {
     One,
     /// This many elements.
     Lanes(usize),
+    /// Those of this many elements that [`Assembler::mask_first_lanes`] chose. A load sets the other lanes to zero.
+    Masked(usize),
     /// A whole aligned register, stored past the caches.
     Streamed,
 }
@@ -88,9 +90,13 @@ pub trait Assembler {
     const VECTORS: usize;
     /// The registers that [`General::Pointer`] may name.
     const POINTERS: usize;
+    /// Whether it has [`Width::Streamed`].
+    const STREAMS: bool;
+    /// Whether it has [`Width::Masked`], and the two methods that go with it.
+    const MASKS: bool;
 
-    /// Starts a function.
-    fn new() -> Self;
+    /// Starts a function. Its listing is empty unless it is asked for.
+    fn new(with_listing: bool) -> Self;
 
     fn label(&mut self) -> Label;
     fn bind(&mut self, label: Label);
@@ -113,6 +119,21 @@ pub trait Assembler {
     fn exchange(&mut self, target: Vector, source: Vector, lane: Lane, distance: usize);
     fn apply(&mut self, op: LaneOp, lane: Lane, target: Vector, operands: &[Vector]);
 
-    /// Ends the function. The listing is empty unless it is asked for.
-    fn finish(self, with_listing: bool) -> Assembled;
+    /// The operand that must be in the register of the result, if the instruction for `op` has no other form.
+    fn overwritten_operand(_op: LaneOp) -> Option<usize> {
+        None
+    }
+
+    /// Chooses the first [`General::Scratch`] lanes, which are fewer than a register has.
+    fn mask_first_lanes(&mut self) {
+        unreachable!("this instruction set has no masks");
+    }
+
+    /// Copies only the chosen lanes.
+    fn copy_masked(&mut self, _target: Vector, _source: Vector, _lane: Lane) {
+        unreachable!("this instruction set has no masks");
+    }
+
+    /// Ends the function. `None` if it is too long for the instruction set.
+    fn finish(self) -> Option<Assembled>;
 }

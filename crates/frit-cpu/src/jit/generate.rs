@@ -142,7 +142,7 @@ impl<A: Assembler> Generator<'_, A> {
         }
         self.statements(body);
         if !flush.is_empty() {
-            let (later, last) = (self.assembler.label(), Number(SUM_BLOCK as i32 - 1));
+            let (later, last) = (self.assembler.label(), Number(SUM_BLOCK as u16 - 1));
             self.calculate(Word(done), &[(And, last)]);
             self.assembler.branch(Scratch, Less, last, later);
             self.statements(flush);
@@ -173,21 +173,31 @@ impl<A: Assembler> Generator<'_, A> {
         self.assembler.integer(Move, Element, Number(0));
         self.sequence(&Sequence::start_folds(block, copies), &context);
         if let Some(access) = self.streamed_access(block, lanes) {
-            // Streamed stores must be aligned, so single lanes lead up to a boundary.
-            let (start, within_vector) = (Word(self.origins[access]), Number(A::VECTOR_BYTES as i32 - 1));
-            let element_bits = Number((A::VECTOR_BYTES / lanes).ilog2() as i32);
+            // Streamed stores must be aligned, so a part of a vector, or single lanes, lead up to a boundary.
+            let (start, within_vector) = (Word(self.origins[access]), Number(A::VECTOR_BYTES as u16 - 1));
+            let element_bits = Number((A::VECTOR_BYTES / lanes).ilog2() as u16);
             self.calculate(Number(0), &[(Sub, start), (And, within_vector), (ShiftRight, element_bits)]);
             self.limit_scratch_to(Word(self.tile));
             self.assembler.integer(Move, Limit, Register(Scratch));
-            self.iterate(one_lane, &context);
+            if A::MASKS {
+                self.iterate_masked(lanes, &context)
+            } else {
+                self.iterate(one_lane, &context)
+            }
             pace.width = Width::Streamed;
         }
         self.iterate_while_whole(pace, &context);
         if copies > 1 {
             self.iterate_while_whole(Pace { copies: 1, ..pace }, &context);
         }
+        if A::MASKS {
+            self.assembler.integer(Move, Limit, Word(self.tile));
+            self.iterate_masked(lanes, &context);
+        }
         self.sequence(&Sequence::merge_lanes(block, pace), &context);
-        self.iterate_while_whole(one_lane, &context);
+        if !A::MASKS {
+            self.iterate_while_whole(one_lane, &context);
+        }
         self.sequence(&Sequence::finish_folds(self.program, block), &context);
     }
 
@@ -212,13 +222,14 @@ impl<A: Assembler> Generator<'_, A> {
 
     fn streamed_access(&self, block: &Block, lanes: usize) -> Option<usize> {
         let [(Location::Memory(access, dtype), _)] = block.writes[..] else { return None };
-        (self.program.variant.streaming && dtype.size_in_bytes() * lanes == A::VECTOR_BYTES).then_some(access)
+        let fills_vectors = dtype.size_in_bytes() * lanes == A::VECTOR_BYTES;
+        (A::STREAMS && self.program.variant.streaming && fills_vectors).then_some(access)
     }
 
     /// Iterates for as long as the rest of the tile holds a whole iteration.
     fn iterate_while_whole(&mut self, pace: Pace, context: &Context<'_>) {
         self.assembler.integer(Move, Limit, Word(self.tile));
-        self.assembler.integer(Sub, Limit, Number((pace.copies * pace.lanes - 1) as i32));
+        self.assembler.integer(Sub, Limit, Number((pace.copies * pace.lanes - 1) as u16));
         self.iterate(pace, context);
     }
 
@@ -231,8 +242,19 @@ impl<A: Assembler> Generator<'_, A> {
         self.assembler.branch(Element, NotLess, Register(Limit), end);
         self.assembler.bind(top);
         self.sequence(&body, context);
-        self.assembler.integer(Add, Element, Number((pace.copies * pace.lanes) as i32));
+        self.assembler.integer(Add, Element, Number((pace.copies * pace.lanes) as u16));
         self.assembler.branch(Element, Less, Register(Limit), top);
+        self.assembler.bind(end);
+    }
+
+    /// Takes all the elements before `Limit` at once. They must be fewer than `lanes`.
+    fn iterate_masked(&mut self, lanes: usize, context: &Context<'_>) {
+        let (pace, end) = (Pace { copies: 1, width: Width::Masked(lanes), lanes }, self.assembler.label());
+        self.assembler.branch(Element, NotLess, Register(Limit), end);
+        self.calculate(Register(Limit), &[(Sub, Register(Element))]);
+        self.assembler.mask_first_lanes();
+        self.sequence(&Sequence::iteration(self.program, context.block, pace), context);
+        self.assembler.integer(Move, Element, Register(Limit));
         self.assembler.bind(end);
     }
 

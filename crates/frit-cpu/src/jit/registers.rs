@@ -6,7 +6,7 @@ use frit_ir::DType;
 use smallvec::SmallVec;
 
 use super::assembler::{Address, Assembler, Vector, Width};
-use super::sequence::{Action, Base, Memory, Sequence, Source};
+use super::sequence::{Action, Base, Memory, Sequence, Source, Step};
 use crate::program::Id;
 
 /// Turns a place in memory into an address, perhaps by emitting code that loads its base.
@@ -28,7 +28,14 @@ pub fn emit<A: Assembler>(
     let holders = vec![None; A::VECTORS];
     let mut allocator = Allocator { assembler, locate, values, holders, pinned, spill_end: spill_start };
     for (id, step) in sequence.steps.iter().enumerate() {
-        allocator.emit(id, step.action, &step.operands);
+        // A result that goes straight to an accumulator is made there, which keeps a move out of the chain of sums.
+        let destination = match (sequence.steps.get(id + 1), &allocator.values[id].uses[..]) {
+            (Some(&Step { action: Action::SetPinned(register), .. }), &[only_use]) if only_use == id + 1 => {
+                Some(register)
+            }
+            _ => None,
+        };
+        allocator.emit(id, step.action, &step.operands, destination);
     }
     allocator.spill_end
 }
@@ -53,8 +60,10 @@ struct Allocator<'a, A> {
 }
 
 impl<A: Assembler> Allocator<'_, A> {
-    fn emit(&mut self, id: Id, action: Action, operands: &[Id]) {
-        let registers: SmallVec<[Vector; 4]> = operands.iter().map(|&operand| self.load(operand)).collect();
+    fn emit(&mut self, id: Id, action: Action, operands: &[Id], destination: Option<Vector>) {
+        let mut registers: SmallVec<[Vector; 4]> = operands.iter().map(|&operand| self.load(operand)).collect();
+        let overwritten = if let Action::Apply(op, _) = action { A::overwritten_operand(op) } else { None };
+        let required = overwritten.map(|position| self.expendable(operands[position], id));
         for (&operand, &register) in operands.iter().zip(&registers) {
             self.values[operand].uses.pop();
             if self.values[operand].uses.is_empty() {
@@ -64,7 +73,7 @@ impl<A: Assembler> Allocator<'_, A> {
         // Overwriting an operand that is done with saves a move where an instruction has no separate result.
         let dead_operand = registers.iter().copied().find(|&it| it >= self.pinned && self.holders[it].is_none());
         let mut result = || {
-            let register = dead_operand.unwrap_or_else(|| self.vacate());
+            let register = required.or(destination).or(dead_operand).unwrap_or_else(|| self.vacate());
             self.values[id].register = Some(register);
             self.holders[register] = (!self.values[id].uses.is_empty()).then_some(id);
             register
@@ -73,6 +82,7 @@ impl<A: Assembler> Allocator<'_, A> {
             Action::Fetch(source) => self.values[id].source = Some(source),
             Action::Pinned(register) => self.values[id].register = Some(register),
             Action::SetPinned(register) => self.assembler.copy(register, registers[0]),
+            Action::SetPinnedMasked(register, lane) => self.assembler.copy_masked(register, registers[0], lane),
             Action::Store(memory) => {
                 let address = (self.locate)(self.assembler, memory);
                 self.assembler.store(address, registers[0], memory.width);
@@ -95,6 +105,7 @@ impl<A: Assembler> Allocator<'_, A> {
             }
             Action::Apply(op, lane) => {
                 let target = result();
+                overwritten.into_iter().for_each(|position| registers[position] = target);
                 self.assembler.apply(op, lane, target, &registers);
             }
         }
@@ -115,6 +126,21 @@ impl<A: Assembler> Allocator<'_, A> {
         }
         (self.values[id].register, self.holders[register]) = (Some(register), Some(id));
         register
+    }
+
+    /// A register that holds a loaded value, and that the step `now` may overwrite.
+    fn expendable(&mut self, id: Id, now: usize) -> Vector {
+        let register = self.load(id);
+        if register >= self.pinned && self.values[id].uses.first() == Some(&now) {
+            return register;
+        }
+        let copy = self.vacate();
+        match self.values[id].source {
+            // A polynomial needs one of these for each multiplication, and a load does not compete with that.
+            Some(Source::Constant(lane, bits)) => self.assembler.constant(copy, lane, bits),
+            _ => self.assembler.copy(copy, register),
+        }
+        copy
     }
 
     fn vacate(&mut self) -> Vector {

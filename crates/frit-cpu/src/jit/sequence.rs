@@ -47,6 +47,8 @@ pub enum Action {
     Exchange(Lane, usize),
     Apply(LaneOp, Lane),
     SetPinned(Vector),
+    /// Sets only the lanes that [`Width::Masked`] has.
+    SetPinnedMasked(Vector, Lane),
     Store(Memory),
     Prefetch(Memory),
 }
@@ -121,7 +123,11 @@ impl Sequence {
                 }
                 Location::Memory(access, dtype) => (Base::Buffer(access), dtype, program.varies(access)),
             };
-            let width = if moves && pace.width != Width::One { Width::Lanes(pace.lanes) } else { Width::One };
+            let width = match pace.width {
+                _ if !moves => Width::One,
+                Width::Streamed => Width::Lanes(pace.lanes),
+                width => width,
+            };
             Memory { base, ahead: copy * pace.lanes, dtype, moves, width }
         };
         let mut values: Vec<SmallVec<[Id; 4]>> = Vec::with_capacity(block.instructions.len());
@@ -149,7 +155,12 @@ impl Sequence {
             for (copy, inputs) in (0..pace.copies).map(inputs).enumerate() {
                 let totals = sequence.pinned(accumulators(block, number, copy));
                 let next = combine(&mut sequence, fold.op, &fold.lanes, [&totals, &inputs], Order::RightIsLater);
-                sequence.set_pinned(accumulators(block, number, copy), &next);
+                for ((register, &lane), next) in accumulators(block, number, copy).zip(&fold.lanes).zip(next) {
+                    let is_masked = matches!(pace.width, Width::Masked(_));
+                    let set =
+                        if is_masked { Action::SetPinnedMasked(register, lane) } else { Action::SetPinned(register) };
+                    sequence.push(set, &[next]);
+                }
             }
         }
         // A value that is only fetched must be read before an earlier store can overwrite it.

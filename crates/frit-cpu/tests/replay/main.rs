@@ -3,6 +3,8 @@
 
 mod allocations;
 mod constants;
+#[cfg(target_os = "linux")]
+mod refusal;
 mod watching;
 
 use std::panic::Location;

@@ -1,6 +1,6 @@
 //! The kinds of device that this build has. A new back end is one more row here.
 
-use frit_cpu::{Cpu, Executor};
+use frit_cpu::{Cpu, Executor, Isa};
 use frit_ir::backend::Backend;
 use frit_ir::{Error, Result};
 
@@ -34,5 +34,6 @@ fn open_cpu(request: Request) -> Result<Box<dyn Backend>> {
         "1" => Ok(Executor::Jit),
         _ => Err(Error::msg(format!("expected 0 or 1, not `{text}`"))),
     })?;
+    Isa::chosen()?;
     Ok(Box::new(Cpu::new(executor.unwrap_or(Executor::Jit), request.threads)))
 }

@@ -96,6 +96,22 @@ fn the_interpreter_matches_the_reference() {
     matches_the_reference(Executor::Interpreter, seeds(200..500));
 }
 
+/// A process has one level, so this runs the other tests here in new ones, on fewer seeds. The two levels of Arm differ
+/// only in their executors.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn every_level_of_instruction_set_matches_the_reference() {
+    let this_test = std::thread::current().name().unwrap().to_owned();
+    let (module, _) = this_test.rsplit_once("::").unwrap();
+    for isa in frit_cpu::Isa::available() {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        child.args([module, "--skip", &this_test]).env("FRIT_ISA", isa.to_string()).env("FRIT_SEEDS", "500..560");
+        let output = child.output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(output.status.success() && printed.contains("the_jit_matches_the_reference"), "{isa}: {printed}");
+    }
+}
+
 /// Shapes that are cut into several tasks, tiles, staged blocks and blocks of a sum.
 fn large_cases() -> Vec<Tensor> {
     use crate::{keep, s};

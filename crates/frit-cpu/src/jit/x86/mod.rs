@@ -1,6 +1,9 @@
-//! The assembler for x86-64 with AVX2, FMA and F16C.
+//! The assemblers for x86-64: one with AVX2, FMA and F16C, and one with AVX-512.
 //!
-//! Generated code follows the System V convention on every operating system.
+//! They are one type, with the width of a vector as its parameter. `avx2` and `avx512` have what they do differently.
+//!
+//! Generated code follows the System V convention on every operating system. On Windows, Rust then saves the
+//! registers that its own convention wants kept.
 //!
 //! | Register | Holds |
 //! | --- | --- |
@@ -8,14 +11,14 @@
 //! | `rcx`, `rdx` | the position in the tile, and where its loop ends |
 //! | `rax` | scratch |
 //! | the other eleven | addresses of buffers |
-//! | `ymm0` to `ymm14` | values |
-//! | `ymm15` | scratch |
+//! | `ymm0` to `ymm14`, or `zmm0` to `zmm30` | values |
+//! | `ymm15`, or `zmm31` and `k2` | scratch |
+//! | `k1` | the lanes that a part of a vector has |
 //!
 //! Constants lie just before the code, and are addressed from `rip`.
 
 use std::fmt::Write;
 
-use frit_ir::DType;
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, *};
 use iced_x86::{Encoder, FastFormatter, IcedError, Instruction, MemoryOperand};
@@ -27,12 +30,9 @@ use crate::program::{Lane, LaneOp};
 
 const POINTERS: [Register; 11] = [RSI, R8, R9, R10, R11, RBX, RBP, R12, R13, R14, R15];
 const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
-const SCRATCH: Vector = 15;
 
 /// The address that the code is encoded for. Only distances from it matter.
-const ORIGIN: u64 = 1 << 24;
-
-type Bytes = [u8; 32];
+pub const ORIGIN: u64 = 1 << 24;
 
 /// Appends an instruction.
 macro_rules! put {
@@ -54,14 +54,24 @@ macro_rules! put {
 }
 
 mod arithmetic;
+mod avx2;
+mod avx512;
 mod calls;
+mod loads;
+
+pub type Avx2 = X86<32>;
+pub type Avx512 = X86<64>;
+
+fn xmm(vector: Vector) -> Register {
+    XMM0 + vector as u32
+}
 
 fn ymm(vector: Vector) -> Register {
     YMM0 + vector as u32
 }
 
-fn xmm(vector: Vector) -> Register {
-    XMM0 + vector as u32
+fn zmm(vector: Vector) -> Register {
+    ZMM0 + vector as u32
 }
 
 fn general(register: General) -> Register {
@@ -85,19 +95,35 @@ fn memory(address: Address, further: i32) -> MemoryOperand {
 }
 
 #[derive(Default)]
-pub struct Avx2 {
+pub struct X86<const BYTES: usize> {
     /// The target of a branch is the number of a label until `finish`.
     instructions: Vec<Instruction>,
     /// The instruction that each label stands before.
     labels: Vec<usize>,
     /// Nearest to the code first.
-    constants: Vec<Bytes>,
-    /// The code that saves every register around `call_routine`, if anything needs it.
+    constants: Vec<[u8; BYTES]>,
+    /// The code that saves every register around a routine, if anything needs it.
     trampoline: Option<Label>,
     streams: bool,
+    with_listing: bool,
 }
 
-impl Avx2 {
+impl<const BYTES: usize> X86<BYTES> {
+    const IS_AVX512: bool = BYTES == 64;
+    const SCRATCH: Vector = Self::pick(15, 31);
+
+    const fn pick<T: Copy>(avx2: T, avx512: T) -> T {
+        if Self::IS_AVX512 { avx512 } else { avx2 }
+    }
+
+    fn whole(vector: Vector) -> Register {
+        Self::pick(ymm(vector), zmm(vector))
+    }
+
+    fn half(vector: Vector) -> Register {
+        Self::pick(xmm(vector), ymm(vector))
+    }
+
     fn put(&mut self, instruction: Result<Instruction, IcedError>) {
         self.instructions.push(instruction.expect("the operands suit the instruction"));
     }
@@ -106,23 +132,17 @@ impl Avx2 {
         self.put(Instruction::with_branch(code, target.0 as u64));
     }
 
-    fn pooled(&mut self, bytes: Bytes) -> MemoryOperand {
+    fn pooled(&mut self, bytes: [u8; BYTES]) -> MemoryOperand {
         let known = self.constants.iter().position(|constant| *constant == bytes);
         let number = known.unwrap_or_else(|| {
             self.constants.push(bytes);
             self.constants.len() - 1
         });
-        at(RIP, ORIGIN as usize - size_of::<Bytes>() * (number + 1))
+        at(RIP, ORIGIN as usize - BYTES * (number + 1))
     }
 
     fn repeated(&mut self, word: u64) -> MemoryOperand {
-        self.pooled(bytemuck::cast([word; 4]))
-    }
-
-    /// Puts the low `bytes` of each lane side by side at the start of each half of the scratch register.
-    fn pack(&mut self, source: Vector, bytes: usize) {
-        let order = self.pooled(std::array::from_fn(|at| (at % 16 / bytes % 4 * 4 + at % bytes) as u8));
-        put!(self, VEX_Vpshufb_ymm_ymm_ymmm256, ymm(SCRATCH), ymm(source), order);
+        self.pooled(std::array::from_fn(|at| word.to_le_bytes()[at % 8]))
     }
 
     /// `codes` has the form that takes a register or memory, and the one that takes a number.
@@ -130,18 +150,20 @@ impl Avx2 {
         match operand {
             Integer::Register(register) => put!(self, codes[0], general(target), general(register)),
             Integer::Word(word) => put!(self, codes[0], general(target), at(RDI, 8 * word)),
-            Integer::Number(number) => put!(self, codes[1], general(target), number),
+            Integer::Number(number) => put!(self, codes[1], general(target), i32::from(number)),
         }
     }
 }
 
-impl Assembler for Avx2 {
-    const VECTOR_BYTES: usize = size_of::<Bytes>();
-    const VECTORS: usize = SCRATCH;
+impl<const BYTES: usize> Assembler for X86<BYTES> {
+    const VECTOR_BYTES: usize = BYTES;
+    const VECTORS: usize = Self::SCRATCH;
     const POINTERS: usize = POINTERS.len();
+    const STREAMS: bool = true;
+    const MASKS: bool = Self::IS_AVX512;
 
-    fn new() -> Self {
-        let mut this = Self::default();
+    fn new(with_listing: bool) -> Self {
+        let mut this = Self { with_listing, ..Self::default() };
         CALLEE_SAVED.into_iter().for_each(|register| put!(this, Push_r64, register));
         this
     }
@@ -178,71 +200,35 @@ impl Assembler for Avx2 {
 
     fn constant(&mut self, target: Vector, lane: Lane, bits: u64) {
         let constant = self.repeated(if lane.bytes() == 8 { bits } else { bits << 32 | bits });
-        put!(self, VEX_Vmovups_ymm_ymmm256, ymm(target), constant);
+        put!(self, Self::LOAD, Self::whole(target), constant);
     }
 
     fn elements(&mut self, target: Vector, width: Width) {
-        put!(self, VEX_Vmovd_xmm_rm32, xmm(target), ECX);
-        put!(self, VEX_Vpbroadcastd_ymm_xmmm32, ymm(target), xmm(target));
+        if Self::IS_AVX512 {
+            put!(self, EVEX_Vpbroadcastd_zmm_k1z_r32, zmm(target), ECX);
+        } else {
+            put!(self, VEX_Vmovd_xmm_rm32, xmm(target), ECX);
+            put!(self, VEX_Vpbroadcastd_ymm_xmmm32, ymm(target), xmm(target));
+        }
         if width != Width::One {
-            let lanes = self.pooled(bytemuck::cast([0u32, 1, 2, 3, 4, 5, 6, 7]));
-            put!(self, VEX_Vpaddd_ymm_ymm_ymmm256, ymm(target), ymm(target), lanes);
+            let lanes = self.pooled(std::array::from_fn(|at| (at as u32 / 4).to_le_bytes()[at % 4]));
+            put!(self, Self::instruction(LaneOp::Add, Lane::I32), Self::whole(target), Self::whole(target), lanes);
         }
     }
 
     fn load(&mut self, target: Vector, address: Address, width: Width) {
-        let size = address.dtype.size_in_bytes();
-        // For half a register and for a whole one.
-        let [half, whole] = match (address.dtype, size) {
-            (DType::I8, _) => [VEX_Vpmovsxbd_xmm_xmmm32, VEX_Vpmovsxbd_ymm_xmmm64],
-            (DType::I16, _) => [VEX_Vpmovsxwd_xmm_xmmm64, VEX_Vpmovsxwd_ymm_xmmm128],
-            (_, 1) => [VEX_Vpmovzxbd_xmm_xmmm32, VEX_Vpmovzxbd_ymm_xmmm64],
-            (_, 2) => [VEX_Vpmovzxwd_xmm_xmmm64, VEX_Vpmovzxwd_ymm_xmmm128],
-            _ => [VEX_Vmovups_xmm_xmmm128, VEX_Vmovups_ymm_ymmm256],
-        };
-        match (width, size) {
-            (Width::One, 8) => put!(self, VEX_Vbroadcastsd_ymm_m64, ymm(target), memory(address, 0)),
-            (Width::One, 4) => put!(self, VEX_Vbroadcastss_ymm_m32, ymm(target), memory(address, 0)),
-            (Width::One, _) => {
-                let broadcast = if size == 1 { VEX_Vpbroadcastb_ymm_xmmm8 } else { VEX_Vpbroadcastw_ymm_xmmm16 };
-                put!(self, broadcast, ymm(target), memory(address, 0));
-                put!(self, whole, ymm(target), xmm(target));
-            }
-            (Width::Lanes(4), ..=4) => put!(self, half, xmm(target), memory(address, 0)),
-            _ => put!(self, whole, ymm(target), memory(address, 0)),
-        }
+        self.load_elements(target, address, width);
     }
 
-    fn store(&mut self, address: Address, mut source: Vector, width: Width) {
-        let (size, target) = (address.dtype.size_in_bytes(), memory(address, 0));
-        let lanes = match width {
-            Width::One => 1,
-            Width::Lanes(lanes) => lanes,
-            Width::Streamed => {
-                self.streams = true;
-                return put!(self, VEX_Vmovntps_m256_ymm, target, ymm(source));
-            }
-        };
-        if size < 4 && lanes > 1 {
-            self.pack(source, size);
-            source = SCRATCH;
-        }
-        match (size * lanes, size) {
-            (1, _) => put!(self, VEX_Vpextrb_r32m8_xmm_imm8, target, xmm(source), 0),
-            (2, _) => put!(self, VEX_Vpextrw_r32m16_xmm_imm8, target, xmm(source), 0),
-            (4, _) => put!(self, VEX_Vmovss_m32_xmm, target, xmm(source)),
-            (8, 1) => {
-                put!(self, VEX_Vmovss_m32_xmm, target, xmm(source));
-                put!(self, VEX_Vextracti128_xmmm128_ymm_imm8, xmm(SCRATCH), ymm(source), 1);
-                put!(self, VEX_Vmovss_m32_xmm, memory(address, 4), xmm(SCRATCH));
-            }
-            (8, _) => put!(self, VEX_Vmovq_xmmm64_xmm, target, xmm(source)),
-            (16, 2) => {
-                put!(self, VEX_Vpermq_ymm_ymmm256_imm8, ymm(SCRATCH), ymm(source), 0b1000);
-                put!(self, VEX_Vmovups_xmmm128_xmm, target, xmm(SCRATCH));
-            }
-            (16, _) => put!(self, VEX_Vmovups_xmmm128_xmm, target, xmm(source)),
-            _ => put!(self, VEX_Vmovups_ymmm256_ymm, target, ymm(source)),
+    fn store(&mut self, address: Address, source: Vector, width: Width) {
+        if width == Width::Streamed {
+            self.streams = true;
+            let code = Self::pick(VEX_Vmovntps_m256_ymm, EVEX_Vmovntps_m512_zmm);
+            put!(self, code, memory(address, 0), Self::whole(source));
+        } else if Self::IS_AVX512 {
+            self.store_avx512(address, source, width);
+        } else {
+            self.store_avx2(address, source, width);
         }
     }
 
@@ -252,23 +238,41 @@ impl Assembler for Avx2 {
 
     fn copy(&mut self, target: Vector, source: Vector) {
         if target != source {
-            put!(self, VEX_Vmovaps_ymm_ymmm256, ymm(target), ymm(source));
+            let code = Self::pick(VEX_Vmovaps_ymm_ymmm256, EVEX_Vmovaps_zmm_k1z_zmmm512);
+            put!(self, code, Self::whole(target), Self::whole(source));
         }
     }
 
+    fn mask_first_lanes(&mut self) {
+        self.set_part();
+    }
+
+    fn copy_masked(&mut self, target: Vector, source: Vector, lane: Lane) {
+        self.copy_part(target, source, lane);
+    }
+
     fn exchange(&mut self, target: Vector, source: Vector, lane: Lane, distance: usize) {
-        match distance * lane.bytes() {
-            4 => put!(self, VEX_Vpshufd_ymm_ymmm256_imm8, ymm(target), ymm(source), 0b10_11_00_01),
-            8 => put!(self, VEX_Vpshufd_ymm_ymmm256_imm8, ymm(target), ymm(source), 0b01_00_11_10),
-            _ => put!(self, VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, ymm(target), ymm(source), ymm(source), 1),
+        let (target, source) = (Self::whole(target), Self::whole(source));
+        let bytes = distance * lane.bytes();
+        // Of four things, the neighbours change places, or the pairs do.
+        let order = if matches!(bytes, 4 | 16) { 0b10_11_00_01 } else { 0b01_00_11_10 };
+        match (bytes, Self::IS_AVX512) {
+            (..16, false) => put!(self, VEX_Vpshufd_ymm_ymmm256_imm8, target, source, order),
+            (..16, true) => put!(self, EVEX_Vpshufd_zmm_k1z_zmmm512b32_imm8, target, source, order),
+            (_, false) => put!(self, VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, target, source, source, 1),
+            (_, true) => put!(self, EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, target, source, source, order),
         }
     }
 
     fn apply(&mut self, op: LaneOp, lane: Lane, target: Vector, operands: &[Vector]) {
-        self.operate(op, lane, target, operands);
+        if Self::IS_AVX512 {
+            self.operate_avx512(op, lane, target, operands);
+        } else {
+            self.operate_avx2(op, lane, target, operands);
+        }
     }
 
-    fn finish(mut self, with_listing: bool) -> Assembled {
+    fn finish(mut self) -> Option<Assembled> {
         if self.streams {
             put!(self, Sfence);
         }
@@ -294,13 +298,13 @@ impl Assembler for Avx2 {
                 let end = (span[1] - ORIGIN) as usize;
                 code[end - 4..end].copy_from_slice(&(target.wrapping_sub(span[1]) as u32).to_le_bytes());
             }
-            if with_listing {
+            if self.with_listing {
                 let _ = write!(listing, "  {:X}  ", span[0]);
                 FastFormatter::new().format(instruction, &mut listing);
                 listing.push('\n');
             }
         }
         let constants = self.constants.iter().rev().flatten().copied();
-        Assembled { bytes: constants.chain(code).collect(), entry: size_of_val(&self.constants[..]), listing }
+        Some(Assembled { bytes: constants.chain(code).collect(), entry: size_of_val(&self.constants[..]), listing })
     }
 }
