@@ -6,10 +6,10 @@
 use std::f32::consts::LOG2_E;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, u32x8};
+use fearless_simd::{f32x8, f32x16, u32x16};
 
 use super::panel::{halves, set_halves};
-use crate::dense::simd::{LANES, vectorized};
+use crate::dense::simd::vectorized;
 use crate::dense::tile::PANEL;
 
 /// Below this a weight counts as zero. It is 2e-35 of the largest, which leaves room to multiply by a value before
@@ -36,17 +36,17 @@ impl Running<f32> {
     /// Replaces `scores` by their weights, and rescales the weighted `sums` of earlier values to match. The length of
     /// `scores` must be a multiple of [`PANEL`].
     pub fn weigh(&mut self, scores: &mut [f32], sums: &mut [f32]) {
-        vectorized!(simd => {
-            let (scores, _) = scores.as_chunks_mut::<LANES>();
-            let before = f32x8::splat(simd, self.peak);
-            let mut peaks = [before; 2];
-            for pair in scores.as_chunks::<2>().0 {
-                peaks = [peaks[0].max(pair[0]), peaks[1].max(pair[1])];
+        vectorized!(wide simd => {
+            let (scores, _) = scores.as_chunks_mut::<PANEL>();
+            let before = f32x16::splat(simd, self.peak);
+            let mut peaks = before;
+            for &scores in scores.iter() {
+                peaks = peaks.max(scores);
             }
-            let peak = peaks[0].max(peaks[1]).reduce_max();
-            let mut totals = f32x8::splat(simd, 0.0);
+            let peak = peaks.reduce_max();
+            let mut totals = f32x16::splat(simd, 0.0);
             for scores in scores {
-                let weights = exp(simd, f32x8::simd_from(simd, *scores) - peak);
+                let weights = exp(simd, f32x16::simd_from(simd, *scores) - peak);
                 totals += weights;
                 *scores = weights.to_array();
             }
@@ -69,28 +69,24 @@ impl Running<[f32; PANEL]> {
     /// Replaces `scores` by their weights, and rescales the weighted `sums` of earlier values to match. Each query has
     /// a lane of both.
     pub fn weigh(&mut self, scores: &mut [[f32; PANEL]], sums: &mut [[f32; PANEL]]) {
-        vectorized!(simd => {
-            let before = halves(simd, &self.peak);
+        vectorized!(wide simd => {
+            let before = f32x16::simd_from(simd, self.peak);
             let mut peaks = before;
-            for row in scores.iter() {
-                let row = halves(simd, row);
-                peaks = [peaks[0].max(row[0]), peaks[1].max(row[1])];
+            for &row in scores.iter() {
+                peaks = peaks.max(row);
             }
-            let mut totals = [f32x8::splat(simd, 0.0); 2];
+            let mut totals = f32x16::splat(simd, 0.0);
             for row in scores {
-                let [low, high] = halves(simd, row);
-                let weights = [exp(simd, low - peaks[0]), exp(simd, high - peaks[1])];
-                totals = [totals[0] + weights[0], totals[1] + weights[1]];
-                set_halves(row, weights);
+                let weights = exp(simd, f32x16::simd_from(simd, *row) - peaks);
+                totals += weights;
+                *row = weights.to_array();
             }
-            let shrink = [exp(simd, before[0] - peaks[0]), exp(simd, before[1] - peaks[1])];
+            let shrink = exp(simd, before - peaks);
             for row in sums {
-                let [low, high] = halves(simd, row);
-                set_halves(row, [low * shrink[0], high * shrink[1]]);
+                *row = (f32x16::simd_from(simd, *row) * shrink).to_array();
             }
-            let [low, high] = halves(simd, &self.total);
-            set_halves(&mut self.total, [low.mul_add(shrink[0], totals[0]), high.mul_add(shrink[1], totals[1])]);
-            set_halves(&mut self.peak, peaks);
+            self.total = f32x16::simd_from(simd, self.total).mul_add(shrink, totals).to_array();
+            self.peak = peaks.to_array();
         })
     }
 
@@ -114,13 +110,13 @@ pub fn average(sum: f32, total: f32) -> f32 {
 }
 
 #[inline(always)]
-fn exp<S: Simd>(simd: S, x: f32x8<S>) -> f32x8<S> {
+fn exp<S: Simd>(simd: S, x: f32x16<S>) -> f32x16<S> {
     exp_above(simd, x, LEAST_EXPONENT)
 }
 
 /// `e^x` for `least <= x <= 0`, within 2e-7 of the largest weight, and zero below. It is exactly 1 at 0, and keeps NaN.
 #[inline(always)]
-pub fn exp_above<S: Simd>(simd: S, x: f32x8<S>, least: f32) -> f32x8<S> {
+pub fn exp_above<S: Simd>(simd: S, x: f32x16<S>, least: f32) -> f32x16<S> {
     /// Adding this rounds to an integer, and leaves it in the low bits with the bias of an exponent.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     /// A minimax fit of `2^f` on `[-0.5, 0.5]`, highest power first.
@@ -129,15 +125,15 @@ pub fn exp_above<S: Simd>(simd: S, x: f32x8<S>, least: f32) -> f32x8<S> {
 
     // Clamping keeps denormals out of even the lanes that are dropped.
     let negligible = x.simd_lt(least);
-    let x = negligible.select(f32x8::splat(simd, least), x);
+    let x = negligible.select(f32x16::splat(simd, least), x);
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let fraction = x.mul_sub(LOG2_E, rounded - ROUNDER);
-    let mut power = f32x8::splat(simd, COEFFICIENTS[0]);
+    let mut power = f32x16::splat(simd, COEFFICIENTS[0]);
     for &coefficient in &COEFFICIENTS[1..] {
         power = power.mul_add(fraction, coefficient);
     }
-    let whole: f32x8<S> = (rounded.bitcast::<u32x8<S>>() << 23).bitcast();
-    negligible.select(f32x8::splat(simd, 0.0), power * whole)
+    let whole: f32x16<S> = (rounded.bitcast::<u32x16<S>>() << 23).bitcast();
+    negligible.select(f32x16::splat(simd, 0.0), power * whole)
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 //! The gradient of a score is `weight * (gradient of the weight - mean)`, where the mean is the weighted average of the
 //! gradients of all the query's weights. That equals the output times its gradient, so it is known before any key is.
 
-use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, f32x16};
 
-use crate::dense::attention::panel::{Row, halves, set_halves};
+use crate::dense::attention::panel::Row;
 use crate::dense::attention::softmax::exp_above;
 use crate::dense::matrix::{Matrix, Target};
 use crate::dense::simd::{Element, LANES, vectorized};
@@ -55,21 +55,17 @@ pub unsafe fn summarize(softmaxes: &mut [Softmax], log_sum_exp: Matrix, [out, up
 /// # Safety
 /// `table` must have a writable panel's width for each softmax.
 pub unsafe fn differentiate(softmaxes: &[Softmax], scale: f32, scores: &mut [Row], slopes: &mut [Row], table: Target) {
-    vectorized!(simd => {
+    vectorized!(wide simd => {
         let mut copy = table.data;
         for ((softmax, scores), slopes) in softmaxes.iter().zip(scores).zip(slopes) {
-            let (mut weights, mut gradients) = (halves(simd, scores), halves(simd, slopes));
-            for half in 0..2 {
-                // Rounding can leave a huge score far above the log-sum-exp, though no weight is above 1.
-                let exponent = weights[half] - softmax.log_sum_exp;
-                let exponent = exponent.simd_gt(0.0).select(f32x8::splat(simd, 0.0), exponent);
-                weights[half] = exp_above(simd, exponent, LEAST_EXPONENT);
-                gradients[half] = weights[half] * ((gradients[half] - softmax.mean) * scale);
-            }
-            set_halves(scores, weights);
-            set_halves(slopes, gradients);
+            // Rounding can leave a huge score far above the log-sum-exp, though no weight is above 1.
+            let exponent = f32x16::simd_from(simd, *scores) - softmax.log_sum_exp;
+            let exponent = exponent.simd_gt(0.0).select(f32x16::splat(simd, 0.0), exponent);
+            let weights = exp_above(simd, exponent, LEAST_EXPONENT);
+            let gradients = weights * ((f32x16::simd_from(simd, *slopes) - softmax.mean) * scale);
+            (*scores, *slopes) = (weights.to_array(), gradients.to_array());
             // SAFETY: the caller's table has this row.
-            set_halves(unsafe { &mut *copy.cast() }, gradients);
+            unsafe { copy.cast::<Row>().write(gradients.to_array()) };
             copy = copy.wrapping_add(table.row_stride);
         }
     })
