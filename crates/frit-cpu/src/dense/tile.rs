@@ -7,8 +7,9 @@ use super::matrix::{Matrix, Shape, Target, pieces};
 use super::panels::{Ahead, Panels};
 use super::simd::{Element, LANES, prefetch, store_first, vectorized};
 
-/// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 24 of the 32 of NEON.
-pub const TILE_ROWS: usize = 6;
+/// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 20 of the 32 of NEON. There the
+/// weights take 4 and each row's factor another, so a sixth row would spill.
+pub const TILE_ROWS: usize = if cfg!(target_arch = "aarch64") { 5 } else { 6 };
 
 /// The columns of a packed panel.
 pub const PANEL: usize = 16;
@@ -69,7 +70,7 @@ impl Tiles {
         while row < self.shape.rows {
             // A tile of under four rows has too few sums to hide their latency, so the last two share their rows.
             let rows = match self.shape.rows - row {
-                remaining @ 7..=9 => remaining.div_ceil(2),
+                remaining if (TILE_ROWS + 1..TILE_ROWS + 4).contains(&remaining) => remaining.div_ceil(2),
                 remaining => remaining.min(TILE_ROWS),
             };
             // SAFETY: the strip has `rows` rows of the caller's.
@@ -79,7 +80,7 @@ impl Tiles {
                     2 => self.strip::<S, 2, PANELS>(simd, row, ahead),
                     3 => self.strip::<S, 3, PANELS>(simd, row, ahead),
                     4 => self.strip::<S, 4, PANELS>(simd, row, ahead),
-                    5 => self.strip::<S, 5, PANELS>(simd, row, ahead),
+                    5 if TILE_ROWS > 5 => self.strip::<S, 5, PANELS>(simd, row, ahead),
                     _ => self.strip::<S, TILE_ROWS, PANELS>(simd, row, ahead),
                 }
             }
