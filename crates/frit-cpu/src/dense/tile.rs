@@ -7,8 +7,9 @@ use super::matrix::{Matrix, Shape, Target, pieces};
 use super::panels::{Ahead, Panels};
 use super::simd::{Element, LANES, prefetch, store_first, vectorized};
 
-/// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 24 of the 32 of NEON.
-pub const TILE_ROWS: usize = 6;
+/// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 20 of the 32 of NEON. There the
+/// weights take 4 and each row's factor another, so a sixth row would spill.
+pub const TILE_ROWS: usize = if cfg!(target_arch = "aarch64") { 5 } else { 6 };
 
 /// The columns of a packed panel.
 pub const PANEL: usize = 16;
@@ -42,22 +43,22 @@ impl Tiles {
     /// All three matrices must be valid for the shape, and `out` must overlap neither operand.
     #[inline(never)]
     pub unsafe fn multiply(&self, ahead: &mut Ahead) {
+        // With the columns a constant there is no loop over them, whose upkeep costs attention a tenth of its time.
+        if self.shape.columns == PANEL {
+            return vectorized!(wide simd => {
+                let one_panel = Self { shape: Shape { columns: PANEL, ..self.shape }, ..*self };
+                // SAFETY: the caller's promise.
+                unsafe { one_panel.strips::<_, 1>(simd, ahead) }
+            });
+        }
         // A row of a panel is a single register of AVX-512, so it takes two panels to keep the multipliers busy.
         #[cfg(target_arch = "x86_64")]
-        if let Some(simd) = fearless_simd::Level::new().as_avx512() {
+        if let Some(simd) = crate::isa::avx512() {
             return simd.vectorize(
                 #[inline(always)]
                 // SAFETY: the caller's promise.
                 || unsafe { self.strips::<_, 2>(simd, ahead) },
             );
-        }
-        // With the columns a constant there is no loop over them, whose upkeep costs attention a tenth of its time.
-        if self.shape.columns == PANEL {
-            return vectorized!(simd => {
-                let one_panel = Self { shape: Shape { columns: PANEL, ..self.shape }, ..*self };
-                // SAFETY: the caller's promise.
-                unsafe { one_panel.strips::<_, 1>(simd, ahead) }
-            });
         }
         // SAFETY: the caller's promise.
         vectorized!(simd => unsafe { self.strips::<_, 1>(simd, ahead) })
@@ -69,7 +70,7 @@ impl Tiles {
         while row < self.shape.rows {
             // A tile of under four rows has too few sums to hide their latency, so the last two share their rows.
             let rows = match self.shape.rows - row {
-                remaining @ 7..=9 => remaining.div_ceil(2),
+                remaining if (TILE_ROWS + 1..TILE_ROWS + 4).contains(&remaining) => remaining.div_ceil(2),
                 remaining => remaining.min(TILE_ROWS),
             };
             // SAFETY: the strip has `rows` rows of the caller's.
@@ -79,7 +80,7 @@ impl Tiles {
                     2 => self.strip::<S, 2, PANELS>(simd, row, ahead),
                     3 => self.strip::<S, 3, PANELS>(simd, row, ahead),
                     4 => self.strip::<S, 4, PANELS>(simd, row, ahead),
-                    5 => self.strip::<S, 5, PANELS>(simd, row, ahead),
+                    5 if TILE_ROWS > 5 => self.strip::<S, 5, PANELS>(simd, row, ahead),
                     _ => self.strip::<S, TILE_ROWS, PANELS>(simd, row, ahead),
                 }
             }
