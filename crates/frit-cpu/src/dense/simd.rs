@@ -11,7 +11,7 @@ use std::arch::x86_64::*;
 #[cfg(target_arch = "aarch64")]
 use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, u16x8};
+use fearless_simd::{f32x8, f32x16, u16x8};
 use half::{bf16, f16};
 
 /// The f32 lanes in one vector.
@@ -54,6 +54,16 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
+/// Whether a register holds twice [`LANES`]. It is known when a kernel is compiled.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn is_wide<S: Simd>(simd: S) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return simd.level().as_avx512().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// Keeps the baseline's stack frame out of the path to the AVX2 code.
 #[cfg(target_arch = "x86_64")]
 #[inline(never)]
@@ -88,6 +98,11 @@ pub trait Element: Copy + Default {
     fn widen(self) -> f32;
 
     fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S>;
+
+    #[inline(always)]
+    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
+        widen_halves(simd, values)
+    }
 
     /// # Safety
     /// `source` must be readable for [`LANES`] elements.
@@ -131,6 +146,12 @@ pub trait Element: Copy + Default {
     }
 }
 
+#[inline(always)]
+fn widen_halves<S: Simd, E: Element>(simd: S, values: [E; 2 * LANES]) -> f32x16<S> {
+    let halves = values.as_chunks().0;
+    E::widen_lanes(simd, halves[0]).combine(E::widen_lanes(simd, halves[1]))
+}
+
 /// Loads `count` floats, at most four, and fills the other lanes with zeros.
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
@@ -158,6 +179,11 @@ impl Element for f32 {
     fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S> {
         values.simd_into(simd)
     }
+
+    #[inline(always)]
+    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
+        values.simd_into(simd)
+    }
 }
 
 impl Element for bf16 {
@@ -179,6 +205,16 @@ impl Element for f16 {
     #[inline(always)]
     fn widen(self) -> f32 {
         self.to_f32_const()
+    }
+
+    #[inline(always)]
+    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
+        #[cfg(target_arch = "x86_64")]
+        if is_wide(simd) {
+            // SAFETY: AVX-512 is present, and any bits are a vector.
+            return unsafe { _mm512_cvtph_ps(std::mem::transmute_copy(&values)) }.simd_into(simd);
+        }
+        widen_halves(simd, values)
     }
 
     #[inline(always)]
@@ -225,6 +261,39 @@ pub unsafe fn store<S: Simd>(target: *mut f32, vector: f32x8<S>) {
 pub unsafe fn store_first<S: Simd>(target: *mut f32, vector: f32x8<S>, count: usize) {
     // SAFETY: both sides hold `count` elements.
     unsafe { copy_few(vector.to_array().as_ptr(), target, count) }
+}
+
+/// Loads `count` floats, at most twice [`LANES`], and fills the other lanes with zeros.
+///
+/// # Safety
+/// `source` must be readable for `count` elements.
+#[inline(always)]
+pub unsafe fn load_wide<S: Simd>(simd: S, source: *const f32, count: usize) -> f32x16<S> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if count == 2 * LANES {
+            return source.cast::<[f32; 2 * LANES]>().read().simd_into(simd);
+        }
+        let high = f32::load_first(simd, source.wrapping_add(LANES), count.saturating_sub(LANES));
+        f32::load_first(simd, source, count.min(LANES)).combine(high)
+    }
+}
+
+/// Stores the first `count` lanes.
+///
+/// # Safety
+/// `target` must be writable for `count` elements.
+#[inline(always)]
+pub unsafe fn store_wide<S: Simd>(target: *mut f32, vector: f32x16<S>, count: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if count == 2 * LANES {
+            return target.cast::<[f32; 2 * LANES]>().write(vector.into());
+        }
+        let (low, high) = vector.split();
+        store_first(target, low, count.min(LANES));
+        store_first(target.wrapping_add(LANES), high, count.saturating_sub(LANES));
+    }
 }
 
 /// Copies at most [`LANES`] elements in two moves that may overlap, where a loop would become a call to `memcpy`.

@@ -5,6 +5,7 @@ use fearless_simd::{f32x8, i32x8, u32x8};
 
 use super::bytes;
 use super::formats::{Format, GROUP, STEPS};
+use super::tile::TILE_ROWS;
 use crate::dense::matrix::{Matrix, Target};
 use crate::dense::pack::as_rows;
 use crate::dense::scratch::Scratch;
@@ -15,18 +16,19 @@ use crate::dense::simd::{Element, LANES, vectorized};
 pub struct Group {
     /// Four `i8`s in each.
     pub codes: [u32; STEPS],
-    /// What the running sum of each run starts as, in order to take the format's centre from every weight.
+    /// What the running sum of each run starts as, in order to cancel the excess of every code.
     pub starts: [u32; 2],
     pub scale: f32,
     /// The sum of the rounded elements, by which a minimum is multiplied.
     pub total: f32,
 }
 
-/// Rows of groups, one after another.
+/// Rows of groups. Those of a tile's rows take turns, so that the microkernel finds them all from one address.
 #[derive(Clone, Copy)]
 pub struct Activations {
     data: *mut Group,
-    pub row_stride: usize,
+    /// In each row.
+    groups: usize,
 }
 
 // SAFETY: `Activations` is only an address. Whoever uses it answers for the access.
@@ -39,14 +41,16 @@ impl Activations {
 
     /// Uninitialised.
     pub fn new(rows: usize, depth: usize) -> (Scratch, Self) {
-        let (scratch, [data]) = Scratch::new([rows * Self::row_bytes(depth) / size_of::<f32>()]);
-        (scratch, Self { data: data.cast(), row_stride: depth / GROUP })
+        let (scratch, [data]) =
+            Scratch::new([rows.next_multiple_of(TILE_ROWS) * Self::row_bytes(depth) / size_of::<f32>()]);
+        (scratch, Self { data: data.cast(), groups: depth / GROUP })
     }
 
-    /// The part that starts at `row` and `group`.
+    /// The part that starts at `row` and `group`. One that starts within a tile ends with it.
     #[inline(always)]
     pub fn at(self, row: usize, group: usize) -> Self {
-        Self { data: self.data.wrapping_add(row * self.row_stride + group), ..self }
+        let offset = (row / TILE_ROWS * self.groups + group) * TILE_ROWS + row % TILE_ROWS;
+        Self { data: self.data.wrapping_add(offset), ..self }
     }
 
     /// # Safety
@@ -62,14 +66,14 @@ impl Activations {
     /// # Safety
     /// Both sides must have that many, and [`bytes::are_multiplied_here`] must hold.
     pub unsafe fn fill<F: Format>(self, left: Matrix, rows: usize) {
-        let depth = self.row_stride * GROUP;
+        let depth = self.groups * GROUP;
         let (_scratch, [data]) = Scratch::new([depth]);
         // SAFETY: the caller's promise, and the scratch has room for a row.
-        vectorized!(simd => unsafe {
+        vectorized!(wide simd => unsafe {
             assert!(bytes::may_be_multiplied(simd));
             for row in 0..rows {
                 let source = as_rows(left.at(row, 0), 1, depth, Target { data, row_stride: depth }).data.cast::<f32>();
-                for group in 0..self.row_stride {
+                for group in 0..self.groups {
                     self.at(row, group).data.write(round::<_, F>(simd, source.add(group * GROUP)));
                 }
             }
@@ -95,12 +99,10 @@ unsafe fn round<S: Simd, F: Format>(simd: S, source: *const f32) -> Group {
     }
     let [a, b, c, d] = integers;
     let codes: u32x8<S> = a.saturating_narrow(b).saturating_narrow(c.saturating_narrow(d)).bitcast();
-    let starts = if F::CENTRE == 0 {
-        [0; 2]
-    } else {
-        let centres = u32x8::splat(simd, u32::from_ne_bytes([F::CENTRE; 4]));
-        // SAFETY: the caller's promise.
-        bytes::cancelling(unsafe { bytes::add_products(u32x8::splat(simd, 0), centres, codes, false) }, F::RUNS)
+    let starts = match F::RUNS {
+        _ if bytes::excess::<S, F>(simd) == 0 => [0; 2],
+        1 => [bytes::start::<S, F>(simd, a + b + c + d), 0],
+        _ => [bytes::start::<S, F>(simd, a + b), bytes::start::<S, F>(simd, c + d)],
     };
     let total = if F::HAS_MINIMUM { (a + b + c + d).reduce_sum() as f32 * scale } else { 0.0 };
     Group { codes: codes.to_array(), starts, scale, total }

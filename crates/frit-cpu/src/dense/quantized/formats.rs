@@ -4,56 +4,52 @@
 //! of four.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i32x8, u32x8};
+use fearless_simd::{f32x16, i32x16, u32x16};
 use frit_ir::quantized::{PANEL_ROWS, ROUNDED_GROUP};
 use half::f16;
 
-use crate::dense::simd::{Element, LANES, store};
+use crate::dense::simd::Element;
 
 pub const GROUP: usize = ROUNDED_GROUP;
 pub const STEPS: usize = GROUP / 4;
 
-/// The vectors that hold one field of a panel.
-pub const SIDES: usize = PANEL_ROWS / LANES;
-
 /// A bit in each byte of a word.
 const EACH_BYTE: u32 = 0x0101_0101;
 
-/// The fields of one block, for one vector's worth of a panel's rows.
+/// The fields of one block, with a row of the panel in each lane.
 #[derive(Clone, Copy)]
 pub struct Fields<S> {
     simd: S,
     block: *const u8,
-    side: usize,
 }
 
 impl<S: Simd> Fields<S> {
     /// # Safety
     /// A panel's block of the format that is given these fields must be readable at `block`.
     #[inline(always)]
-    pub unsafe fn new(simd: S, block: *const u8, side: usize) -> Self {
-        Self { simd, block, side }
+    pub unsafe fn new(simd: S, block: *const u8) -> Self {
+        Self { simd, block }
     }
 
     #[inline(always)]
-    fn read<T>(self, at: usize) -> [T; LANES] {
+    fn read<T>(self, at: usize) -> [T; PANEL_ROWS] {
         // SAFETY: a format asks only for fields that its blocks have.
-        unsafe { self.block.add(at * PANEL_ROWS).cast::<[T; LANES]>().add(self.side).read_unaligned() }
+        unsafe { self.block.add(at * PANEL_ROWS).cast::<[T; PANEL_ROWS]>().read_unaligned() }
     }
 
     #[inline(always)]
-    fn half(self, at: usize) -> f32x8<S> {
-        f16::widen_lanes(self.simd, self.read(at))
+    fn half(self, at: usize) -> f32x16<S> {
+        f16::widen_wide(self.simd, self.read(at))
     }
 
     #[inline(always)]
-    fn word(self, at: usize) -> u32x8<S> {
+    fn word(self, at: usize) -> u32x16<S> {
         self.read::<u32>(at).simd_into(self.simd)
     }
 
     /// `count` bits of each byte of a word, moved from bit `from` to bit `to`.
     #[inline(always)]
-    fn bits(self, at: usize, count: u32, from: usize, to: usize) -> u32x8<S> {
+    fn bits(self, at: usize, count: u32, from: usize, to: usize) -> u32x16<S> {
         let word = self.word(at);
         let moved = if from >= to { word >> (from - to) as u32 } else { word << (to - from) as u32 };
         moved & (((1 << count) - 1) * EACH_BYTE) << to
@@ -61,12 +57,12 @@ impl<S: Simd> Fields<S> {
 
     /// A group's scale or its minimum, by `kind`: six bits of the twelve bytes after the halves, times one of those.
     #[inline(always)]
-    fn six_bit_factor(self, kind: usize, group: usize) -> f32x8<S> {
+    fn six_bit_factor(self, kind: usize, group: usize) -> f32x16<S> {
         let byte = (group % 4 * 8) as u32;
         let own = self.word(4 + 4 * kind) >> byte;
         let factor =
             if group < 4 { own & 63 } else { (self.word(12) >> (byte + 4 * kind as u32)) & 15 | (own >> 2) & 48 };
-        self.half(2 * kind) * f32x8::float_from(factor.bitcast::<i32x8<S>>())
+        self.half(2 * kind) * f32x16::float_from(factor.bitcast::<i32x16<S>>())
     }
 }
 
@@ -83,21 +79,21 @@ pub trait Format {
     const HAS_MINIMUM: bool = false;
 
     /// Four codes in each lane, a byte each.
-    fn codes<S: Simd>(fields: Fields<S>, group: usize, step: usize) -> u32x8<S>;
+    fn codes<S: Simd>(fields: Fields<S>, group: usize, step: usize) -> u32x16<S>;
 
     #[inline(always)]
-    fn scale<S: Simd>(fields: Fields<S>, _group: usize, _run: usize) -> f32x8<S> {
+    fn scale<S: Simd>(fields: Fields<S>, _group: usize, _run: usize) -> f32x16<S> {
         fields.half(0)
     }
 
     #[inline(always)]
-    fn minimum<S: Simd>(fields: Fields<S>, _group: usize) -> f32x8<S> {
+    fn minimum<S: Simd>(fields: Fields<S>, _group: usize) -> f32x16<S> {
         fields.half(2)
     }
 
     /// The weight whose code is the centre.
     #[inline(always)]
-    fn centred_minimum<S: Simd>(fields: Fields<S>, group: usize) -> f32x8<S> {
+    fn centred_minimum<S: Simd>(fields: Fields<S>, group: usize) -> f32x16<S> {
         let (minimum, distance) = (Self::minimum(fields, group), f32::from(Self::CENTRE - Self::ZERO));
         if distance == 0.0 { minimum } else { Self::scale(fields, group, 0).mul_add(distance, minimum) }
     }
@@ -113,7 +109,7 @@ impl<const BITS: usize, const HAS_MINIMUM: bool> Format for Small<BITS, HAS_MINI
     const HAS_MINIMUM: bool = HAS_MINIMUM;
 
     #[inline(always)]
-    fn codes<S: Simd>(fields: Fields<S>, _: usize, step: usize) -> u32x8<S> {
+    fn codes<S: Simd>(fields: Fields<S>, _: usize, step: usize) -> u32x16<S> {
         let last_sixteen = Self::BLOCK_BYTES - 16;
         let low = fields.bits(last_sixteen + step % 4 * 4, 4, step / 4 * 4, 0);
         if BITS == 5 { low | fields.bits(last_sixteen - 4, 1, step, 4) } else { low }
@@ -128,7 +124,7 @@ impl Format for Signed {
     const IS_SIGNED: bool = true;
 
     #[inline(always)]
-    fn codes<S: Simd>(fields: Fields<S>, _: usize, step: usize) -> u32x8<S> {
+    fn codes<S: Simd>(fields: Fields<S>, _: usize, step: usize) -> u32x16<S> {
         fields.word(2 + 4 * step)
     }
 }
@@ -143,18 +139,18 @@ impl<const BITS: usize> Format for Large<BITS> {
     const HAS_MINIMUM: bool = true;
 
     #[inline(always)]
-    fn codes<S: Simd>(fields: Fields<S>, group: usize, step: usize) -> u32x8<S> {
+    fn codes<S: Simd>(fields: Fields<S>, group: usize, step: usize) -> u32x16<S> {
         let low = fields.bits(Self::BLOCK_BYTES - 128 + group / 2 * GROUP + 4 * step, 4, group % 2 * 4, 0);
         if BITS == 5 { low | fields.bits(16 + 4 * step, 1, group, 0) << 4 } else { low }
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(fields: Fields<S>, group: usize, _: usize) -> f32x8<S> {
+    fn scale<S: Simd>(fields: Fields<S>, group: usize, _: usize) -> f32x16<S> {
         fields.six_bit_factor(0, group)
     }
 
     #[inline(always)]
-    fn minimum<S: Simd>(fields: Fields<S>, group: usize) -> f32x8<S> {
+    fn minimum<S: Simd>(fields: Fields<S>, group: usize) -> f32x16<S> {
         -fields.six_bit_factor(1, group)
     }
 }
@@ -169,17 +165,17 @@ impl Format for SixBits {
     const ZERO: u8 = 32;
 
     #[inline(always)]
-    fn codes<S: Simd>(fields: Fields<S>, group: usize, step: usize) -> u32x8<S> {
+    fn codes<S: Simd>(fields: Fields<S>, group: usize, step: usize) -> u32x16<S> {
         let (half, quarter) = (group / 4, group % 4);
         let low = fields.bits((2 * half + quarter % 2) * GROUP + 4 * step, 4, quarter / 2 * 4, 0);
         low | fields.bits(128 + half * GROUP + 4 * step, 2, 2 * quarter, 0) << 4
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(fields: Fields<S>, group: usize, run: usize) -> f32x8<S> {
+    fn scale<S: Simd>(fields: Fields<S>, group: usize, run: usize) -> f32x16<S> {
         let byte = 2 * (group % 2) + run;
-        let at_top = fields.word(192 + group / 2 * 4).bitcast::<i32x8<S>>() << (24 - 8 * byte) as u32;
-        fields.half(208) * f32x8::float_from(at_top >> 24)
+        let at_top = fields.word(192 + group / 2 * 4).bitcast::<i32x16<S>>() << (24 - 8 * byte) as u32;
+        fields.half(208) * f32x16::float_from(at_top >> 24)
     }
 }
 
@@ -194,18 +190,17 @@ impl<F: Format> Unpacked<F> {
     /// A panel's block of this format must be writable at `target`.
     #[inline(always)]
     pub unsafe fn write<S: Simd>(source: Fields<S>, group: usize, target: *mut u8) {
-        let side = target.wrapping_add(source.side * 4 * LANES);
+        let field = |at: usize| target.wrapping_add(at * PANEL_ROWS).cast::<[f32; PANEL_ROWS]>();
         // SAFETY: the caller's block has each of these fields.
         unsafe {
             for step in 0..STEPS {
-                let codes = F::codes(source, group, step).to_array();
-                side.add(4 * step * PANEL_ROWS).cast::<[u32; LANES]>().write(codes);
+                field(4 * step).write(F::codes(source, group, step).bitcast::<f32x16<S>>().into());
             }
             for run in 0..F::RUNS {
-                store(side.add((Self::SCALES + 4 * run) * PANEL_ROWS).cast(), F::scale(source, group, run));
+                field(Self::SCALES + 4 * run).write(F::scale(source, group, run).into());
             }
             if F::HAS_MINIMUM {
-                store(side.add(Self::MINIMUM * PANEL_ROWS).cast(), F::centred_minimum(source, group));
+                field(Self::MINIMUM).write(F::centred_minimum(source, group).into());
             }
         }
     }
@@ -219,17 +214,17 @@ impl<F: Format> Format for Unpacked<F> {
     const HAS_MINIMUM: bool = F::HAS_MINIMUM;
 
     #[inline(always)]
-    fn codes<S: Simd>(fields: Fields<S>, _: usize, step: usize) -> u32x8<S> {
+    fn codes<S: Simd>(fields: Fields<S>, _: usize, step: usize) -> u32x16<S> {
         fields.word(4 * step)
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(fields: Fields<S>, _: usize, run: usize) -> f32x8<S> {
+    fn scale<S: Simd>(fields: Fields<S>, _: usize, run: usize) -> f32x16<S> {
         fields.word(Self::SCALES + 4 * run).bitcast()
     }
 
     #[inline(always)]
-    fn minimum<S: Simd>(fields: Fields<S>, _: usize) -> f32x8<S> {
+    fn minimum<S: Simd>(fields: Fields<S>, _: usize) -> f32x16<S> {
         fields.word(Self::MINIMUM).bitcast()
     }
 }

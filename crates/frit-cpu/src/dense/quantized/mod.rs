@@ -1,6 +1,6 @@
 //! Kernels that read quantized weights where they lie, as [panels](frit_ir::quantized).
 //!
-//! A vector holds four neighbouring weights of each of eight rows, so no kernel ever sums across lanes. `formats` is all
+//! A vector holds four neighbouring weights of each of a panel's rows, so no kernel ever sums across lanes. `formats` is all
 //! that knows one format from another.
 //!
 //! A linear layer's product is `rounded`: its activations become bytes too, and integers are multiplied, which is two to

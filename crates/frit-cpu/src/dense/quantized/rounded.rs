@@ -1,27 +1,25 @@
 //! Products whose left side is rounded to bytes: how they are divided into tasks, and those into tiles.
 
+use fearless_simd::Simd;
 use frit_ir::quantized::PANEL_ROWS;
 
 use super::activations::Activations;
-use super::formats::{Fields, Format, GROUP, SIDES, Unpacked, with_format};
-use super::tile::{Tile, lines_in_group};
+use super::formats::{Fields, Format, GROUP, Unpacked, with_format};
+use super::tile::{TILE_ROWS, Tile, lines_in_group};
 use super::{Product, bytes};
 use crate::dense::matrix::{Shape, even_step, pieces};
 use crate::dense::plan::{Division, TASKS_PER_THREAD};
-use crate::dense::scratch::Scratch;
-use crate::dense::simd::{Lookahead, vectorized};
+use crate::dense::scratch::{LINE_BYTES, Scratch};
+use crate::dense::simd::{Lookahead, is_wide, vectorized};
 use crate::dense::tile::Write;
 use crate::pool::Pool;
-
-/// With two vectors of sums each, these take half the registers of AVX2.
-const TILE_ROWS: usize = 4;
 
 /// The most rows that are rounded at a time, and the most bytes that they may take.
 const MOST_ROWS: usize = 256;
 const MOST_ROW_BYTES: usize = 4 << 20;
 
-/// The weights of each row that are unpacked at a time: 20 KB for a panel, which stays in L1.
-const UNPACKED_DEPTH: usize = 1024;
+/// The weights that are unpacked at a time. They take 24 KB, and stay in L1.
+const UNPACKED_WEIGHTS: usize = 20 << 10;
 
 /// The columns between calls to the epilogue, for many rows and for few.
 const STRIP: usize = 64;
@@ -44,13 +42,18 @@ pub unsafe fn matmul(pool: &Pool, product: &Product) {
     unsafe { with_format!(product.weights.format, multiply(pool, product)) }
 }
 
+/// The columns of a tile of many rows.
+fn tile_width() -> usize {
+    vectorized!(wide simd => if is_wide(simd) { 2 * PANEL_ROWS } else { PANEL_ROWS })
+}
+
 unsafe fn multiply<F: Format>(pool: &Pool, product: &Product) {
     let Shape { rows, columns, depth } = product.shape;
     let divide = |rows: usize| {
         let work = (columns.div_ceil(PANEL_ROWS) * product.weights.panel_bytes(depth)).saturating_mul(rows);
         let rounds = (work / LONG_TASK_BYTES / pool.threads()).clamp(1, TASKS_PER_THREAD);
         let tasks = (work / TASK_BYTES).clamp(1, pool.threads() * rounds);
-        let columns = Division::new(columns, PANEL_ROWS, tasks);
+        let columns = Division::new(columns, if rows < TILE_ROWS { PANEL_ROWS } else { tile_width() }, tasks);
         [Division::new(rows, TILE_ROWS, (tasks / columns.parts).min(rows.div_ceil(8 * TILE_ROWS))), columns]
     };
     if rows < TILE_ROWS {
@@ -69,7 +72,7 @@ unsafe fn multiply<F: Format>(pool: &Pool, product: &Product) {
     let step = even_step(rows, rows.div_ceil(most_rows), TILE_ROWS);
     let (_scratch, left) = Activations::new(step, depth);
     for (first, rows) in pieces(rows, step) {
-        let cuts = Division::new(rows, 1, (rows * depth / TASK_ELEMENTS).clamp(1, pool.threads()));
+        let cuts = Division::new(rows, TILE_ROWS, (rows * depth / TASK_ELEMENTS).clamp(1, pool.threads()));
         pool.run(cuts.parts, &|task| {
             let (row, height) = cuts.part(task);
             // SAFETY: the caller's promise, and each task has rows of its own.
@@ -95,11 +98,11 @@ struct Part<'a> {
 }
 
 impl Part<'_> {
-    /// For the whole depth of its first rows, and the panel that gives `width` columns from `column` on.
+    /// For the whole depth of its first rows, and the panels that give `width` columns from `column` on.
     fn tile<F: Format>(&self, column: usize, width: usize) -> Tile {
         let Product { shape, weights, out, .. } = *self.product;
         let (blocks, out) = (shape.depth / (F::GROUPS * GROUP), out.at(self.rows.0, column));
-        Tile { left: self.left, panel: weights.at(column, 0), blocks, out, width, write: Write::Replace }
+        Tile { left: self.left, panels: weights.at(column, 0), blocks, out, width, write: Write::Replace }
     }
 
     fn finish(&self, column: usize, width: usize) {
@@ -112,15 +115,15 @@ impl Part<'_> {
         let step = (F::BLOCK_BYTES * PANEL_ROWS).div_ceil(F::GROUPS * lines_in_group::<F>() * self.rows.1);
         for (offset, columns) in pieces(self.columns.1, STREAMED_STRIP) {
             let first = self.columns.0 + offset;
-            vectorized!(simd => {
+            vectorized!(wide simd => {
                 assert!(bytes::may_be_multiplied(simd));
                 for (column, width) in pieces(columns, PANEL_ROWS) {
                     let tile = self.tile::<F>(first + column, width);
-                    let mut ahead = Lookahead { address: tile.panel.wrapping_add(AHEAD_BYTES), step };
+                    let mut ahead = Lookahead { address: tile.panels.wrapping_add(AHEAD_BYTES), step };
                     for row in 0..self.rows.1 {
                         let tile = Tile { left: tile.left.at(row, 0), out: tile.out.at(row, 0), ..tile };
                         // SAFETY: the tile is in this part.
-                        unsafe { tile.multiply::<_, F, 1>(simd, Some(&mut ahead)) };
+                        unsafe { tile.multiply::<_, F, 1, 1>(simd, Some(&mut ahead)) };
                     }
                 }
             });
@@ -128,32 +131,35 @@ impl Part<'_> {
         }
     }
 
-    /// Unpacks a piece of each panel once, and runs all the rows past it.
+    /// Unpacks a piece of each panel once, and runs all the rows past it while the next panels are fetched.
     #[inline(never)]
     unsafe fn unpack<F: Format>(&self) {
-        let (depth, block_length) = (self.product.shape.depth, F::GROUPS * GROUP);
-        let depth_step = even_step(depth, depth.div_ceil(UNPACKED_DEPTH), block_length);
+        let (Product { shape: Shape { depth, .. }, weights, .. }, tile_width) = (*self.product, tile_width());
+        let depth_step = even_step(depth, (depth * tile_width).div_ceil(UNPACKED_WEIGHTS), F::GROUPS * GROUP);
         let group_bytes = Unpacked::<F>::BLOCK_BYTES * PANEL_ROWS;
-        let (_scratch, [unpacked]) = Scratch::new([depth_step / GROUP * group_bytes / size_of::<f32>()]);
+        let (_scratch, [unpacked]) = Scratch::new([depth_step / GROUP * Unpacked::<F>::BLOCK_BYTES * tile_width / 4]);
+        let lines = (weights.panel_bytes(depth) * tile_width / PANEL_ROWS).div_ceil(LINE_BYTES);
+        let pace = lines.div_ceil(self.rows.1.div_ceil(TILE_ROWS) * depth.div_ceil(depth_step));
         for (offset, columns) in pieces(self.columns.1, STRIP) {
             let first = self.columns.0 + offset;
-            for (start, length) in pieces(depth, depth_step) {
-                for (column, width) in pieces(columns, PANEL_ROWS) {
+            for (column, width) in pieces(columns, tile_width) {
+                let column = first + column;
+                let mut ahead = Lookahead { address: weights.at(column + tile_width, 0), step: LINE_BYTES };
+                for (start, length) in pieces(depth, depth_step) {
                     let tile = Tile {
                         left: self.left.at(0, start / GROUP),
-                        panel: unpacked.cast(),
+                        panels: unpacked.cast(),
                         blocks: length / GROUP,
                         write: if start == 0 { Write::Replace } else { Write::Add },
-                        ..self.tile::<F>(first + column, width)
+                        ..self.tile::<F>(column, width)
                     };
                     // SAFETY: the piece is the caller's, the scratch has room for it, and the tiles are in this part.
                     unsafe {
-                        unpack_groups::<F>(
-                            self.product.weights.at(first + column, start),
-                            tile.blocks,
-                            unpacked.cast(),
-                        );
-                        multiply_rows::<Unpacked<F>>(&tile, self.rows.1);
+                        for panel in 0..width.div_ceil(PANEL_ROWS) {
+                            let target = unpacked.cast::<u8>().add(panel * tile.blocks * group_bytes);
+                            unpack_groups::<F>(weights.at(column + panel * PANEL_ROWS, start), tile.blocks, target);
+                        }
+                        multiply_rows::<Unpacked<F>>(&tile, self.rows.1, &mut ahead, pace);
                     }
                 }
             }
@@ -164,32 +170,51 @@ impl Part<'_> {
 
 #[inline(never)]
 unsafe fn unpack_groups<F: Format>(panel: *const u8, groups: usize, target: *mut u8) {
-    vectorized!(simd => {
+    vectorized!(wide simd => {
         assert!(bytes::may_be_multiplied(simd));
         for group in 0..groups {
-            for side in 0..SIDES {
-                // SAFETY: both sides have this many groups.
-                unsafe {
-                    let source = Fields::new(simd, panel.add(group / F::GROUPS * F::BLOCK_BYTES * PANEL_ROWS), side);
-                    let target = target.add(group * Unpacked::<F>::BLOCK_BYTES * PANEL_ROWS);
-                    Unpacked::<F>::write(source, group % F::GROUPS, target);
+            // SAFETY: both sides have this many groups.
+            unsafe {
+                let source = Fields::new(simd, panel.add(group / F::GROUPS * F::BLOCK_BYTES * PANEL_ROWS));
+                let target = target.add(group * Unpacked::<F>::BLOCK_BYTES * PANEL_ROWS);
+                Unpacked::<F>::write(source, group % F::GROUPS, target);
+            }
+        }
+    })
+}
+
+/// `ahead` advances `pace` times for each tile.
+#[inline(never)]
+unsafe fn multiply_rows<F: Format>(first: &Tile, rows: usize, ahead: &mut Lookahead, pace: usize) {
+    vectorized!(wide simd => {
+        assert!(bytes::may_be_multiplied(simd));
+        for (row, height) in pieces(rows, TILE_ROWS) {
+            for _ in 0..pace {
+                ahead.advance();
+            }
+            let tile = Tile { left: first.left.at(row, 0), out: first.out.at(row, 0), ..*first };
+            // SAFETY: the caller has these rows.
+            unsafe {
+                if is_wide(simd) && tile.width > PANEL_ROWS {
+                    multiply_tile::<_, F, 2>(simd, tile, height)
+                } else {
+                    multiply_tile::<_, F, 1>(simd, tile, height)
                 }
             }
         }
     })
 }
 
-#[inline(never)]
-unsafe fn multiply_rows<F: Format>(first: &Tile, rows: usize) {
-    vectorized!(simd => {
-        assert!(bytes::may_be_multiplied(simd));
-        let mut row = 0;
-        while row < rows {
-            let tile = Tile { left: first.left.at(row, 0), out: first.out.at(row, 0), ..*first };
-            let is_whole = rows - row >= TILE_ROWS;
-            // SAFETY: the caller has these rows.
-            unsafe { if is_whole { tile.multiply::<_, F, TILE_ROWS>(simd, None) } else { tile.multiply::<_, F, 1>(simd, None) } };
-            row += if is_whole { TILE_ROWS } else { 1 };
+#[inline(always)]
+unsafe fn multiply_tile<S: Simd, F: Format, const PANELS: usize>(simd: S, tile: Tile, rows: usize) {
+    // SAFETY: the caller has these rows.
+    unsafe {
+        if rows == TILE_ROWS {
+            return tile.multiply::<S, F, TILE_ROWS, PANELS>(simd, None);
         }
-    })
+        for row in 0..rows {
+            Tile { left: tile.left.at(row, 0), out: tile.out.at(row, 0), ..tile }
+                .multiply::<S, F, 1, PANELS>(simd, None);
+        }
+    }
 }

@@ -1,18 +1,18 @@
 //! Kernels that take the weights as `f32`, a piece of a panel at a time.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, i32x8};
+use fearless_simd::{f32x16, i32x16};
 use frit_ir::Result;
 use frit_ir::quantized::PANEL_ROWS;
 
-use super::formats::{Fields, Format, GROUP, SIDES, STEPS, with_format};
+use super::formats::{Fields, Format, GROUP, STEPS, with_format};
 use super::{Product, Weights};
 use crate::dense::matrix::{Matrix, Shape, Target, even_step, pieces};
 use crate::dense::pack::pack;
 use crate::dense::panels::{Ahead, Panels};
 use crate::dense::plan::{Division, TASK_COST};
 use crate::dense::scratch::Scratch;
-use crate::dense::simd::{LANES, store, vectorized};
+use crate::dense::simd::vectorized;
 use crate::dense::tile::{PANEL, TILE_ROWS, Tiles, Write};
 use crate::operand::share;
 use crate::pool::Pool;
@@ -53,23 +53,21 @@ impl Weights {
 
 #[inline(never)]
 unsafe fn widen<F: Format>(panel: *const u8, length: usize, target: *mut f32) {
-    vectorized!(simd => for number in 0..length / GROUP {
+    vectorized!(wide simd => for number in 0..length / GROUP {
         let (block, group) = (number / F::GROUPS, number % F::GROUPS);
-        for side in 0..SIDES {
-            // SAFETY: the caller's panel has this group.
-            let fields = unsafe { Fields::new(simd, panel.add(block * F::BLOCK_BYTES * PANEL_ROWS), side) };
-            let scales = [F::scale(fields, group, 0), F::scale(fields, group, F::RUNS - 1)];
-            let minimum = if F::HAS_MINIMUM { F::minimum(fields, group) } else { f32x8::splat(simd, 0.0) };
-            for step in 0..STEPS {
-                let codes: i32x8<_> = F::codes(fields, group, step).bitcast();
-                for byte in 0..4 {
-                    let code = f32x8::float_from((codes << (24 - 8 * byte) >> 24) - i32::from(F::ZERO));
-                    let scaled = scales[2 * step / STEPS] * code;
-                    let column = number * GROUP + 4 * step + byte as usize;
-                    let weights = if F::HAS_MINIMUM { scaled + minimum } else { scaled };
-                    // SAFETY: the caller's target has this column.
-                    unsafe { store(target.add(column * PANEL + side * LANES), weights) };
-                }
+        // SAFETY: the caller's panel has this group.
+        let fields = unsafe { Fields::new(simd, panel.add(block * F::BLOCK_BYTES * PANEL_ROWS)) };
+        let scales = [F::scale(fields, group, 0), F::scale(fields, group, F::RUNS - 1)];
+        let minimum = if F::HAS_MINIMUM { F::minimum(fields, group) } else { f32x16::splat(simd, 0.0) };
+        for step in 0..STEPS {
+            let codes: i32x16<_> = F::codes(fields, group, step).bitcast();
+            for byte in 0..4 {
+                let code = f32x16::float_from((codes << (24 - 8 * byte) >> 24) - i32::from(F::ZERO));
+                let scaled = scales[2 * step / STEPS] * code;
+                let column = number * GROUP + 4 * step + byte as usize;
+                let weights = if F::HAS_MINIMUM { scaled + minimum } else { scaled };
+                // SAFETY: the caller's target has this column.
+                unsafe { target.cast::<[f32; PANEL]>().add(column).write(weights.into()) };
             }
         }
     })
