@@ -4,7 +4,8 @@
 //! few hundred taps at a time: `stage` copies the input under them, and `tiled` or `direct` multiplies. Each of those
 //! has one kernel for more pixels than taps, and one for the reverse, as in a weight gradient.
 //!
-//! Constant filters may be prepared once, for `packed` or for `winograd`.
+//! `winograd` takes the place of all that for many 3 by 3 filters. Constant filters may be prepared once, for it or for
+//! `packed`.
 
 mod block;
 mod copy;
@@ -69,10 +70,8 @@ pub unsafe fn convolution(
     let key = |format| Key::new(format, weight.address, &weight.sizes, &weight.strides);
     // SAFETY: the caller's promise, and the keys describe the weight.
     unsafe {
-        if let Some(constant) = constant.filter(|_| !frit_ir::diagnostics::is_exact() && winograd::pays(whole))
-            && let Some(form) = winograd::pack(pool, whole, constant, key(Format::Winograd))
-        {
-            return winograd::convolve(pool, whole, &form, finished);
+        if winograd::convolve(pool, whole, constant, key(Format::Winograd), finished).is_some() {
+            return;
         }
         // Packed filters take the place of a kernel whose order of sums they can follow, so that they change no bit.
         let with_packed_filters = |most_taps: Option<usize>, parts| {
@@ -99,6 +98,12 @@ pub unsafe fn convolution(
         with_packed_filters(is_tiled.then_some(plan.most_taps), parts)
             .unwrap_or_else(|| divide(pool, whole, plan.method, parts, finished));
     }
+}
+
+/// Whether [`convolution`] trades accuracy for speed with these operands.
+#[cfg(test)]
+pub(super) fn is_traded(slides: &[Slide], operands: [&Operand; 3], is_constant: bool) -> bool {
+    winograd::Way::choose(&Block::new(slides, operands), is_constant).is_some()
 }
 
 /// The first image as `[channels, pixels]`, if each window is its own pixel and nothing else.

@@ -3,7 +3,7 @@ use std::sync::Mutex;
 use frit_ir::graph::Slide;
 
 use super::*;
-use crate::dense::convolution;
+use crate::dense::convolution::{convolution, is_traded};
 
 /// As a part of the largest output. The manual states it.
 const WINOGRAD_TOLERANCE: f64 = 1e-5;
@@ -50,16 +50,23 @@ fn plain_loops(
     out
 }
 
+struct Outcome {
+    /// What a constant weight was packed in.
+    format: Option<Format>,
+    /// Whether Winograd's method was used for a weight that is not constant.
+    is_traded: bool,
+}
+
 /// Convolves on each pool, and checks the output and the calls to the epilogue. The input comes from `element`.
 ///
-/// It does so again with the weight as a constant, where it can be one, and gives the format that it was packed in.
+/// It does so again with the weight as a constant, where it can be one.
 fn check(
     pools: &[Pool],
     counts: [usize; 4],
     axes: &[Axis],
     random: &mut Random,
     element: fn(&mut Random) -> f32,
-) -> Option<Format> {
+) -> Outcome {
     let [images, groups, channels, filters] = counts;
     let sizes = |leading: [usize; 3], size: fn(&Axis) -> usize| -> Vec<_> {
         leading.into_iter().chain(axes.iter().map(size)).collect()
@@ -85,6 +92,7 @@ fn check(
         sizes: view.sizes[..].into(),
         strides: view.strides[..].into(),
     };
+    let shapes = [&input.view, &weight.view, &view].map(|view| strided(std::ptr::null(), DType::F32, view));
     let run = |pool, constant| {
         let reported = Mutex::new(vec![None; expected.len()]);
         let elements = collect(&view, |out| {
@@ -112,20 +120,25 @@ fn check(
         elements
     };
     let depth: usize = weight.view.sizes[2..].iter().product();
-    let (mut runs, constant): (Vec<_>, _) = (pools.iter().map(|pool| run(pool, None)).collect(), weight.as_constant());
-    let packed: Vec<_> = pools.iter().rev().filter_map(|pool| Some(run(pool, Some(constant.as_ref()?)))).collect();
-    let format = constant.as_ref().and_then(|constant| constant.packed_formats().pop());
-    if format == Some(Format::Winograd) {
+    let constant = weight.as_constant();
+    let mut exact = Vec::new();
+    for constant in [None].into_iter().chain(constant.as_ref().map(Some)) {
+        let runs: Vec<_> = pools.iter().map(|pool| run(pool, constant)).collect();
+        if !is_traded(&slides, shapes.each_ref(), constant.is_some()) {
+            exact.extend(runs);
+            continue;
+        }
         let largest = expected.iter().fold(0.0, |largest, sum| sum.abs().max(largest));
-        let error = packed[0].iter().zip(&expected).map(|(&found, sum)| (f64::from(found) - sum).abs());
+        let error = runs[0].iter().zip(&expected).map(|(&found, sum)| (f64::from(found) - sum).abs());
         let error = error.max_by(f64::total_cmp).unwrap();
         assert!(error <= WINOGRAD_TOLERANCE * largest, "{case}: off by {error} where the largest is {largest}");
-        assert!(packed.iter().all(|run| *run == packed[0]), "{case}: the result depends on the threads");
-    } else {
-        runs.extend(packed);
+        assert!(runs.iter().all(|run| *run == runs[0]), "{case}: the result depends on the threads");
     }
-    assert_agree(&runs, &expected, 2e-7 * (depth + 4) as f64, &case);
-    format
+    if !exact.is_empty() {
+        assert_agree(&exact, &expected, 2e-7 * (depth + 4) as f64, &case);
+    }
+    let format = constant.as_ref().and_then(|constant| constant.packed_formats().pop());
+    Outcome { format, is_traded: is_traded(&slides, shapes.each_ref(), false) }
 }
 
 /// A small convolution of any form, with its windows sometimes far outside the input.
@@ -203,7 +216,7 @@ fn every_method_handles_several_blocks() {
 
 /// Checks a case in several layouts and dtypes, until its weight has been packed twice, each time in `format`.
 fn check_packed(pools: &[Pool], counts: [usize; 4], axes: &[Axis], format: Format, random: &mut Random) {
-    let formats = (0..16).filter_map(|_| check(pools, counts, axes, random, Random::signed_unit));
+    let formats = (0..16).filter_map(|_| check(pools, counts, axes, random, Random::signed_unit).format);
     assert!(formats.take(2).eq([format; 2]), "{counts:?} {axes:?}");
 }
 
@@ -246,6 +259,30 @@ fn winograd_stays_within_its_tolerance() {
         let counts = [1 + random.below(2), 1, 16 + random.below(20), 16 + random.below(40)];
         let axes = [(); 2].map(|()| padded(15 + random.below(16), random.below(4) as i32 - 1));
         check_packed(&pools, counts, &axes, Format::Winograd, random);
+    }
+}
+
+#[test]
+fn winograd_serves_weights_that_change_and_their_gradients() {
+    let (pools, random) = (pools(), &mut Random(6));
+    let forward = |length, padding| axis(length, 3, [1, 1, 1], padding);
+    let gradient = |length, padding| axis(length, forward(length, padding).2, [1, 1, 1], padding);
+    let mut cases = vec![
+        ([9, 1, 33, 50], [forward(7, 1), forward(8, 1)]),
+        // One part, then several, of one unit and of four.
+        ([16, 1, 2, 16], [gradient(14, 1), gradient(14, 1)]),
+        ([17, 1, 37, 19], [gradient(14, 1), gradient(12, 2)]),
+        ([70, 1, 1, 67], [gradient(66, 0), gradient(61, 1)]),
+        ([16, 1, 1, 33], [gradient(4, 1), gradient(1301, 1)]),
+    ];
+    for _ in 0..10 {
+        let [images, channels, filters] = [2 + random.below(3), 16 + random.below(20), 16 + random.below(40)];
+        let axes = [(); 2].map(|()| (19 + random.below(12), random.below(4) as i32 - 1));
+        cases.push(([images, 1, channels, filters], axes.map(|(length, padding)| forward(length, padding))));
+        cases.push(([channels, 1, images, filters], axes.map(|(length, padding)| gradient(length, padding))));
+    }
+    for (counts, axes) in cases {
+        assert!(check(&pools, counts, &axes, random, Random::signed_unit).is_traded, "{counts:?} {axes:?}");
     }
 }
 

@@ -1,12 +1,12 @@
-//! The three transforms of Winograd's F(4, 3), which evaluate and interpolate at 0, ±[`NEAR`], ±[`FAR`] and infinity.
+//! The transforms of Winograd's F(4, 3), which evaluate and interpolate at 0, ±[`NEAR`], ±[`FAR`] and infinity.
 //!
-//! Each is written for one axis, and applied down the columns and then along the rows.
+//! A weight gradient goes through the transposes of [`Output`] and [`Filter`].
 
-use fearless_simd::f32x8;
+use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::{OUTPUTS, SIDE, TAPS};
-use crate::dense::simd::{Element, store};
+use crate::dense::scratch::LINE;
 
 /// Points that are nearly reciprocal keep all the factors near 1. The usual 1 and 2 round several times worse.
 const NEAR: f32 = 0.625;
@@ -15,7 +15,12 @@ const FAR: f32 = 1.5;
 const NEAR_SQUARED: f32 = NEAR * NEAR;
 const FAR_SQUARED: f32 = FAR * FAR;
 
-/// A square of vectors in memory. The strides count floats.
+/// What a filter's value at each point is multiplied by, so that the other transforms need not divide.
+const AT_ZERO: f32 = 1.0 / (NEAR_SQUARED * FAR_SQUARED);
+const AT_NEAR: f32 = 0.5 / (NEAR_SQUARED * (NEAR_SQUARED - FAR_SQUARED));
+const AT_FAR: f32 = 0.5 / (FAR_SQUARED * (FAR_SQUARED - NEAR_SQUARED));
+
+/// A square of cache lines in memory. The strides count floats.
 #[derive(Clone, Copy)]
 pub struct Square {
     pub data: *mut f32,
@@ -24,43 +29,53 @@ pub struct Square {
 }
 
 impl Square {
+    /// One of `side` lines each way, which follow each other `stride` apart.
     #[inline(always)]
-    fn at(self, row: usize, column: usize) -> *mut f32 {
-        self.data.wrapping_add(row * self.row_stride + column * self.column_stride)
+    pub fn regular(data: *mut f32, side: usize, stride: usize) -> Self {
+        Self { data, row_stride: side * stride, column_stride: stride }
     }
 
     #[inline(always)]
-    unsafe fn column<S: Simd>(self, simd: S, column: usize) -> [f32x8<S>; SIDE] {
-        let mut vectors = [f32x8::splat(simd, 0.0); SIDE];
-        for (row, vector) in vectors.iter_mut().enumerate() {
-            // SAFETY: the caller's square is readable.
-            *vector = unsafe { f32::load(simd, self.at(row, column)) };
+    fn at(self, row: usize, column: usize) -> *mut [f32; LINE] {
+        self.data.wrapping_add(row * self.row_stride + column * self.column_stride).cast()
+    }
+}
+
+/// A linear map from one square to another, with a channel or a filter in each lane.
+pub trait Transform<const FROM: usize, const TO: usize> {
+    fn along_one_axis<S: Simd>(vectors: [f32x16<S>; FROM]) -> [f32x16<S>; TO];
+
+    /// # Safety
+    /// `source` must be valid for `FROM` lines each way, and `target` for `TO`.
+    #[inline(always)]
+    unsafe fn apply<S: Simd>(simd: S, source: Square, target: Square) {
+        let zero = f32x16::splat(simd, 0.0);
+        let (mut columns, mut vectors) = ([[zero; TO]; FROM], [zero; FROM]);
+        for (column, transformed) in columns.iter_mut().enumerate() {
+            for (row, vector) in vectors.iter_mut().enumerate() {
+                // SAFETY: the caller's promise.
+                *vector = unsafe { source.at(row, column).read() }.simd_into(simd);
+            }
+            *transformed = Self::along_one_axis(vectors);
         }
-        vectors
+        for row in 0..TO {
+            for (vector, column) in vectors.iter_mut().zip(&columns) {
+                *vector = column[row];
+            }
+            for (column, &vector) in Self::along_one_axis(vectors).iter().enumerate() {
+                // SAFETY: the caller's promise.
+                unsafe { target.at(row, column).write(vector.into()) };
+            }
+        }
     }
 }
 
-/// Transforms one filter's taps for one channel, rounding once.
-pub fn filter(taps: [[f32; TAPS]; TAPS]) -> [[f32; SIDE]; SIDE] {
-    fn along([first, second, third]: [f64; TAPS]) -> [f64; SIDE] {
-        let (near, far) = (f64::from(NEAR), f64::from(FAR));
-        let at = |point: f64, other: f64| {
-            (first + point * (second + point * third)) * (0.5 / (point * point * (point * point - other * other)))
-        };
-        [first * (near * far).powi(-2), at(near, far), at(-near, far), at(far, near), at(-far, near), third]
-    }
-    let columns: [_; TAPS] = std::array::from_fn(|column| along(taps.map(|row| row[column].into())));
-    std::array::from_fn(|row| along(columns.map(|column| column[row])).map(|value| value as f32))
-}
+/// From the pixels under a tile to its points.
+pub struct Input;
 
-/// Transforms the pixels under a tile, with a channel in each lane.
-///
-/// # Safety
-/// Both squares must be valid for [`SIDE`] vectors each way.
-#[inline(always)]
-pub unsafe fn input<S: Simd>(simd: S, pixels: Square, target: Square) {
+impl Transform<SIDE, SIDE> for Input {
     #[inline(always)]
-    fn along<S: Simd>([a, b, c, d, e, f]: [f32x8<S>; SIDE]) -> [f32x8<S>; SIDE] {
+    fn along_one_axis<S: Simd>([a, b, c, d, e, f]: [f32x16<S>; SIDE]) -> [f32x16<S>; SIDE] {
         const PRODUCT: f32 = NEAR_SQUARED * FAR_SQUARED;
         const SUM: f32 = NEAR_SQUARED + FAR_SQUARED;
         let (near_even, near_odd) = (c.mul_add(-FAR_SQUARED, e), b.mul_add(-FAR_SQUARED, d));
@@ -74,28 +89,32 @@ pub unsafe fn input<S: Simd>(simd: S, pixels: Square, target: Square) {
             b.mul_add(PRODUCT, d.mul_add(-SUM, f)),
         ]
     }
-    let mut columns = [[f32x8::splat(simd, 0.0); SIDE]; SIDE];
-    // SAFETY: the caller's promise.
-    unsafe {
-        for (column, vectors) in columns.iter_mut().enumerate() {
-            *vectors = along(pixels.column(simd, column));
-        }
-        for row in 0..SIDE {
-            for (column, &vector) in along(across(&columns, row)).iter().enumerate() {
-                store(target.at(row, column), vector);
-            }
-        }
+}
+
+/// From a filter's taps to its points.
+pub struct Filter;
+
+impl Transform<TAPS, SIDE> for Filter {
+    #[inline(always)]
+    fn along_one_axis<S: Simd>([a, b, c]: [f32x16<S>; TAPS]) -> [f32x16<S>; SIDE] {
+        let (near_even, far_even) = (c.mul_add(NEAR_SQUARED, a) * AT_NEAR, c.mul_add(FAR_SQUARED, a) * AT_FAR);
+        [
+            a * AT_ZERO,
+            b.mul_add(NEAR * AT_NEAR, near_even),
+            b.mul_add(-NEAR * AT_NEAR, near_even),
+            b.mul_add(FAR * AT_FAR, far_even),
+            b.mul_add(-FAR * AT_FAR, far_even),
+            c,
+        ]
     }
 }
 
-/// Turns the sums of a tile into its pixels, with a filter in each lane.
-///
-/// # Safety
-/// `sums` must be valid for [`SIDE`] vectors each way, and `pixels` for [`OUTPUTS`].
-#[inline(always)]
-pub unsafe fn output<S: Simd>(simd: S, sums: Square, pixels: Square) {
+/// From the sums at a tile's points to its pixels.
+pub struct Output;
+
+impl Transform<SIDE, OUTPUTS> for Output {
     #[inline(always)]
-    fn along<S: Simd>([a, b, c, d, e, f]: [f32x8<S>; SIDE]) -> [f32x8<S>; OUTPUTS] {
+    fn along_one_axis<S: Simd>([a, b, c, d, e, f]: [f32x16<S>; SIDE]) -> [f32x16<S>; OUTPUTS] {
         let (near_even, near_odd, far_even, far_odd) = (b + c, b - c, d + e, d - e);
         [
             a + near_even + far_even,
@@ -104,21 +123,38 @@ pub unsafe fn output<S: Simd>(simd: S, sums: Square, pixels: Square) {
             near_odd.mul_add(NEAR * NEAR_SQUARED, far_odd.mul_add(FAR * FAR_SQUARED, f)),
         ]
     }
-    let mut columns = [[f32x8::splat(simd, 0.0); OUTPUTS]; SIDE];
-    // SAFETY: the caller's promise.
-    unsafe {
-        for (column, vectors) in columns.iter_mut().enumerate() {
-            *vectors = along(sums.column(simd, column));
-        }
-        for row in 0..OUTPUTS {
-            for (column, &vector) in along(across(&columns, row)).iter().enumerate() {
-                store(pixels.at(row, column), vector);
-            }
-        }
+}
+
+/// From the gradient of a tile's pixels to that of its points.
+pub struct OutputGradient;
+
+impl Transform<OUTPUTS, SIDE> for OutputGradient {
+    #[inline(always)]
+    fn along_one_axis<S: Simd>([a, b, c, d]: [f32x16<S>; OUTPUTS]) -> [f32x16<S>; SIDE] {
+        let (near_even, near_odd) = (c.mul_add(NEAR_SQUARED, a), d.mul_add(NEAR_SQUARED, b));
+        let (far_even, far_odd) = (c.mul_add(FAR_SQUARED, a), d.mul_add(FAR_SQUARED, b));
+        [
+            a,
+            near_odd.mul_add(NEAR, near_even),
+            near_odd.mul_add(-NEAR, near_even),
+            far_odd.mul_add(FAR, far_even),
+            far_odd.mul_add(-FAR, far_even),
+            d,
+        ]
     }
 }
 
-#[inline(always)]
-fn across<T: Copy, const ROWS: usize>([a, b, c, d, e, f]: &[[T; ROWS]; SIDE], row: usize) -> [T; SIDE] {
-    [a[row], b[row], c[row], d[row], e[row], f[row]]
+/// From the gradient of a filter's points to that of its taps.
+pub struct FilterGradient;
+
+impl Transform<SIDE, TAPS> for FilterGradient {
+    #[inline(always)]
+    fn along_one_axis<S: Simd>([a, b, c, d, e, f]: [f32x16<S>; SIDE]) -> [f32x16<S>; TAPS] {
+        let (near_even, far_even) = ((b + c) * AT_NEAR, (d + e) * AT_FAR);
+        [
+            a.mul_add(AT_ZERO, near_even + far_even),
+            (b - c).mul_add(NEAR * AT_NEAR, (d - e) * (FAR * AT_FAR)),
+            near_even.mul_add(NEAR_SQUARED, far_even.mul_add(FAR_SQUARED, f)),
+        ]
+    }
 }
