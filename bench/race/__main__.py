@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import compiling, language, torch_peer, training
+from . import compiling, language, scaling, sweep, torch_peer, training
 from .contestant import TARGET, Contestant, milliseconds
 from .inputs import write_inputs
 from .rows import ROWS, Row
@@ -100,10 +100,11 @@ def race_rows(rows: list[Row], rounds: int, operations_per_second: float, bytes_
 
 def main() -> None:
     names = [*ROWS, *dict.fromkeys(row.group for row in ROWS.values() if row.group not in ROWS)]
-    names += [*training.OPERATIONS, "training", "language", "compiling"]
+    names += [*training.OPERATIONS, "training", "language", "compiling", "sweep", "scaling"]
     parser = argparse.ArgumentParser("bench/run", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"rows or groups, by default all: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--cases", default="", help="a pattern that chooses among the cases of the sweep")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(names):
         parser.error(f"there is no row or group {', '.join(sorted(unknown))}")
@@ -123,6 +124,10 @@ def main() -> None:
         language.race(arguments.rounds, operations, bandwidth)
     if "compiling" in chosen:
         compiling.race(arguments.rounds)
+    if "sweep" in chosen:
+        sweep.race(arguments.cases)
+    if "scaling" in chosen:
+        scaling.race(arguments.rounds)
 
 
 main()

@@ -20,13 +20,13 @@ class Contestant:
             subprocess.Popen([*command, str(folder)], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         )
 
-    def ask(self, command: str) -> float | None:
+    def ask(self, command: str, settle: float = SETTLE_SECONDS) -> float | None:
         assert self.process.stdin and self.process.stdout
         print(command, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline().strip()
         if not answer:
             raise SystemExit(f"{self.name} stopped at `{command}`")
-        time.sleep(SETTLE_SECONDS)
+        time.sleep(settle)
         return None if answer == "absent" else float(answer)
 
 

@@ -7,7 +7,7 @@ A contestant is a process that is given a folder, and answers each line of its s
 - `loading` answers the seconds that the last `load` took before its run.
 - `run` runs it once more, and answers in the same way.
 - `ready` does nothing, and answers 0 once the contestant has started.
-- `time` runs the row for a while. The answer is the median of the seconds that the runs took.
+- `time` runs the row for a while, and `time SECONDS` for that long. The answer is the runs' median, in seconds.
 """
 
 import statistics
@@ -30,10 +30,10 @@ def timed(run: Run) -> tuple[float, object]:
     return time.perf_counter() - started, output
 
 
-def median_seconds(run: Run) -> float:
+def median_seconds(run: Run, round_seconds: float = ROUND_SECONDS) -> float:
     started = time.perf_counter()
     times: list[float] = []
-    while len(times) < LEAST_RUNS or time.perf_counter() - started < ROUND_SECONDS:
+    while len(times) < LEAST_RUNS or time.perf_counter() - started < round_seconds:
         times.append(timed(run)[0])
     return statistics.median(times)
 
@@ -51,5 +51,5 @@ def serve(prepare: Callable[[str, Path], Run | None]) -> None:
             answer, output = timed(run)
             np.asarray(output, dtype="<f4").tofile(folder / "output")
         elif run and command == "time":
-            answer = median_seconds(run)
+            answer = median_seconds(run, float(row or ROUND_SECONDS))
         print(answer, flush=True)

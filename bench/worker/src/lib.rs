@@ -39,7 +39,10 @@ pub fn serve<Output>(
                 fs::write(folder.join("output"), bytes)?;
                 println!("{seconds}");
             }
-            ("time", Some(run)) => println!("{}", median_seconds(run)?),
+            ("time", Some(run)) => {
+                let round = if row.is_empty() { ROUND } else { Duration::try_from_secs_f64(row.parse()?)? };
+                println!("{}", median_seconds(run, round)?);
+            }
             _ => return Err("expected `load ROW`, and then `run` or `time`".into()),
         }
     }
@@ -52,9 +55,9 @@ fn timed<Output>(run: &mut Run<Output>) -> Result<(f64, Output)> {
     Ok((started.elapsed().as_secs_f64(), output))
 }
 
-fn median_seconds<Output>(run: &mut Run<Output>) -> Result<f64> {
+fn median_seconds<Output>(run: &mut Run<Output>, round: Duration) -> Result<f64> {
     let (started, mut times) = (Instant::now(), Vec::new());
-    while times.len() < LEAST_RUNS || started.elapsed() < ROUND {
+    while times.len() < LEAST_RUNS || started.elapsed() < round {
         times.push(timed(run)?.0);
     }
     times.sort_by(f64::total_cmp);
