@@ -1,4 +1,7 @@
 //! A thread pool that runs one batch of numbered tasks at a time.
+//!
+//! Each thread has a share of consecutive tasks, and helps with the others when its own is done. So from one kernel to
+//! the next, a thread tends to get the same part of each tensor, which is still in its cache.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -55,12 +58,27 @@ struct Board {
     closed: AtomicBool,
     /// How many callers want the workers kept awake.
     shifts: AtomicUsize,
+    /// One for each thread, the caller's first.
+    shares: Box<[Share]>,
 }
+
+/// The next task in a thread's share of a job.
+#[derive(Default)]
+#[repr(align(128))]
+struct Share(AtomicUsize);
 
 struct Job<'a> {
     tasks: usize,
+    shares: usize,
     task: &'a (dyn Fn(usize) + Sync),
     panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Job<'_> {
+    /// The first task of a share, which is also the end of the one before.
+    fn start(&self, share: usize) -> usize {
+        share * (self.tasks / self.shares) + share.min(self.tasks % self.shares)
+    }
 }
 
 /// A run of jobs from one thread. Until it is dropped, workers do not fall asleep between them.
@@ -91,7 +109,8 @@ impl Pool {
     /// A pool of `threads` threads, the caller among them. Zero counts as one.
     pub fn new(threads: usize) -> Self {
         let threads = threads.max(1);
-        Self { threads, board: Arc::default(), crew: Mutex::new(Crew { workers: Vec::new(), vacancies: threads - 1 }) }
+        let board = Arc::new(Board { shares: (0..threads).map(|_| Share::default()).collect(), ..Board::default() });
+        Self { threads, board, crew: Mutex::new(Crew { workers: Vec::new(), vacancies: threads - 1 }) }
     }
 
     /// The most threads that work on one job, the caller among them.
@@ -112,7 +131,7 @@ impl Pool {
         Shift { board, outer_helpers: HELPERS_USED.replace(0) }
     }
 
-    /// Calls `task` once with each of `0..tasks`, starting them in that order, and returns when all have ended.
+    /// Calls `task` once with each of `0..tasks`, and returns when all have ended.
     ///
     /// If the pool is busy with another caller, or this call comes from one of its tasks, the calling thread does all
     /// the work. If tasks panic, one of the panics resumes here.
@@ -125,12 +144,13 @@ impl Pool {
         HELPERS_USED.set(HELPERS_USED.get().max(tasks.min(self.threads) - 1));
 
         // Workers borrow `job`, so nothing may unwind from here until every task is reported.
-        let job = Job { tasks, task, panic: Mutex::new(None) };
+        let job = Job { tasks, shares: tasks.min(self.threads), task, panic: Mutex::new(None) };
+        (0..job.shares).for_each(|share| self.board.shares[share].0.store(job.start(share), Relaxed));
         self.board.job.store(ptr::from_ref(&job).cast_mut().cast(), Relaxed);
         self.board.unreported.store(tasks, Relaxed);
         self.board.unclaimed.store(tasks as isize, SeqCst);
         crew.workers.iter().take(tasks - 1).for_each(Worker::wake);
-        self.board.work();
+        self.board.work(0);
         poll(|| Duration::MAX, || self.board.unreported.load(Acquire) == 0);
 
         drop(crew);
@@ -157,8 +177,8 @@ impl Crew {
     fn hire(&mut self, wanted: usize, board: &Arc<Board>) {
         while self.vacancies > 0 && self.workers.len() < wanted {
             let asleep = Arc::new(AtomicBool::new(false));
-            let (board, flag) = (Arc::clone(board), Arc::clone(&asleep));
-            match thread::Builder::new().name("frit-worker".into()).spawn(move || board.serve(&flag)) {
+            let (board, flag, number) = (Arc::clone(board), Arc::clone(&asleep), self.workers.len() + 1);
+            match thread::Builder::new().name("frit-worker".into()).spawn(move || board.serve(number, &flag)) {
                 Ok(thread) => {
                     self.workers.push(Worker { thread, asleep });
                     self.vacancies -= 1;
@@ -179,12 +199,12 @@ impl Worker {
 
 impl Board {
     /// The life of a worker.
-    fn serve(&self, asleep: &AtomicBool) {
+    fn serve(&self, number: usize, asleep: &AtomicBool) {
         let needed = || self.unclaimed.load(SeqCst) > 0 || self.closed.load(SeqCst);
         let patience = || if self.shifts.load(Relaxed) > 0 { STAY_AWAKE_ON_SHIFT } else { STAY_AWAKE };
         while !self.closed.load(SeqCst) {
             if poll(patience, needed) {
-                self.work();
+                self.work(number);
                 continue;
             }
             // Each side writes its own flag before reading the other's, so no wake-up is lost.
@@ -196,13 +216,20 @@ impl Board {
         }
     }
 
-    /// Runs tasks until none is left to claim.
-    fn work(&self) {
+    /// Runs tasks until none is left to claim, from this share on.
+    fn work(&self, mut share: usize) {
         let mut ended = 0;
-        while let unclaimed @ 1.. = self.unclaimed.fetch_sub(1, Acquire) {
+        while self.unclaimed.fetch_sub(1, Acquire) > 0 {
             // SAFETY: `run` posts the job before its tasks, and keeps it alive until this claim is reported below.
             let job = unsafe { &*self.job.load(Relaxed) };
-            let index = job.tasks - unclaimed as usize;
+            // There are as many claims as tasks, so some share has one left.
+            let index = loop {
+                share %= job.shares;
+                match self.shares[share].0.fetch_add(1, Relaxed) {
+                    index if index < job.start(share + 1) => break index,
+                    _ => share += 1,
+                }
+            };
             if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| (job.task)(index))) {
                 job.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
             }
@@ -233,82 +260,4 @@ fn poll(patience: impl Fn() -> Duration, ready: impl Fn() -> bool) -> bool {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::sync::Barrier;
-
-    use super::*;
-
-    fn assert_runs_each_once(pool: &Pool, tasks: usize) {
-        let runs: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
-        pool.run(tasks, &|index| _ = runs[index].fetch_add(1, Relaxed));
-        assert!(runs.iter().all(|count| count.load(Relaxed) == 1));
-    }
-
-    #[test]
-    fn every_task_runs_once() {
-        for threads in [0, 1, 2, 5, 32] {
-            let pool = Pool::new(threads);
-            (0..2000).for_each(|round| assert_runs_each_once(&pool, round % 41));
-        }
-    }
-
-    #[test]
-    fn nested_and_concurrent_callers_are_served() {
-        let pool = Pool::new(3);
-        thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(|| (0..200).for_each(|_| pool.run(5, &|_| assert_runs_each_once(&pool, 7))));
-            }
-        });
-    }
-
-    #[test]
-    fn parked_workers_wake() {
-        let (pool, everyone) = (Pool::new(3), Barrier::new(3));
-        for _ in 0..3 {
-            pool.run(3, &|_| _ = everyone.wait());
-            thread::sleep(10 * STAY_AWAKE);
-        }
-    }
-
-    #[test]
-    fn a_shift_counts_its_helpers_and_holds_the_pool_only_if_it_expects_some() {
-        let pool = Pool::new(4);
-        let outer = pool.start_shift(0);
-        pool.run(2, &|_| ());
-        assert_eq!((outer.helpers_used(), pool.board.shifts.load(Relaxed)), (1, 0));
-        let inner = pool.start_shift(1);
-        assert_eq!((inner.helpers_used(), pool.board.shifts.load(Relaxed)), (0, 1));
-        pool.run(9, &|_| ());
-        drop(inner);
-        assert_eq!((outer.helpers_used(), pool.board.shifts.load(Relaxed)), (3, 0));
-    }
-
-    #[test]
-    fn a_panic_on_any_thread_reaches_the_caller() {
-        let (pool, everyone) = (Pool::new(2), Barrier::new(2));
-        let caller = thread::current().id();
-        for on_caller in [true, false] {
-            let task = |_| {
-                everyone.wait();
-                assert!((thread::current().id() == caller) != on_caller, "failed task");
-            };
-            let payload = panic::catch_unwind(AssertUnwindSafe(|| pool.run(2, &task))).unwrap_err();
-            assert_eq!(payload.downcast_ref(), Some(&"failed task"));
-        }
-        assert_runs_each_once(&pool, 9);
-    }
-
-    #[test]
-    fn workers_start_when_needed_and_end_with_the_pool() {
-        let pool = Pool::new(8);
-        let board = Arc::clone(&pool.board);
-        let workers = || Arc::strong_count(&board) - 2;
-        pool.run(1, &|_| ());
-        assert_eq!(workers(), 0);
-        pool.run(3, &|_| ());
-        assert_eq!(workers(), 2);
-        drop(pool);
-        assert_eq!(Arc::strong_count(&board), 1);
-    }
-}
+mod tests;
