@@ -1,18 +1,22 @@
 //! Gather and scatter.
 
 use std::ops::Range;
+use std::slice;
 
 use frit_ir::graph::Origin;
 use frit_ir::{ErrorKind, Result, error};
 
-use crate::dense::simd::vectorized;
-use crate::operand::{Operand, share, with_addition, with_bits};
+use crate::operand::{Offsets, Operand, share, with_addition, with_bits};
 use crate::pool::Pool;
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 16 << 10;
 
+/// The fewest columns that a task of a scatter takes, so that threads share few cache lines.
+const STRIP: usize = 64;
+
 /// Walks an `i64` index beside a tensor of its shape and the table that it indexes.
+#[derive(Clone)]
 pub struct Indexing {
     /// In the table, the indexed axis has a stride of 0.
     operands: [Operand; 3],
@@ -28,60 +32,91 @@ impl Indexing {
         let (size, stride) = (table.sizes[axis] as i64, table.strides[axis]);
         let mut operands = [index, beside, table].map(|it| Operand { sizes: index.sizes.clone(), ..it.clone() });
         operands[2].strides[axis] = 0;
-        // Rows are made as long as they can be, since each costs a few divisions.
-        while let [.., outer, inner] = operands[0].sizes[..]
-            && operands.iter().all(|it| {
+        let mut indexing = Self { operands, axis, size, stride, origin };
+        indexing.lengthen_rows();
+        indexing
+    }
+
+    fn lengthen_rows(&mut self) {
+        while let [.., outer, inner] = self.operands[0].sizes[..]
+            && self.operands.iter().all(|it| {
                 let [.., across, along] = it.strides[..] else { return false };
                 outer == 1 || inner == 1 || across == along * inner as isize
             })
         {
-            for Operand { sizes, strides, .. } in &mut operands {
+            for Operand { sizes, strides, .. } in &mut self.operands {
                 strides.remove(sizes.len() - 1 - usize::from(inner != 1));
                 sizes.truncate(sizes.len() - 2);
                 sizes.push(outer * inner);
             }
         }
-        Self { operands, axis, size, stride, origin }
+    }
+
+    fn narrow(&mut self, axis: usize, part: Range<usize>) {
+        for operand in &mut self.operands {
+            let skipped = part.start as isize * operand.strides[axis] * operand.dtype.size_in_bytes() as isize;
+            (operand.address, operand.sizes[axis]) = (operand.address.wrapping_offset(skipped), part.len());
+        }
     }
 
     fn count(&self) -> usize {
         self.operands[0].sizes.iter().product()
     }
 
-    /// For some elements of the index, in row-major order, calls `visit` with an offset in `beside`, one in the table,
-    /// and how many elements are contiguous in both.
+    /// Takes off the last axis, if one index serves all of it and it is contiguous on both sides. Gives its length.
+    fn take_run(&mut self) -> usize {
+        let last = self.operands[0].sizes.len() - 1;
+        if self.operands.each_ref().map(|it| it.strides[last]) != [0, 1, 1] {
+            return 1;
+        }
+        let run = self.operands[0].sizes[last];
+        self.narrow(last, 0..1);
+        self.lengthen_rows();
+        run
+    }
+
+    /// For some elements of the index, in row-major order, calls `visit` with an offset in `beside` and one in the table.
     ///
     /// # Safety
     /// The index must be readable.
     #[inline(always)]
-    unsafe fn walk(&self, elements: Range<usize>, mut visit: impl FnMut(isize, isize, usize)) -> Result<()> {
+    unsafe fn walk(&self, elements: Range<usize>, visit: impl Fn(isize, isize)) -> Result<()> {
         let Self { size, stride, .. } = *self;
         let (index, last) = (&self.operands[0], self.operands[0].sizes.len() - 1);
         let (length, steps) = (index.sizes[last], self.operands.each_ref().map(|it| it.strides[last]));
-        let mut next = elements.start;
-        while next < elements.end {
-            let count = (length - next % length).min(elements.end - next);
-            let [in_index, in_beside, in_table] = self.operands.each_ref().map(|it| it.offset(&index.sizes, next));
-            let offset = |column: isize| {
-                // SAFETY: the position is inside the index.
-                let chosen = unsafe { index.at::<i64>(in_index + column * steps[0]).read() };
-                let position = chosen.wrapping_add(size & (chosen >> 63));
-                if position.cast_unsigned() < size as u64 {
-                    Ok(position as isize * stride)
-                } else {
-                    Err(self.fault(chosen))
+        let mut rows = Offsets::new(self.operands.each_ref(), &index.sizes[..last], elements.start / length);
+        let (index, mut first, mut left) = (index.at::<i64>(0), elements.start % length, elements.len());
+        macro_rules! walk {
+            ($steps:expr, $stride:expr) => {
+                while left > 0 {
+                    let ([in_index, in_beside, in_table], count) = (rows.advance(), left.min(length - first));
+                    for column in first as isize..(first + count) as isize {
+                        // SAFETY: the position is inside the index.
+                        let mut chosen = unsafe { index.offset(in_index + column * $steps[0]).read() };
+                        if chosen.cast_unsigned() >= size as u64 {
+                            chosen = self.counted_back(chosen)?;
+                        }
+                        visit(
+                            in_beside + column * $steps[1],
+                            in_table + column * $steps[2] + chosen as isize * $stride,
+                        );
+                    }
+                    (first, left) = (0, left - count);
                 }
             };
-            if steps == [0, 1, 1] {
-                visit(in_beside, in_table + offset(0)?, count);
-            } else {
-                for column in 0..count as isize {
-                    visit(in_beside + column * steps[1], in_table + column * steps[2] + offset(column)?, 1);
-                }
-            }
-            next += count;
+        }
+        // The commonest strides take half as many instructions when they are constants.
+        if (steps, stride) == ([1, 1, 0], 1) {
+            walk!([1, 1, 0], 1)
+        } else {
+            walk!(steps, stride)
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn counted_back(&self, chosen: i64) -> Result<i64> {
+        if (-self.size..0).contains(&chosen) { Ok(chosen + self.size) } else { Err(self.fault(chosen)) }
     }
 
     #[cold]
@@ -98,46 +133,87 @@ impl Indexing {
     ///
     /// # Safety
     /// All three operands must be live, and `beside` writable.
-    pub unsafe fn gather(&self, pool: &Pool) -> Result<()> {
-        share(pool, self.count(), TASK_ELEMENTS, |elements| {
+    pub unsafe fn gather(mut self, pool: &Pool) -> Result<()> {
+        let run = self.take_run();
+        share(pool, self.count(), TASK_ELEMENTS.div_ceil(run), |elements| {
             let [_, beside, table] = &self.operands;
             with_bits!(table.dtype, Bits => {
                 let (source, target) = (table.at::<Bits>(0), beside.at::<Bits>(0));
-                // SAFETY: `walk` gives offsets inside both operands, and each task has elements of its own.
-                unsafe { self.walk(elements, |to, from, run| copy_run(source.offset(from), target.offset(to), run)) }
+                // SAFETY: `walk` gives the starts of runs inside both operands, and each task has runs of its own.
+                unsafe {
+                    match run {
+                        1 => self.walk(elements, move |to, from| *target.offset(to) = *source.offset(from)),
+                        _ => self.walk(elements, move |to, from| source.offset(from).copy_to_nonoverlapping(target.offset(to), run)),
+                    }
+                }
             })
         })
     }
 
-    /// Writes `beside` into the table in row-major order, so that the last of repeated indices wins.
+    /// Writes `beside` into the table, in order along the indexed axis, so that the last of repeated indices wins.
     ///
     /// # Safety
     /// All three operands must be live, and the table writable.
-    pub unsafe fn scatter(&self, accumulate: bool) -> Result<()> {
-        let (all, [_, source, table]) = (0..self.count(), &self.operands);
-        // SAFETY: `walk` gives offsets inside both operands.
+    pub unsafe fn scatter(&self, pool: &Pool, accumulate: bool) -> Result<()> {
+        let [index, _, table] = &self.operands;
+        let mut distinct = self.clone();
+        (0..index.sizes.len()).filter(|&axis| index.strides[axis] == 0).for_each(|axis| distinct.narrow(axis, 0..1));
+        distinct.lengthen_rows();
+        // SAFETY: only the index is read.
+        share(pool, distinct.count(), TASK_ELEMENTS, |elements| unsafe { distinct.walk(elements, |_, _| {}) })?;
+
+        // Positions that differ off the indexed axis never meet in the table, so tasks divide one of those axes.
+        let last = index.sizes.len() - 1;
+        let most_parts = |axis: usize| match index.sizes[axis] {
+            _ if table.strides[axis] == 0 => 1,
+            size if axis == last => (size / STRIP).min(pool.threads()),
+            size => size,
+        };
+        let axis = (0..=last).rev().max_by_key(|&axis| most_parts(axis)).unwrap_or(last);
+        let parts = most_parts(axis).min(self.count() / TASK_ELEMENTS).max(1);
+        share(pool, index.sizes[axis], index.sizes[axis].div_ceil(parts), |positions| {
+            let mut part = self.clone();
+            part.narrow(axis, positions);
+            // SAFETY: the caller's promise, and no other task writes this part of the table.
+            unsafe { part.write(accumulate) }
+        })
+    }
+
+    unsafe fn write(mut self, accumulate: bool) -> Result<()> {
+        let run = self.take_run();
+        let [_, source, table] = &self.operands;
+        // SAFETY: the caller's promise, and each type is as wide as the operands' own.
         unsafe {
-            self.walk(all.clone(), |_, _, _| {})?;
-            if !accumulate {
-                return with_bits!(table.dtype, Bits => {
-                    self.walk(all, |from, to, run| copy_run::<Bits>(source.at(from), table.at(to), run))
-                });
+            if accumulate {
+                with_addition!(table.dtype, Element, add => self.merge::<Element>(source.at(0), table.at(0), run, add))
+            } else {
+                with_bits!(table.dtype, Bits => self.merge::<Bits>(source.at(0), table.at(0), run, |_, new| new))
             }
-            with_addition!(table.dtype, Element, add => {
-                let (source, table) = (source.at::<Element>(0), table.at::<Element>(0));
-                vectorized!(_simd => self.walk(all, |from, to, run| {
-                    for element in 0..run as isize {
-                        *table.offset(to + element) = add(*table.offset(to + element), *source.offset(from + element));
-                    }
-                }))
+        }
+    }
+
+    /// Replaces each chosen element of the table with `merged` of it and its element of the source.
+    #[inline(never)]
+    unsafe fn merge<T: Copy>(
+        &self,
+        source: *const T,
+        table: *mut T,
+        run: usize,
+        merged: impl Fn(T, T) -> T,
+    ) -> Result<()> {
+        let (all, merged) = (0..self.count(), &merged);
+        // SAFETY: `walk` gives the starts of runs inside both operands, which are in different buffers.
+        unsafe {
+            if run == 1 {
+                return self
+                    .walk(all, move |from, to| *table.offset(to) = merged(*table.offset(to), *source.offset(from)));
+            }
+            self.walk(all, move |from, to| {
+                let pairs = slice::from_raw_parts_mut(table.offset(to), run)
+                    .iter_mut()
+                    .zip(slice::from_raw_parts(source.offset(from), run));
+                pairs.for_each(|(old, &new)| *old = merged(*old, new));
             })
         }
     }
-}
-
-/// Single elements skip the call to `memcpy`.
-#[inline(always)]
-unsafe fn copy_run<T>(source: *const T, target: *mut T, length: usize) {
-    // SAFETY: the caller's promise that both hold `length` elements, in different buffers.
-    unsafe { if length == 1 { target.write(source.read()) } else { source.copy_to_nonoverlapping(target, length) } }
 }

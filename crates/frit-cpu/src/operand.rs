@@ -88,6 +88,57 @@ impl Operand {
     }
 }
 
+/// The offsets in several operands of each position of a shape, in row-major order, with no division on the way.
+pub struct Offsets<const N: usize> {
+    next: [isize; N],
+    /// The innermost axis that moves, and the others from there outwards.
+    inner: Counter<N>,
+    outer: PerAxis<Counter<N>>,
+}
+
+#[derive(Clone, Copy)]
+struct Counter<const N: usize> {
+    at: usize,
+    size: usize,
+    strides: [isize; N],
+}
+
+impl<const N: usize> Counter<N> {
+    /// Moves `offsets` one step on, or from the end back to the start. True if it went back.
+    #[inline(always)]
+    fn step(&mut self, offsets: &mut [isize; N]) -> bool {
+        let wraps = self.at + 1 == self.size;
+        let distance = if wraps { -(self.at as isize) } else { 1 };
+        self.at = self.at.wrapping_add_signed(distance);
+        *offsets = std::array::from_fn(|operand| offsets[operand] + distance * self.strides[operand]);
+        wraps
+    }
+}
+
+impl<const N: usize> Offsets<N> {
+    /// Starts at the `number`th position of `sizes`, which are those of the operands' first axes.
+    pub fn new(operands: [&Operand; N], sizes: &[usize], mut number: usize) -> Self {
+        let next = operands.map(|operand| operand.offset(sizes, number));
+        let mut counters = sizes.iter().enumerate().rev().filter(|axis| *axis.1 != 1).map(|(axis, &size)| {
+            let at = number % size;
+            number /= size;
+            Counter { at, size, strides: operands.map(|operand| operand.strides[axis]) }
+        });
+        let inner = counters.next().unwrap_or(Counter { at: 0, size: 1, strides: [0; N] });
+        Self { next, inner, outer: counters.collect() }
+    }
+
+    /// The offsets of one position. After the last comes the first.
+    #[inline(always)]
+    pub fn advance(&mut self) -> [isize; N] {
+        let current = self.next;
+        if self.inner.step(&mut self.next) {
+            self.outer.iter_mut().all(|counter| counter.step(&mut self.next));
+        }
+        current
+    }
+}
+
 /// Hands `0..count` to the pool in runs of `per_task`, and gives the error of a run that failed, if one did.
 pub fn share(
     pool: &Pool,

@@ -1,18 +1,19 @@
 //! Running sums, products and extremes.
 
 use std::hint::select_unpredictable;
+use std::ops::RangeInclusive;
 
 use frit_ir::{DType, ReduceOp};
 
 use crate::dense::simd::vectorized;
-use crate::operand::Operand;
+use crate::operand::{Offsets, Operand};
 use crate::pool::Pool;
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 16 << 10;
 
-/// Lines that advance together where they lie side by side: enough to use whole pages of each row.
-const COLUMNS: usize = 512;
+/// Lines that advance together where they lie side by side: a page of each row, or less if the threads need that.
+const COLUMNS: RangeInclusive<usize> = 64..=1024;
 
 /// Lines that advance together elsewhere: enough to hide the latency of each step.
 const ROWS: usize = 4;
@@ -66,27 +67,32 @@ impl Scan<'_> {
         // Neighbours along this axis advance together.
         let across = groups.iter().rposition(|&size| size > 1).unwrap_or(axis);
         let (lines, gaps) = (groups[across], [source.strides[across], result.strides[across]]);
-        let width = if gaps == [1, 1] { COLUMNS } else { ROWS };
+        let strips = pool.threads().div_ceil(groups.iter().product::<usize>() / lines);
+        let width = if gaps == [1, 1] { lines.div_ceil(strips).clamp(*COLUMNS.start(), *COLUMNS.end()) } else { ROWS };
         groups[across] = 1;
         let (per_group, per_task) = (lines.div_ceil(width), TASK_ELEMENTS.div_ceil(length * width.min(lines)));
-        let bundles = per_group * groups.iter().product::<usize>();
+        let (steps, count) = ([source.strides[axis], result.strides[axis]], groups.iter().product::<usize>());
 
-        pool.run(bundles.div_ceil(per_task), &|task| {
-            let mut totals = [Total::default(); COLUMNS];
-            for bundle in task * per_task..bundles.min((task + 1) * per_task) {
-                let (group, first) = (bundle / per_group, bundle % per_group * width);
-                let start =
-                    |it: &Operand| it.at::<Element>(it.offset(&groups, group) + first as isize * it.strides[across]);
-                let (from, to, steps) = (start(source), start(result), [source.strides[axis], result.strides[axis]]);
+        pool.run((per_group * count).div_ceil(per_task), &|task| {
+            let (first, mut totals) = (task * per_task, [Total::default(); *COLUMNS.end()]);
+            let mut corners = Offsets::new([source, result], &groups, first / per_group);
+            let (mut corner, mut line) = (corners.advance(), first % per_group * width);
+            vectorized!(_simd => for _ in first..(per_group * count).min(first + per_task) {
+                let from = source.at::<Element>(corner[0] + line as isize * gaps[0]);
+                let to = result.at::<Element>(corner[1] + line as isize * gaps[1]);
                 macro_rules! advance {
                     ($totals:expr, $gaps:expr) => {{
-                        let (totals, gaps): (&mut [Total], [isize; 2]) = ($totals, $gaps);
-                        for at in 0..length as isize {
+                        // Copies of the steps stay in registers, where the originals would be read again after each write.
+                        let (totals, gaps, steps): (&mut [Total], [isize; 2], _) = ($totals, $gaps, steps);
+                        // SAFETY: every position is on one of this task's own lines.
+                        unsafe {
                             for (line, total) in totals.iter_mut().enumerate() {
-                                // SAFETY: the position is on one of this task's own lines.
-                                unsafe {
-                                    let next = widen(*from.offset(at * steps[0] + line as isize * gaps[0]));
-                                    *total = if at == 0 { next } else { combine(*total, next) };
+                                *total = widen(*from.offset(line as isize * gaps[0]));
+                                *to.offset(line as isize * gaps[1]) = narrow(*total);
+                            }
+                            for at in 1..length as isize {
+                                for (line, total) in totals.iter_mut().enumerate() {
+                                    *total = combine(*total, widen(*from.offset(at * steps[0] + line as isize * gaps[0])));
                                     *to.offset(at * steps[1] + line as isize * gaps[1]) = narrow(*total);
                                 }
                             }
@@ -94,13 +100,18 @@ impl Scan<'_> {
                     }};
                 }
                 // Totals whose number is known here stay in registers.
-                match width.min(lines - first) {
+                match width.min(lines - line) {
                     1 => advance!(&mut [Total::default()], gaps),
+                    2 => advance!(&mut [Total::default(); 2], gaps),
+                    3 => advance!(&mut [Total::default(); 3], gaps),
                     ROWS => advance!(&mut [Total::default(); ROWS], gaps),
-                    count if gaps == [1, 1] => vectorized!(_simd => advance!(&mut totals[..count], [1, 1])),
-                    count => advance!(&mut totals[..count], gaps),
+                    count => advance!(&mut totals[..count], [1, 1]),
                 }
-            }
+                line += width;
+                if line >= lines {
+                    (corner, line) = (corners.advance(), 0);
+                }
+            });
         });
     }
 }

@@ -142,7 +142,7 @@ impl Run<'_> {
                     Indexing::new([&operands[1], &results[0], &operands[0]], axis, origin).gather(pool)?
                 }
                 Work::Scatter { axis, accumulate } => {
-                    Indexing::new([&operands[0], &operands[1], &results[0]], axis, origin).scatter(accumulate)?;
+                    Indexing::new([&operands[0], &operands[1], &results[0]], axis, origin).scatter(pool, accumulate)?;
                 }
             }
         }
