@@ -86,7 +86,7 @@ scalar_ops! {
     Acosh "acosh" Float |x| Float(if x.float() < 1.0 { f64::NAN } else { libm::acosh(x.float()) });
     Atanh "atanh" Float |x| Float(libm::atanh(x.float()));
     Erf "erf" Float |x| Float(libm::erf(x.float()));
-    Sigmoid "sigmoid" Float |x| Float(1.0 / (1.0 + (-x.float()).exp()));
+    Sigmoid "sigmoid" Float |x| Float(x.float().min(0.0).exp() / (1.0 + (-x.float().abs()).exp()));
     Relu "relu" Numeric |x| if x.float() < 0.0 { either(x, x, |_, _| 0, |_, _| 0.0) } else { x };
     Add "add" Any |x, y| either(x, y, |x, y| x + y, |x, y| x + y);
     Sub "sub" Numeric |x, y| either(x, y, |x, y| x - y, |x, y| x - y);

@@ -144,10 +144,6 @@ pub(super) fn map(op: ScalarOp, operands: &[Bounds], dtype: DType) -> Bounds {
         // The reference rounds twice, by way of `f64`.
         MulAdd if dtype != DType::F64 => bounds.widened(f64::EPSILON / f64::from(f32::EPSILON), dtype),
         MulAdd => bounds,
-        // Its exponential overflows where the result is subnormal, as PyTorch's does.
-        Sigmoid if bounds.low.float() < Precision::of(dtype).least_normal => {
-            bounds.or(Bounds::exact(Float(0.0))).widened(FUNCTION_ULPS, dtype)
-        }
         Rem | FloorDiv | Pow => bounds.widened(FUNCTION_ULPS, dtype),
         _ if op.rule() == TypeRule::Float => bounds.widened(FUNCTION_ULPS, dtype),
         _ => bounds.cast(dtype),

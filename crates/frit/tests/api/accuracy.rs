@@ -8,7 +8,7 @@ use crate::floats;
 type Unary = (ScalarOp, fn(&Tensor) -> Tensor);
 type Binary = (ScalarOp, fn(&Tensor, &Tensor) -> Tensor);
 
-const FUNCTIONS: [Unary; 20] = [
+const FUNCTIONS: [Unary; 21] = [
     (ScalarOp::Exp, Tensor::exp),
     (ScalarOp::Exp2, Tensor::exp2),
     (ScalarOp::Expm1, Tensor::expm1),
@@ -29,6 +29,7 @@ const FUNCTIONS: [Unary; 20] = [
     (ScalarOp::Acosh, Tensor::acosh),
     (ScalarOp::Atanh, Tensor::atanh),
     (ScalarOp::Erf, Tensor::erf),
+    (ScalarOp::Sigmoid, Tensor::sigmoid),
 ];
 
 const DIVISIONS: [Binary; 3] =
@@ -98,6 +99,17 @@ fn functions_are_within_four_ulps() {
 #[ignore = "takes a minute"]
 fn functions_are_within_four_ulps_on_a_fine_sweep() {
     assert_within_four_ulps(2_000_003);
+}
+
+/// The greater the result, the more the exponent magnifies an error in the logarithm.
+#[test]
+fn powers_of_doubles_are_within_four_ulps_up_to_overflow() {
+    let double = |x: Tensor| x.to_dtype(DType::F64);
+    let (bases, logarithms) = (double(Tensor::arange(1000)) / 601 + 0.4, double(Tensor::arange(60)) * 24.5 - 744);
+    let y = (logarithms.unsqueeze(1) / bases.log()).flatten();
+    let x = bases.tile([60]);
+    let error = worst(ScalarOp::Pow, &[&x, &y].map(floats), &x.pow(&y));
+    assert!(error.0 <= 4.0, "{error:?}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::f64::consts::LOG2_E;
 use frit_ir::ScalarOp;
 
 use super::coefficients::{ERF, EXP, EXP2, SINH};
-use super::logarithm::{LN_2, log2};
+use super::logarithm::{LN_2, log2, precise_log};
 use super::word::Word;
 use crate::program::LaneOp::Sub;
 use crate::program::{Lane, Rounding};
@@ -62,6 +62,12 @@ pub fn tanh(x: Word<'_>) -> Word<'_> {
     (grown / (grown + 2.0)) | x.sign()
 }
 
+/// From the exponential that cannot overflow, so that the least results are subnormal and not zero.
+pub fn sigmoid(x: Word<'_>) -> Word<'_> {
+    let small = exp(x | -0.0);
+    x.lt(0.0).select(small, 1.0) / (small + 1.0)
+}
+
 pub fn sinh(x: Word<'_>) -> Word<'_> {
     let (size, half) = (x.abs(), shifted_exp(x.abs(), -1.0));
     size.lt(1.0).select(size.odd_series(&SINH), half - x.literal(0.25) / half) | x.sign()
@@ -81,9 +87,17 @@ pub fn erf(x: Word<'_>) -> Word<'_> {
     (rest.polynomial(&EXP2) * rest).mul_add(power, power - 1.0).abs() | x.sign()
 }
 
-/// For `f32`. The logarithm is taken in `f64`, since the exponent magnifies its error.
+/// The logarithm is taken at twice the precision, since the exponent magnifies its error.
 pub fn pow<'a>(x: Word<'a>, y: Word<'a>) -> Word<'a> {
-    let size = exp2(log2(x.abs().convert(Lane::F64)) * y.convert(Lane::F64)).convert(Lane::F32);
+    let size = if x.lane == Lane::F32 {
+        exp2(log2(x.abs().convert(Lane::F64)) * y.convert(Lane::F64)).convert(Lane::F32)
+    } else {
+        let [high, low] = precise_log(x.abs());
+        let exponent = high * y;
+        // Where the exponential is 0 or infinite, the correction may be anything.
+        let correction = low.mul_add(y, high.mul_add(y, -exponent));
+        exp(exponent) * (exponent.abs().lt(1000.0).select(correction, 0.0) + 1.0)
+    };
     let has_fraction = |value: Word<'a>| value.round(Rounding::Down).ne(value);
     let is_odd = has_fraction(y * 0.5).and(has_fraction(y).not());
     let is_rare = size.ne(size).or(x.lt(0.0).and(has_fraction(y)));

@@ -11,6 +11,7 @@ pub const LN_2: [f64; 2] = [consts::LN_2, 2.3190468138462996e-17];
 const LOG10_2: [f64; 2] = [consts::LOG10_2, -2.8037281277851704e-18];
 const LOG10_E: [f64; 2] = [consts::LOG10_E, 1.098319650216765e-17];
 const LOG2_E: [f64; 2] = [consts::LOG2_E, 2.0355273740931033e-17];
+const TWO_THIRDS: [f64; 2] = [2.0 / 3.0, 3.700743415417188e-17];
 
 /// From here on `1 + x` is `x`, and `x²` is still finite in `f32`.
 const LARGE: f64 = (1u64 << 60) as f64;
@@ -43,6 +44,43 @@ fn with_edges<'a>(x: Word<'a>, usual: Word<'a>) -> Word<'a> {
 pub fn log(x: Word<'_>) -> Word<'_> {
     let Split { power, rest, slope } = split(x);
     with_edges(x, power.mul_add(LN_2[0], slope.mul_add(rest, rest)))
+}
+
+/// For `f64`: the logarithm to about 62 bits, as a rounded value and what that leaves over.
+pub fn precise_log(x: Word<'_>) -> [Word<'_>; 2] {
+    // `ln(1 + rest)` is twice the series `s + s³/3 + s⁵/5 + ..`, where `s` is `rest / (2 + rest)`.
+    let Split { power, rest, .. } = split(x);
+    let [divisor, divisor_low] = exact_sum(x.literal(2.0), rest);
+    let reciprocal = x.literal(1.0) / divisor;
+    let ratio = rest * reciprocal;
+    let ratio_low = (-ratio).mul_add(divisor_low, (-ratio).mul_add(divisor, rest)) * reciprocal;
+
+    let [square, square_low] = exact_product(ratio, ratio);
+    let [cube, cube_low] = exact_product(square, ratio);
+    let series = (2..12).rev().fold(x.literal(0.0), |sum, n| sum.mul_add(square, 2.0 / f64::from(2 * n + 1)));
+    let [factor, factor_low] = exact_sum(x.literal(TWO_THIRDS[0]), series * square);
+    let [tail, tail_low] = exact_product(cube, factor);
+    let tail_low =
+        square_low.mul_add(ratio, cube_low).mul_add(factor, cube.mul_add(factor_low + TWO_THIRDS[1], tail_low));
+    let [fraction, fraction_low] = exact_sum(ratio + ratio, tail);
+    // The slope of the series is `2 / (1 - s²)`.
+    let fraction_low = (ratio_low + ratio_low).mul_add(square.mul_add(square, square) + 1.0, fraction_low + tail_low);
+
+    let [whole, whole_low] = exact_product(power, x.literal(LN_2[0]));
+    let [high, low] = exact_sum(whole, fraction);
+    [with_edges(x, high), low + (power.mul_add(LN_2[1], whole_low) + fraction_low)]
+}
+
+/// The rounded sum and its error. `large` must be zero, or no smaller in size than `small`.
+fn exact_sum<'a>(large: Word<'a>, small: Word<'a>) -> [Word<'a>; 2] {
+    let sum = large + small;
+    [sum, small - (sum - large)]
+}
+
+/// The rounded product and its error.
+fn exact_product<'a>(left: Word<'a>, right: Word<'a>) -> [Word<'a>; 2] {
+    let product = left * right;
+    [product, left.mul_add(right, -product)]
 }
 
 pub fn log2(x: Word<'_>) -> Word<'_> {
