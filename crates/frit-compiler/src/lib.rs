@@ -14,6 +14,7 @@ mod fuse;
 mod lower;
 mod memory;
 mod notes;
+mod products;
 mod simplify;
 mod storage;
 

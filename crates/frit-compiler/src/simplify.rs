@@ -15,7 +15,7 @@ use smallvec::smallvec;
 use tracing::debug_span;
 use tracing::field::Empty;
 
-use crate::LONGEST_REDUCTION;
+use crate::{LONGEST_REDUCTION, products};
 
 /// The elements in each block of a long reduction: enough to hide the cost of finishing a block.
 const REDUCTION_BLOCK: i64 = 4096;
@@ -107,6 +107,10 @@ impl Rewriter {
                 node.inputs[1] = self.stored(node.inputs[1]);
             }
             (Op::Matmul, _) if self.is_empty(first) => return self.intern(constant(node, 0)),
+            (Op::Matmul, _) if products::suits_loops(source, &node) => {
+                let operands = [0, 1].map(|side| self.nodes[node.inputs[side]].clone());
+                return products::as_loops(&node, operands, |node| self.add(node));
+            }
             (Op::Convolution(_), _) if self.is_empty(node.inputs[1]) => return self.intern(constant(node, 0)),
             (Op::Host(_), _) => {
                 node.inputs = node.inputs.iter().map(|&operand| self.row_major(operand)).collect();
@@ -179,14 +183,18 @@ impl Rewriter {
             this.add(Node { op, inputs: inputs.into(), shape, ..*node })
         };
 
+        // Short rows are taken several at a time, as one row that fills the vectors.
+        let is_enough = |&rows: &Dim| rows * element_count(&node.shape[axis..]) >= FEW_COLUMNS / 2;
+        let rows = [1, 8].map(Dim::new).into_iter().find(is_enough).unwrap_or(Dim::new(32));
+        let rows = if is_tall(&node.shape, axis, length) { rows } else { Dim::ONE };
         let mut split = View::identity(rank);
-        split.steps.insert(axis, Some((axis, Dim::new(REDUCTION_BLOCK))));
-        let split = add(self, Op::View(Box::new(split)), &[source], &[blocks, Dim::new(REDUCTION_BLOCK)]);
-        let mut partial = add(self, Op::Reduce(op, axis + 1), &[split], &[blocks, Dim::ONE]);
+        split.steps.insert_many(axis, [Dim::new(REDUCTION_BLOCK), rows].map(|step| Some((axis, step))));
+        let split = add(self, Op::View(Box::new(split)), &[source], &[blocks, Dim::new(REDUCTION_BLOCK) / rows, rows]);
+        let mut partial = add(self, Op::Reduce(op, axis + 1), &[split], &[blocks, Dim::ONE, rows]);
         if is_tall(&node.shape, axis, length) {
             partial = self.stored(partial);
         }
-        let partial = add(self, Op::Reshape, &[partial], &[blocks]);
+        let partial = add(self, Op::Reshape, &[partial], &[blocks * rows]);
         let total = add(self, Op::Reduce(op, axis), &[partial], &[Dim::ONE]);
         if left_over == 0 {
             return total;

@@ -58,7 +58,7 @@ pub enum Op {
         /// Whether to add to the base instead of replacing it.
         accumulate: bool,
     },
-    /// Left and right, with equal batch axes and of `f32` or a half: their `f32` product.
+    /// Left and right, with equal batch axes and of `f32` or a half: their `f32` product. Or all three are `f64`.
     Matmul,
     /// Query, key, value and perhaps an additive `f32` mask, all `[batch, heads, length, size]`: `f32` attention.
     /// The second output is the log-sum-exp of each query's scores.

@@ -56,10 +56,13 @@ fn the_vector_axis_is_a_long_one_whatever_the_layout() {
     let (printed, _) = run_with(&[("FRIT_DEBUG", "assembly")], || {
         frit::eval([ones([5000, 3]) * ones([1, 3])])?;
         frit::eval([ones([300, 200]).sum(0)])?;
-        frit::eval([ones([300, 200]).t() + ones([200, 300])])
+        frit::eval([ones([300, 200]).t() + ones([200, 300])])?;
+        // Along the batch, each block of the output would copy both operands again.
+        let batch = ones([97, 64 * 64]).reshape([97, 64, 64]);
+        frit::eval([(batch.unsqueeze(-1) * batch.unsqueeze(1)).sum(2)])
     });
     let axes: Vec<&str> = printed.split("vector_axis: ").skip(1).map(|rest| &rest[..7]).collect();
-    assert_eq!(axes, ["Some(0)", "Some(0)", "Some(1)"]);
+    assert_eq!(axes, ["Some(0)", "Some(0)", "Some(1)", "Some(2)"]);
 }
 
 #[test]

@@ -6,6 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use frit_ir::DType;
+
 use super::block::{Block, most_depth};
 use super::matrix::{Matrix, Shape, Target, even_step};
 use super::pack::pack_panels;
@@ -52,7 +54,7 @@ pub struct Product<'a> {
     pub left: Matrix,
     /// The second operand.
     pub right: Matrix,
-    /// Dense `[batches, rows, columns]`. It need not be initialised.
+    /// Dense `[batches, rows, columns]`, of `f64` if the operands are. It need not be initialised.
     pub out: *mut f32,
     /// The number of products.
     pub batches: usize,
@@ -90,7 +92,7 @@ impl Product<'_> {
 }
 
 /// Takes the batch, rows and columns of a block of the output.
-type Finished<'a> = &'a (dyn Fn(usize, Range<usize>, Range<usize>) + Sync);
+pub(super) type Finished<'a> = &'a (dyn Fn(usize, Range<usize>, Range<usize>) + Sync);
 
 /// Computes `product`, and calls `finished` with the batch, rows and columns of each block of the output as it
 /// becomes final, on the thread that made it. The blocks cover the output once, and `finished` may overwrite its own.
@@ -105,6 +107,9 @@ pub unsafe fn matmul(pool: &Pool, product: &Product, constant: Option<&HostMemor
     }
     // SAFETY: the caller's promise.
     unsafe {
+        if product.left.dtype == DType::F64 {
+            return super::double::matmul(pool, product, finished);
+        }
         let form =
             constant.filter(|_| product.pays_to_keep_packed()).and_then(|constant| pack_right(pool, product, constant));
         let packed = form.as_ref().map(|form| Panels::dense(form.data(), product.depth));
@@ -134,31 +139,26 @@ unsafe fn pack_right(pool: &Pool, product: &Product, constant: &HostMemory) -> O
 unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, packed: Option<Panels>, finished: Finished) {
     let &Product { rows, columns, depth, .. } = product;
     let method = if packed.is_some() { Method::Packed } else { Method::choose(product) };
-    let [batch_cuts, row_cuts, column_cuts] = method.divide(product, threads);
-    pool.run(batch_cuts.parts * row_cuts.parts * column_cuts.parts, &|task| {
-        let (first_batch, batches) = batch_cuts.part(task / (row_cuts.parts * column_cuts.parts));
-        let (row, height) = row_cuts.part(task / column_cuts.parts % row_cuts.parts);
-        let (column, width) = column_cuts.part(task % column_cuts.parts);
-        let shape = Shape { rows: height, columns: width, depth };
-        for batch in first_batch..first_batch + batches {
-            let [left, right] = (product.batch_offsets)(batch);
-            let block = Block {
-                shape,
-                left: product.left.offset(left).at(row, 0),
-                right: product.right.offset(right).at(0, column),
-                packed: packed.map(|packed| packed.at(0, column)),
-                out: Target { data: product.out, row_stride: columns }.at(batch * rows + row, column),
-                finished: &|[top, left], [height, width]| {
-                    finished(batch, row + top..row + top + height, column + left..column + left + width);
-                },
-            };
-            // SAFETY: the block is part of the caller's product, and no other task has any of its output.
-            unsafe {
-                match method {
-                    Method::Packed => block.multiply_packed(),
-                    Method::FewRows => block.stream_right(),
-                    Method::FewColumns => block.stream_left(),
-                }
+    method.share(pool, threads, product, |batch, own_rows, own_columns| {
+        let (row, column) = (own_rows.start, own_columns.start);
+        let shape = Shape { rows: own_rows.len(), columns: own_columns.len(), depth };
+        let [left, right] = (product.batch_offsets)(batch);
+        let block = Block {
+            shape,
+            left: product.left.offset(left).at(row, 0),
+            right: product.right.offset(right).at(0, column),
+            packed: packed.map(|packed| packed.at(0, column)),
+            out: Target { data: product.out, row_stride: columns }.at(batch * rows + row, column),
+            finished: &|[top, left], [height, width]| {
+                finished(batch, row + top..row + top + height, column + left..column + left + width);
+            },
+        };
+        // SAFETY: the block is part of the caller's product, and no other task has any of its output.
+        unsafe {
+            match method {
+                Method::Packed => block.multiply_packed(),
+                Method::FewRows => block.stream_right(),
+                Method::FewColumns => block.stream_left(),
             }
         }
     });

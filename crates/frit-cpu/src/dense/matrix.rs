@@ -7,7 +7,7 @@ use frit_ir::DType;
 pub struct Matrix {
     /// The element in row 0 and column 0, aligned for its type.
     pub data: *const u8,
-    /// `F32`, `F16` or `BF16`.
+    /// `F32`, `F16` or `BF16`, or for a product of `f64`, `F64`.
     pub dtype: DType,
     /// From one row to the next.
     pub row_stride: isize,

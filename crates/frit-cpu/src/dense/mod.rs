@@ -5,6 +5,8 @@
 //! chooses between them and divides the output into tasks, and `block` runs one task. `attention` uses both too,
 //! and `convolution` feeds `tile` from its own copies of the input.
 //!
+//! Products of `f64` have a kernel of their own, in `double`.
+//!
 //! A constant weight is packed once where that pays, and the form is kept on its buffer.
 //!
 //! The order of every sum depends on shapes and strides alone, so the number of threads never changes a bit.
@@ -12,6 +14,7 @@
 mod attention;
 mod block;
 mod convolution;
+mod double;
 mod matmul;
 mod matrix;
 mod pack;

@@ -3,10 +3,13 @@
 //! The method affects rounding, so it depends on shapes and strides alone. The division of the output does not, so it
 //! is free to follow the number of threads.
 
+use std::ops::Range;
+
 use super::matmul::Product;
 use super::matrix::Matrix;
 use super::pack::has_f32_rows;
 use super::tile::{PANEL, TILE_ROWS};
+use crate::pool::Pool;
 
 /// The least [`cost`] worth a thread, about two microseconds. Handing a task over takes a fraction of one.
 pub const TASK_COST: usize = 100_000;
@@ -22,6 +25,9 @@ const FEW: usize = 8;
 
 /// The same for weights in long runs along the depth: packing must transpose them, and their dot products are cheap.
 const FEW_FOR_DOTS: usize = 15;
+
+/// Up to this depth, packing `right` costs no more than writing as many rows of the output.
+const SHALLOW: usize = 32;
 
 #[derive(Clone, Copy)]
 pub enum Method {
@@ -42,9 +48,27 @@ impl Method {
         }
     }
 
+    /// Calls `multiply` with a batch, rows and columns for each rectangle of the output, on up to `threads` threads.
+    pub fn share(
+        self,
+        pool: &Pool,
+        threads: usize,
+        product: &Product,
+        multiply: impl Fn(usize, Range<usize>, Range<usize>) + Sync,
+    ) {
+        let [batches, rows, columns] = self.divide(product, threads);
+        pool.run(batches.parts * rows.parts * columns.parts, &|task| {
+            let (own_rows, own_columns) =
+                (rows.part(task / columns.parts % rows.parts), columns.part(task % columns.parts));
+            for batch in batches.part(task / (rows.parts * columns.parts)) {
+                multiply(batch, own_rows.clone(), own_columns.clone());
+            }
+        });
+    }
+
     /// How the batches, the rows and the columns are divided into tasks.
-    pub fn divide(self, product: &Product, threads: usize) -> [Division; 3] {
-        let &Product { batches, rows, columns, left, right, .. } = product;
+    fn divide(self, product: &Product, threads: usize) -> [Division; 3] {
+        let &Product { batches, rows, columns, depth, left, right, .. } = product;
         // Equal tasks end together only if every thread gets the same number of them.
         let whole_rounds = |tasks: usize| if tasks > threads { tasks - tasks % threads } else { tasks.max(1) };
         let cost = if threads > 1 { cost(product) } else { 0 };
@@ -61,6 +85,8 @@ impl Method {
         let (row_parts, column_parts) = match self {
             Self::FewRows => (1, streamed(right, columns)),
             Self::FewColumns => (streamed(left.transposed(), rows), 1),
+            // A shallow product is mostly writing, and threads that share rows would fight over a cache line in each.
+            Self::Packed if depth <= SHALLOW && rows >= tasks * SHALLOW => (tasks, 1),
             // Each cut of the rows packs `right` again. Each cut of the columns only reads `left` again, so those come
             // first, unless `left` needs copying or is much the larger.
             Self::Packed => {
@@ -83,10 +109,10 @@ fn cost(&Product { rows, columns, depth, batches, .. }: &Product) -> usize {
 
 /// A length divided as evenly as whole grains allow, with the longer parts first.
 #[derive(Clone, Copy)]
-pub struct Division {
+struct Division {
     length: usize,
     grain: usize,
-    pub parts: usize,
+    parts: usize,
 }
 
 impl Division {
@@ -94,10 +120,9 @@ impl Division {
         Self { length, grain, parts: parts.min(length.div_ceil(grain)) }
     }
 
-    /// The start and the length of a part.
-    pub fn part(self, index: usize) -> (usize, usize) {
+    fn part(self, index: usize) -> Range<usize> {
         let grains = self.length.div_ceil(self.grain);
         let start = |index: usize| (index * (grains / self.parts) + index.min(grains % self.parts)) * self.grain;
-        (start(index), start(index + 1).min(self.length) - start(index))
+        start(index)..start(index + 1).min(self.length)
     }
 }

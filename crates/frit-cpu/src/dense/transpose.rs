@@ -40,7 +40,8 @@ impl<E: Element> Block<E> {
     /// Covers the block with squares. Those at the far edges step back to overlap their neighbours.
     #[inline(always)]
     unsafe fn transpose<S: Simd>(self, simd: S, rows: usize, columns: usize) {
-        let side = if rows.min(columns) >= LINE { LINE } else { LANES };
+        // Just past one line, large squares would move nearly everything twice.
+        let side = if rows.min(columns) == LINE || rows.min(columns) > LINE + LANES { LINE } else { LANES };
         let mut column = 0;
         while column < columns {
             let mut row = 0;

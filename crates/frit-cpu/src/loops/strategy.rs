@@ -116,8 +116,16 @@ impl Geometry {
         self.sizes.iter().enumerate().map(limit).collect()
     }
 
+    /// An operand is copied again for each block along the axes with which it does not vary.
+    fn staged_elements(&self, parallel: AxisSet, vector_axis: Option<Axis>) -> f64 {
+        let is_cut = self.staged_bytes(vector_axis, &self.sizes) > STAGING_BYTES;
+        let block = if is_cut { &grow_block(self, parallel, vector_axis, 1) } else { &self.sizes };
+        let copies = |axes: AxisSet| (parallel - axes).iter().map(|axis| self.sizes[axis].div_ceil(block[axis]) as f64);
+        self.staged(vector_axis).map(|access| self.count(access.axes) * copies(access.axes).product::<f64>()).sum()
+    }
+
     fn cost(&self, kernel: &CompiledKernel, vector_axis: Option<Axis>) -> f64 {
-        let mut cost = self.staged(vector_axis).map(|access| self.count(access.axes) * STAGE_AN_ELEMENT).sum();
+        let mut cost = self.staged_elements(kernel.kernel.levels[0], vector_axis) * STAGE_AN_ELEMENT;
         for group in &kernel.groups {
             let instructions = group.instructions as f64;
             cost += match vector_axis.filter(|&axis| group.axes.contains(axis)) {

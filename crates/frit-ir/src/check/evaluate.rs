@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::bounds::{Bounds, map};
 use super::memory::{Read, Reader};
-use super::reductions::{dot, reduce};
+use super::reductions::{dot_in, reduce};
 use crate::Number::{self, Integer};
 use crate::backend::Arguments;
 use crate::graph::{Graph, NodeId, Op};
@@ -193,7 +193,7 @@ impl<'a> Evaluator<'a> {
             Op::Scatter { axis, accumulate } => self.scatter(id, *axis, *accumulate, position)?,
             Op::Matmul => {
                 let row = self.whole_line(inputs[0], position, position.len() - 1)?;
-                dot(&row, &self.whole_line(inputs[1], position, position.len() - 2)?)
+                dot_in(dtype, &row, &self.whole_line(inputs[1], position, position.len() - 2)?)
             }
             Op::Convolution(slides) => self.correlate(slides, inputs, position)?,
             Op::Attention(options) => self.attention(*options, inputs, port, position)?,

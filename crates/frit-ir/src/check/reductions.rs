@@ -78,9 +78,14 @@ fn position(op: ReduceOp, terms: &[Bounds]) -> Bounds {
 
 /// An inner product in `f32`, with or without fused multiply-adds.
 pub(super) fn dot(left: &[Bounds], right: &[Bounds]) -> Bounds {
-    let product = |(left, right): (&Bounds, &Bounds)| match left.is_exact() && right.is_exact() {
+    dot_in(DType::F32, left, right)
+}
+
+/// The same in any float.
+pub(super) fn dot_in(dtype: DType, left: &[Bounds], right: &[Bounds]) -> Bounds {
+    let product = |(left, right): (&Bounds, &Bounds)| match dtype == DType::F32 && left.is_exact() && right.is_exact() {
         true => Bounds::exact(Float(left.value.float() * right.value.float())),
         false => map(ScalarOp::Mul, &[*left, *right], DType::F64),
     };
-    reduce(ReduceOp::Sum, &left.iter().zip(right).map(product).collect::<Vec<_>>(), DType::F32)
+    reduce(ReduceOp::Sum, &left.iter().zip(right).map(product).collect::<Vec<_>>(), dtype)
 }

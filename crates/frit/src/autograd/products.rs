@@ -7,15 +7,16 @@ use super::rules::Step;
 use crate::Tensor;
 use crate::nn::attention_in_full;
 use crate::node::{Content, Input, Type};
+use crate::ops::elementwise::widened;
 use crate::record::{fault, node, node_of, values};
 use crate::transforms::gradients_of;
 
-/// The `f32` product of matrices with equal batch axes.
+/// The product of matrices with equal batch axes.
 fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
     let [left, right] = values([left, right])?;
     let mut shape = left.shape().clone();
     shape[left.rank() - 1] = right.shape()[right.rank() - 1];
-    node(Op::Matmul, [left, right], DType::F32, shape)
+    node(Op::Matmul, [left, right], widened(left.dtype()), shape)
 }
 
 pub(super) fn matmul(step: &Step, input: usize) -> Result<Tensor> {

@@ -2,7 +2,7 @@
 
 use frit_ir::dim::element_count;
 use frit_ir::graph::Op;
-use frit_ir::{DType, Dim, Result, Shape};
+use frit_ir::{DType, Dim, ReduceOp, Result, Shape};
 
 use super::elementwise::widened;
 use super::view::{broadcast_with, joined};
@@ -17,7 +17,7 @@ impl Tensor {
     /// are batches that broadcast.
     ///
     /// Products of `f32`, `f16` and `bf16` in any mix use the tuned kernels, which read halves where they lie and sum
-    /// in `f32`. Those of `f64` and integers are fused multiplications and sums, and are much slower.
+    /// in `f32`. So do those of `f64`. Those of integers are fused multiplications and sums, and are much slower.
     ///
     /// ```
     /// use frit::prelude::*;
@@ -84,11 +84,15 @@ impl Tensor {
 fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
     let dtype = Argument::common_dtype(&[left.argument(), right.argument()])?;
     require!(dtype != DType::Bool, DType, "does not take bool: use `to_dtype` first");
-    if widened(dtype) != DType::F32 {
-        return Ok((left.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2).to_dtype(dtype));
+    if dtype.is_integer() {
+        // Sums wrap to the same low bits at any width, so they are taken at the one that fits most in a vector.
+        let lane = if dtype.size_in_bytes() <= 4 { DType::I32 } else { dtype };
+        let [left, right] = [left, right].map(|operand| operand.to_dtype(dtype).to_dtype(lane));
+        return Ok((left.unsqueeze(-1) * right.unsqueeze(-3)).reduce(ReduceOp::Sum, &-2)?.to_dtype(dtype));
     }
-    let (left, right) = (left.float_or(dtype)?, right.float_or(dtype)?);
+    let operand = |it: &Tensor| if dtype == DType::F64 { Ok(it.to_dtype(dtype)) } else { it.float_or(dtype) };
+    let (left, right) = (operand(left)?, operand(right)?);
     let [left, right] = values([&left, &right])?;
     let shape = joined(&[&left.shape()[..left.rank() - 1], &right.shape()[right.rank() - 1..]]);
-    Ok(node(Op::Matmul, [left, right], DType::F32, shape)?.to_dtype(dtype))
+    Ok(node(Op::Matmul, [left, right], widened(dtype), shape)?.to_dtype(dtype))
 }

@@ -1,16 +1,24 @@
 //! The sums of a convolution: one node for the dtypes that have a kernel, and ordinary operations for the rest.
 
+use frit_ir::dim::element_count;
 use frit_ir::dtype::is_half;
 use frit_ir::graph::{Op, Slide};
 use frit_ir::{DType, Dim, Result, Shape, View};
 
 use crate::Tensor;
+use crate::autograd::folded;
+use crate::ops::view::joined;
 use crate::record::{node, values};
 
 /// The images, groups and channels that come before the spatial axes.
 const LEADING_AXES: usize = 3;
 
+/// Up to this many filters do not pay for a copy of every window.
+const FEW_FILTERS: i64 = 3;
+
 /// What [`Op::Convolution`] computes, for operands that meet in `dtype`. The result is not yet rounded to it.
+///
+/// A slide may have a stride or a spread, but not both.
 pub(super) fn correlate(
     input: &Tensor,
     weight: &Tensor,
@@ -18,45 +26,54 @@ pub(super) fn correlate(
     shape: Shape,
     dtype: DType,
 ) -> Result<Tensor> {
-    if dtype != DType::F32 && !is_half(dtype) {
-        return multiply_windows(&input.to_dtype(dtype), &weight.to_dtype(dtype), &slides, shape);
+    if dtype == DType::F32 || is_half(dtype) {
+        let operands = [input.float_or(dtype)?, weight.float_or(dtype)?];
+        return node(Op::Convolution(slides), values(operands.each_ref())?, DType::F32, shape);
     }
-    node(Op::Convolution(slides), values([&input.float_or(dtype)?, &weight.float_or(dtype)?])?, DType::F32, shape)
+    let is_spread = slides.iter().any(|slide| slide.spread > 1);
+    let method = if is_spread { add_patches } else { multiply_windows };
+    method(&input.to_dtype(dtype), &weight.to_dtype(dtype), &slides, shape)
 }
 
-/// Views both operands as `[images, groups, filters, windows.., channels, taps..]`, and sums their products.
+/// Views the input as `[images, groups, channels, taps.., windows..]`, and sums its products with each filter.
 fn multiply_windows(input: &Tensor, weight: &Tensor, slides: &[Slide], shape: Shape) -> Result<Tensor> {
-    let (rank, kernel) = (shape.len(), weight.value()?.shape());
-    let padded = pad(input, slides, &shape, kernel)?;
-    let moves = |step: fn(&Slide) -> u32| {
-        (LEADING_AXES..).zip(slides).map(move |(axis, slide)| Some((axis, Dim::new(step(slide).into()))))
-    };
-    let mut windows = View::of_axes(rank, [Some(0), Some(1), None]);
-    windows.steps.extend(moves(|slide| slide.stride).chain([Some((2, Dim::ONE))]).chain(moves(|slide| slide.dilation)));
-    for (start, slide) in windows.starts[LEADING_AXES..].iter_mut().zip(slides) {
-        *start = Dim::new(-i64::from(slide.padding.min(0)));
+    let (filter, windows) = (&weight.value()?.shape()[2..], &shape[LEADING_AXES..]);
+    let (mut view, mut amounts) = (View::of_axes(shape.len(), (0..LEADING_AXES).map(Some)), Vec::new());
+    for step in [|slide: &Slide| slide.dilation, |slide: &Slide| slide.stride] {
+        view.steps.extend((LEADING_AXES..).zip(slides).map(|(axis, slide)| Some((axis, Dim::new(step(slide).into())))));
     }
-    let repeated = slides.iter().map(|_| None);
-    let filters = View::of_axes(rank, [None, Some(0), Some(1)].into_iter().chain(repeated).chain((2..rank).map(Some)));
-
-    let terms: Shape = shape.iter().chain(&kernel[2..]).copied().collect();
-    Ok((padded.viewed(windows, terms.clone())? * weight.viewed(filters, terms.clone())?)
-        .sum((rank..terms.len()).collect::<Vec<_>>()))
+    for (at, slide) in slides.iter().enumerate().rev() {
+        let [stride, dilation, padding] = [slide.stride.into(), slide.dilation.into(), i64::from(slide.padding)];
+        let reach = (windows[at] - 1) * stride + (filter[1 + at] - 1) * dilation + 1 - padding;
+        amounts.extend([padding.max(0).into(), (reach - input.value()?.shape()[LEADING_AXES + at]).greater(Dim::ZERO)]);
+        view.starts[LEADING_AXES + at] = Dim::new(-padding.min(0));
+    }
+    let patches = input.pad(amounts).viewed(view, joined(&[&shape[..2], filter, windows]))?;
+    if weight.dtype()? == DType::F64 && shape[2] > FEW_FILTERS {
+        let columns = patches.reshaped(joined(&[&shape[..2], &[element_count(filter), element_count(windows)]]))?;
+        return weight.flatten_axes(2, -1).matmul(columns).reshaped(shape);
+    }
+    let filters = weight.reshaped(joined(&[weight.value()?.shape(), &[Dim::ONE; 3][..slides.len()]]))?;
+    Ok((patches.unsqueeze(2) * filters).sum((LEADING_AXES..LEADING_AXES + filter.len()).collect::<Vec<_>>()))
 }
 
-/// Spreads the input out among zeros, so that every tap of every window falls on an element.
-fn pad(input: &Tensor, slides: &[Slide], output: &[Dim], kernel: &[Dim]) -> Result<Tensor> {
-    let source = input.value()?;
-    let (mut shape, mut place) = (source.shape().clone(), View::identity(source.rank()));
-    for (axis, slide) in (LEADING_AXES..).zip(slides) {
-        let [stride, dilation, spread] = [slide.stride, slide.dilation, slide.spread].map(i64::from);
-        let (before, skipped) = (i64::from(slide.padding.max(0)), -i64::from(slide.padding.min(0)));
-        let last_tap = (output[axis] - 1) * stride + (kernel[axis] - 1) * dilation + skipped;
-        shape[axis] = last_tap.greater((shape[axis] - 1) * spread + before) + 1;
-        (place.starts[axis], place.steps[axis]) = (before.into(), Some((axis, spread.into())));
+/// Makes a patch from each pixel of the input and adds them up where they overlap, so as to multiply no zeros.
+fn add_patches(input: &Tensor, weight: &Tensor, slides: &[Slide], shape: Shape) -> Result<Tensor> {
+    let [pixels, taps] = values([input, weight])?.map(|value| &value.shape()[LEADING_AXES..]);
+    let rows = weight.flip((LEADING_AXES..shape.len()).collect::<Vec<_>>()).movedim(2, -1).flatten_axes(1, -2);
+    let patches = rows.matmul(input.flatten_axes(LEADING_AXES, -1));
+    let mut sums = patches.reshaped(joined(&[&shape[..LEADING_AXES], taps, pixels]))?;
+    // As each axis of taps goes, the next axis of pixels takes the same place.
+    for slide in slides {
+        let steps = [slide.spread, slide.dilation].map(|step| Dim::new(step.into()));
+        sums = folded(&sums.movedim(LEADING_AXES, -1), shape.len() - 1, steps)?;
     }
-    if shape == *source.shape() {
-        return Ok(input.clone());
+    let (mut kept, mut amounts) = (View::identity(shape.len()), Vec::new());
+    for (at, slide) in slides.iter().enumerate().rev() {
+        let axis = LEADING_AXES + at;
+        kept.starts[axis] = (taps[at] - 1) * i64::from(slide.dilation) - i64::from(slide.padding);
+        let missing = kept.starts[axis] + shape[axis] - sums.value()?.shape()[axis];
+        amounts.extend([Dim::ZERO, missing.greater(Dim::ZERO)]);
     }
-    node(Op::Constant(0), [], source.dtype(), shape)?.updated(place, input)
+    sums.pad(amounts).viewed(kept, shape)
 }
