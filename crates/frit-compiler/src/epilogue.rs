@@ -23,7 +23,6 @@ pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_coun
                     let position: usize = products[buffer]?;
                     let product = earlier[position].as_mut()?;
                     let epilogue = match mentions[buffer] {
-                        _ if is_output[buffer] => Err(Cut::ProductWanted),
                         2 => as_epilogue(nest, access, product),
                         _ => Err(Cut::ProductShared),
                     };
@@ -40,7 +39,9 @@ pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_coun
                     if let (Some(notes), Some(consumer)) = (&mut product.notes, step.notes.take()) {
                         let buffer = product.results[0].buffer;
                         notes.loads.extend(consumer.loads.into_iter().filter(|load| load.1.buffer != buffer));
-                        notes.stores = consumer.stores;
+                        notes.stores.retain(|_| is_output[buffer]);
+                        notes.stores.iter_mut().for_each(|stored| stored.cut = Cut::Wanted);
+                        notes.stores.extend(consumer.stores);
                     }
                     *step = product;
                 }

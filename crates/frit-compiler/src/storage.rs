@@ -3,8 +3,8 @@
 use frit_ir::dim::element_count;
 use frit_ir::graph::{Graph, NodeId, Op};
 use frit_ir::plan::{BufferId, Region};
-use frit_ir::{DType, Dim, Layout};
-use rustc_hash::FxHashMap;
+use frit_ir::{DType, Dim, Layout, View};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A buffer before it is given a place.
 pub(crate) enum Buffer {
@@ -16,13 +16,17 @@ pub(crate) struct Storage {
     pub buffers: Vec<Buffer>,
     regions: Vec<Option<Region>>,
     further_outputs: FxHashMap<NodeId, Vec<Region>>,
+    /// Each concatenation and position among its inputs, whose part is made where it belongs and needs no copy.
+    parts_in_place: FxHashSet<(NodeId, usize)>,
 }
 
 impl Storage {
     /// Places the nodes that are stored whatever the fuser decides, and the views of them that strides can express.
     pub fn of_unfusable_nodes(graph: &Graph) -> Self {
         let regions = vec![None; graph.nodes.len()];
-        let mut storage = Self { buffers: Vec::new(), regions, further_outputs: FxHashMap::default() };
+        let (buffers, further_outputs, parts_in_place) = Default::default();
+        let mut storage = Self { buffers, regions, further_outputs, parts_in_place };
+        storage.place_concatenations(graph);
         let orders = wanted_axis_orders(graph);
         let wanted_layout = |id: NodeId, port: usize, shape: &[Dim]| match orders.get(&(id, port)) {
             Some(order) => Layout::dense(shape, order.iter().copied()),
@@ -31,6 +35,7 @@ impl Storage {
         for (id, node) in graph.nodes.iter().enumerate() {
             match &node.op {
                 Op::Scalar(_) | Op::Constant(_) | Op::Iota | Op::Identity | Op::Map(_) | Op::Reduce(..) => {}
+                Op::Concat(_) => {}
                 Op::View(_) | Op::Reshape => storage.alias(graph, id),
                 Op::Input(input) => {
                     let donated_bytes = input.donated.then(|| byte_count(node.dtype, &input.layout));
@@ -64,12 +69,40 @@ impl Storage {
                     host.further_outputs.iter().for_each(|(dtype, shape)| storage.add_output(id, *dtype, shape));
                 }
                 Op::Matmul | Op::Convolution(_) => storage.store(graph, id),
-                Op::Scan(..) | Op::Concat(_) | Op::Update(_) | Op::Gather(_) | Op::Scatter { .. } => {
+                Op::Scan(..) | Op::Update(_) | Op::Gather(_) | Op::Scatter { .. } => {
                     storage.store(graph, id);
                 }
             }
         }
         storage
+    }
+
+    /// One that is a part of another lies inside it, unless it is an output, which would keep the whole alive.
+    fn place_concatenations(&mut self, graph: &Graph) {
+        let mut outputs = None;
+        for (id, node) in graph.nodes.iter().enumerate().rev() {
+            let Op::Concat(axis) = node.op else { continue };
+            if !self.is_stored(id) {
+                self.store(graph, id);
+            }
+            let (whole, mut start) = (self.region(id).clone(), Dim::ZERO);
+            for (position, &source) in node.inputs.iter().enumerate() {
+                let part = &graph.nodes[source];
+                if matches!(part.op, Op::Concat(_))
+                    && !self.is_stored(source)
+                    && !outputs.get_or_insert_with(|| FxHashSet::from_iter(&graph.outputs)).contains(&source)
+                {
+                    let layout = whole.layout.viewed(&View::shifted(node.shape.len(), axis, start), &part.shape);
+                    self.regions[source] = Some(Region { layout, ..whole });
+                    self.parts_in_place.insert((id, position));
+                }
+                start = start + part.shape[axis];
+            }
+        }
+    }
+
+    pub fn is_in_place(&self, concatenation: NodeId, position: usize) -> bool {
+        self.parts_in_place.contains(&(concatenation, position))
     }
 
     /// Gives a node a row-major buffer of its own.

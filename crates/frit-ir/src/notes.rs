@@ -75,8 +75,6 @@ pub enum Cut {
     ReshapeDivides,
     /// It is reshaped, and that would cut its reader's rows into slivers.
     ShortRows,
-    /// It is a product that is an output as well.
-    ProductWanted,
     /// It is a product that is read more than once.
     ProductShared,
     /// It is a product whose reader reduces.

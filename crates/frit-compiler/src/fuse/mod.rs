@@ -82,7 +82,6 @@ impl Fuser<'_> {
         let node = &self.graph.nodes[id];
         let demand = mem::take(&mut self.demands[id]);
         let whole = || Layout::row_major(&node.shape);
-        let part = |view: &View, source: NodeId| whole().viewed(view, &self.graph.nodes[source].shape);
         match &node.op {
             Op::Input(_) | Op::Output(_) => {}
             Op::Identity => unreachable!("`simplify` removes it"),
@@ -96,19 +95,19 @@ impl Fuser<'_> {
                 }
             }
             Op::Concat(axis) => {
-                let mut start = node.shape[*axis];
-                for &source in node.inputs.iter().rev() {
-                    start = start - self.graph.nodes[source].shape[*axis];
-                    self.write_all(
-                        id,
-                        &part(&View::shifted(node.shape.len(), *axis, start), source),
-                        source,
-                        Cut::PartOf(id),
-                    );
+                let (whole, mut start) = (self.storage.region(id).layout.clone(), node.shape[*axis]);
+                for (position, &source) in node.inputs.iter().enumerate().rev() {
+                    let shape = &self.graph.nodes[source].shape;
+                    start = start - shape[*axis];
+                    if !self.storage.is_in_place(id, position) {
+                        let part = whole.viewed(&View::shifted(shape.len(), *axis, start), shape);
+                        self.write_all(id, &part, source, Cut::PartOf(id));
+                    }
                 }
             }
             Op::Update(view) => {
-                self.write_all(id, &part(view, node.inputs[1]), node.inputs[1], Cut::PartOf(id));
+                let part = whole().viewed(view, &self.graph.nodes[node.inputs[1]].shape);
+                self.write_all(id, &part, node.inputs[1], Cut::PartOf(id));
                 self.write_all(id, &whole(), node.inputs[0], Cut::PartOf(id));
             }
             Op::Scatter { .. } => {

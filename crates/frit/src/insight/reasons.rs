@@ -98,11 +98,6 @@ impl Reason {
                 "a reshape would leave its reader rows of 4 elements or fewer".into(),
                 "Such rows waste the vector lanes. Put the short axis first, or keep its parts as separate tensors.",
             ),
-            Cut::ProductWanted => (
-                "the product is kept for later".into(),
-                "You asked for it, or a variable or a temporary of this statement still holds it, or `backward` may \
-                 need it. Build the expression in a statement of its own, and run inference under `no_grad`.",
-            ),
             Cut::ProductShared => (
                 "the product is read more than once".into(),
                 "Only a sole reader runs inside a product. Add the bias and the activation before you split it.",

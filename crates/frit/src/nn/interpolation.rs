@@ -1,6 +1,7 @@
 //! Resizing: each output is a weighted sum of a few inputs, one axis after another.
 
-use frit_ir::{DType, ErrorKind, Result};
+use frit_ir::dim::element_count;
+use frit_ir::{DType, Dim, ErrorKind, Result, View};
 
 use super::Sizes;
 use crate::record::{check_shape, fault, record, require};
@@ -8,6 +9,12 @@ use crate::{IntoShape, Operand, Tensor, keep};
 
 /// The positions and weights along an axis are listed in memory, which for one this long takes about a gigabyte.
 const LONGEST_AXIS: usize = 1 << 24;
+
+/// The taps in a band of outputs, which are gathered together: few enough to be in cache when they are summed.
+const BAND_TAPS: i64 = 1 << 20;
+
+/// Fewer outputs than this would not fill the vectors.
+const NARROWEST_BAND: usize = 16;
 
 /// Resizes the last axes of a tensor, as PyTorch's `interpolate` does.
 ///
@@ -113,32 +120,32 @@ impl Interpolation {
         let is_allowed = is_exact || dtype.is_float() || (is_smooth && dtype == DType::U8);
         require!(is_allowed, DType, "takes floats, not {dtype}: use `to_dtype` first");
 
+        // Before any length is read, so that global pooling is one trace for every size of image.
+        if self.mode == Mode::Area && sizes.iter().all(|&size| size == 1) {
+            return Ok(input.mean(keep((first..shape.len()).collect::<Vec<_>>())));
+        }
+
         // The last axis is gathered an element at a time, so it goes where the tensor is smallest, or first if it
         // settles ties.
         let mut order: Vec<usize> = (0..targets.len()).collect();
         let is_last_first = |at: usize| shape[first + at] < sizes[at] || self.mode == Mode::Greatest;
         order.sort_by_key(|&at| if is_last_first(at) { (1, !at) } else { (0, at) });
-        let resize = |x: &Tensor| {
-            let along = |x: Tensor, &at: &usize| self.along(&x, first + at, targets[at].0 as usize, targets[at].1);
-            Tensor::from(order.iter().try_fold(x.clone(), along))
-        };
-        match dtype {
-            _ if is_exact => Ok(resize(input)),
-            DType::U8 => Ok(input.in_float(resize)?.round().to_dtype(dtype)),
-            _ => input.in_float(resize),
-        }
+        let along = |x: Tensor, &at: &usize| self.along(&x, first + at, targets[at].0 as usize, targets[at].1);
+        let resized = order.iter().try_fold(input.clone(), along)?;
+        Ok(if dtype == DType::U8 { resized.round() } else { resized }.to_dtype(dtype))
     }
 
     fn only_selects(&self) -> bool {
         matches!(self.mode, Mode::Nearest | Mode::NearestExact | Mode::Greatest)
     }
 
+    /// A weighted sum is `f32` or `f64`. The input is widened only as it is read, since it may be far larger.
     fn along(&self, x: &Tensor, axis: usize, to: usize, factor: Option<f64>) -> Result<Tensor> {
-        // Before the length is read, so that global pooling is one trace for every size of image.
+        let wide = if x.dtype()? == DType::F64 { DType::F64 } else { DType::F32 };
         if to == 1 && self.mode == Mode::Area {
-            return Ok(x.mean(keep(axis)));
+            return Ok(x.to_dtype(wide).mean(keep(axis)));
         }
-        let (from, rank, dtype) = (x.size(axis).get()?, x.rank()?, x.dtype()?);
+        let from = x.size(axis).get()?;
         let is_whole = factor.is_none_or(|factor| factor * from as f64 == to as f64);
         match self.mode {
             _ if from == to && is_whole => return Ok(x.clone()),
@@ -147,7 +154,9 @@ impl Interpolation {
             Mode::Nearest | Mode::NearestExact if to.is_multiple_of(from) && is_whole => {
                 return Ok(x.repeat_interleave(to / from, axis));
             }
-            Mode::Area if from.is_multiple_of(to) => return Ok(x.unflatten(axis, [to, from / to]).mean(axis + 1)),
+            Mode::Area if from.is_multiple_of(to) => {
+                return Ok(x.to_dtype(wide).unflatten(axis, [to, from / to]).mean(axis + 1));
+            }
             Mode::Greatest if from.is_multiple_of(to) => {
                 return Ok(x.unflatten(axis, [to, from / to]).first_max(axis + 1));
             }
@@ -159,18 +168,43 @@ impl Interpolation {
             false => factor.map_or(from as f64 / to as f64, f64::recip),
         };
         let outputs: Vec<Vec<(i64, f64)>> = (0..to).map(|at| self.taps(at, step, [from, to])).collect();
+        // The gradient of a gather adds up in the dtype that was gathered.
+        let x = if x.requires_grad() && !self.only_selects() { x.to_dtype(wide) } else { x.clone() };
+        let (mut shape, tap_count) = (x.value()?.shape().clone(), outputs.iter().map(Vec::len).sum::<usize>());
+        shape[axis] = Dim::new(tap_count as i64);
+        // Any number of bands gives the same values, so a trace need not depend on the sizes that chose it.
+        let bands = (element_count(&shape).hint() / BAND_TAPS).min((to / NARROWEST_BAND) as i64) as usize;
+        if bands < 2 || tap_count == to {
+            return self.combine(&x, axis, &outputs, wide);
+        }
+        // Each band is written into the result before the next is gathered, so they all use the same memory.
+        shape[axis] = Dim::new(to as i64);
+        let mut result = Tensor::full(&shape[..], 0).to_dtype(if self.only_selects() { x.dtype()? } else { wide });
+        for (start, band) in (0..).step_by(to.div_ceil(bands)).zip(outputs.chunks(to.div_ceil(bands))) {
+            let place = View::shifted(shape.len(), axis, Dim::new(start));
+            result = result.updated(place, &self.combine(&x, axis, band, wide)?)?;
+        }
+        Ok(result)
+    }
+
+    /// Gathers the taps of some outputs, and takes their weighted sums in `wide`, or the greatest of each.
+    fn combine(&self, x: &Tensor, axis: usize, outputs: &[Vec<(i64, f64)>], wide: DType) -> Result<Tensor> {
         // An output with fewer taps than the rest repeats its last one, with no weight.
-        let width = outputs.iter().map(Vec::len).max().unwrap_or(1);
+        let (width, last) = (outputs.iter().map(Vec::len).max().unwrap_or(1), x.size(axis).get()? as i64 - 1);
         let table = || (0..width).flat_map(|tap| outputs.iter().map(move |taps| (taps, tap)));
-        let positions = table().map(|(taps, tap)| taps[tap.min(taps.len() - 1)].0.clamp(0, from as i64 - 1));
-        let chosen = x.index_select(axis, Tensor::table(positions.collect(), [width, to]));
+        let positions: Vec<i64> = table().map(|(taps, tap)| taps[tap.min(taps.len() - 1)].0.clamp(0, last)).collect();
+        // The gradient of a gather is as large as its source, so that is only the part that the taps span.
+        let [first, last] = positions.iter().fold([last, 0], |[first, last], &at| [first.min(at), last.max(at)]);
+        let positions = Tensor::table(positions.into_iter().map(|at| at - first).collect(), [width, outputs.len()]);
+        let chosen = x.narrow(axis, first, last + 1 - first).index_select(axis, positions);
         if self.only_selects() {
             return Ok(chosen.first_max(axis));
         }
-        let shape: Vec<usize> = [width, to].into_iter().chain(std::iter::repeat_n(1, rank - axis - 1)).collect();
+        let mut shape = vec![width, outputs.len()];
+        shape.resize(x.rank()? - axis + 1, 1);
         let weights = table().map(|(taps, tap)| taps.get(tap).map_or(0.0, |tap| tap.1)).collect();
-        let weights = Tensor::table(weights, shape).to_dtype(if dtype == DType::F64 { dtype } else { DType::F32 });
-        Ok(weights.eq(0).select(0, chosen * &weights).sum(axis))
+        let weights = Tensor::table(weights, shape).to_dtype(wide);
+        Ok(weights.eq(0).select(0, chosen.to_dtype(wide) * &weights).sum(axis))
     }
 
     /// The positions that make output `at`, which may lie past an edge, and their weights.

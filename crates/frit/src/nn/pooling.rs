@@ -150,26 +150,13 @@ fn pooled(input: &Tensor, windows: &[Windows], outside: Number, reduce: fn(Tenso
         order.reverse();
     }
     for (number, along) in order {
-        let padded = bordered(result, first + number, [along.padding.into(), along.overhang], outside)?;
+        let mut amounts = vec![Dim::ZERO; 2 * (windows.len() - 1 - number)];
+        amounts.extend([along.padding.into(), along.overhang.greater(Dim::ZERO)]);
+        let padded = result.pad_value(amounts, Argument::Number(outside, input.dtype()?));
         let steps = [along.stride, along.dilation].map(Dim::new);
         result = reduce(padded.windows(first + number, [along.count, along.taps.into()], steps)?);
     }
     Ok(result)
-}
-
-/// Lengthens an axis at both ends. Unlike `pad_value`, this writes `outside` only in the borders, which are thin.
-fn bordered(input: Tensor, axis: usize, [before, after]: [Dim; 2], outside: Number) -> Result<Tensor> {
-    if before <= 0 && after <= 0 {
-        return Ok(input);
-    }
-    let dtype = input.dtype()?;
-    let outside = Argument::Number(outside, dtype).cast(dtype);
-    let border = |length: Dim| {
-        let mut shape = input.value()?.shape().clone();
-        shape[axis] = length.greater(Dim::ZERO);
-        outside.broadcast_to(&shape)
-    };
-    Ok(Tensor::cat([border(before)?, input.clone(), border(after)?], axis))
 }
 
 impl Tensor {

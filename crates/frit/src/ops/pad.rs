@@ -35,16 +35,16 @@ impl Tensor {
     pub fn pad_value(&self, amounts: impl IntoShape, value: impl Operand) -> Self {
         record("pad", || {
             let value = self.cast_source(value.argument());
-            let [source, filler] = values([self, &value])?.map(|value| value.shape());
+            let filler = values([self, &value])?[1].shape();
             require!(filler.is_empty(), Shape, "the value must be a scalar, not {filler:?}");
-            let margins = margins(source, amounts.sizes()?)?;
-            let added: PerAxis<Margins> = margins.iter().map(|pair| pair.map(|it| it.greater(Dim::ZERO))).collect();
-            let shape = grown(source, &added);
-            if shape == *source {
-                return self.cropped(&margins);
-            }
-            let inside = View { starts: added.iter().map(|pair| pair[0]).collect(), ..View::identity(shape.len()) };
-            value.broadcast_to(&shape)?.updated(inside, self)?.cropped(&margins)
+            self.pad_with(amounts.sizes()?, |x, axis, _, margins| {
+                let border = |length| {
+                    let mut shape = x.value()?.shape().clone();
+                    shape[axis] = length;
+                    value.broadcast_to(&shape)
+                };
+                Ok([border(margins[0])?, border(margins[1])?])
+            })
         })
     }
 
@@ -52,7 +52,7 @@ impl Tensor {
     #[track_caller]
     pub fn pad_reflect(&self, amounts: impl IntoShape) -> Self {
         record("pad_reflect", || {
-            self.pad_from_itself(amounts.sizes()?, |x, axis, size, [before, after]| {
+            self.pad_with(amounts.sizes()?, |x, axis, size, [before, after]| {
                 require!(
                     before < size && after < size,
                     Shape,
@@ -67,7 +67,7 @@ impl Tensor {
     #[track_caller]
     pub fn pad_replicate(&self, amounts: impl IntoShape) -> Self {
         record("pad_replicate", || {
-            self.pad_from_itself(amounts.sizes()?, |x, axis, size, [before, after]| {
+            self.pad_with(amounts.sizes()?, |x, axis, size, [before, after]| {
                 require!(size > 0, Shape, "axis {axis} is empty, and has no edge to copy");
                 Ok([(0, before), (-1, after)].map(|(at, count)| x.narrow(axis, at, 1).repeat_interleave(count, axis)))
             })
@@ -81,22 +81,19 @@ impl Tensor {
             // What is cropped away does not come round.
             let amounts = amounts.sizes()?;
             let kept = self.cropped(&margins(self.value()?.shape(), amounts.clone())?)?;
-            kept.pad_from_itself(
-                amounts.iter().map(|it| it.greater(Dim::ZERO)).collect(),
-                |x, axis, size, [before, after]| {
-                    require!(
-                        before <= size && after <= size,
-                        Shape,
-                        "cannot wrap {before} and {after} of {size} positions"
-                    );
-                    Ok([x.narrow(axis, size - before, before), x.narrow(axis, 0, after)])
-                },
-            )
+            kept.pad_with(amounts.iter().map(|it| it.greater(Dim::ZERO)).collect(), |x, axis, size, [before, after]| {
+                require!(
+                    before <= size && after <= size,
+                    Shape,
+                    "cannot wrap {before} and {after} of {size} positions"
+                );
+                Ok([x.narrow(axis, size - before, before), x.narrow(axis, 0, after)])
+            })
         })
     }
 
     /// `borders` is given a tensor, an axis, its size and its margins, and makes what goes before and after.
-    fn pad_from_itself(
+    fn pad_with(
         &self,
         amounts: Shape,
         borders: impl Fn(&Self, usize, Dim, Margins) -> Result<[Self; 2]>,

@@ -16,7 +16,7 @@ fn a_kernel_has_its_operations_lines_shapes_bytes_and_flops() -> frit::Result<()
     let (x, weight, bias, line) = (data(&[10, 20]), data(&[20, 30]), data(&[30]), line!());
     let product = x.matmul(&weight) + &bias;
     let y = product.relu();
-    assert_says(&frit::explain([&y])?, &["2 kernels", "0 → 1 (1.20 kB): the product is kept for later"]);
+    assert_says(&frit::explain([&y])?, &["1 kernel, 2.40 kB at the peak"]);
     drop(product);
     let report =
         frit::explain([&y])?.title("Layer").names([("x", &x), ("w", &weight), ("y", &y), ("idle", &data(&[1]))]);

@@ -3,7 +3,7 @@
 use frit::nn;
 use frit::prelude::*;
 
-use crate::data;
+use crate::{assert_is, data, floats};
 
 /// The count of kernels and the elements of `f32` that they allocate.
 fn cost<const N: usize>(tensors: [Tensor; N]) -> (usize, usize) {
@@ -45,7 +45,7 @@ fn reductions_nest_with_nothing_stored_between() {
 #[test]
 fn a_reduction_with_few_results_is_done_in_blocks_that_threads_can_share() {
     assert_eq!(cost([data(&[100 * 4096]).sum(0)]), (2, 100 + 1));
-    assert_eq!(cost([data(&[5 * 4096 + 7, 64]).sum(0)]), (2, 5 * 64 + 64));
+    assert_eq!(cost([data(&[5 * 4096 + 7, 64]).sum(0)]), (2, 5 * 8 * 64 + 64));
     assert_eq!(cost([data(&[1000, 1000]).sum(..)]), (2, 1000 + 1));
 }
 
@@ -90,6 +90,32 @@ fn a_product_takes_its_epilogue_and_reads_halves_where_they_lie() {
 }
 
 #[test]
+fn a_product_that_is_kept_still_takes_its_epilogue() {
+    let (x, weight) = (data(&[16, 64]), data(&[64, 96]));
+    let product = x.matmul(&weight);
+    let rectified = product.relu();
+    assert_eq!(cost([rectified.clone()]), (1, 2 * 16 * 96));
+    frit::eval([&rectified]).unwrap();
+    assert_eq!(cost([product.clone()]), (0, 0));
+    assert_eq!(floats(&product), floats(&x.matmul(&weight)));
+    assert_eq!(floats(&rectified), floats(&product.relu()));
+}
+
+#[test]
+fn padding_and_nested_joins_write_each_element_once() {
+    let x = data(&[3, 10, 10]);
+    for pad in [Tensor::pad, Tensor::pad_reflect, Tensor::pad_replicate, Tensor::pad_circular] {
+        assert_eq!(cost([pad(&x, [1, 2, 3, 4])]), (5, 3 * 17 * 13));
+    }
+    let grown = (0..20).fold(x.clone(), |grown, _| Tensor::cat([&grown, &x], 1));
+    assert_eq!(cost([grown]), (21, 21 * 300));
+
+    let pair = Tensor::cat([tensor![[1, 2]], tensor![[3, 4]]], 0);
+    let joined = Tensor::cat([pair.clone(), pair.t(), pair.clone(), pair.flatten().reshape([2, 2]) * 2], 1);
+    assert_is(joined, [1, 2, 1, 3, 1, 2, 2, 4, 3, 4, 2, 4, 3, 4, 6, 8]);
+}
+
+#[test]
 fn views_and_head_transposes_copy_nothing() {
     let (x, weight) = (data(&[2, 10, 64]), data(&[64, 64]));
     assert_eq!(cost([x.slice(s![1, ..;-1]).unsqueeze(0).expand([4, -1, -1]).reshape([4, 10, 8, 8])]), (0, 0));
@@ -129,6 +155,7 @@ fn composites_fuse_like_any_other_code() {
     assert_eq!(cost([x.var(1) + x.logsumexp(1) + x.norm(1)]), (1, 64));
     assert_eq!(cost([x.mish().tril().masked_fill(x.isnan(), 0)]), (1, 6400));
     assert_eq!(cost([x.unfold(1, 9, 1).mean(-1)]), (1, 64 * 92));
+    assert_eq!(cost([images.adaptive_avg_pool2d(1)]), (1, 6));
     assert_eq!(cost([images.relu().max_pool2d(2)]), (1, 6 * 64));
     assert_eq!(cost([Tensor::einsum("ij,ij->i", [&x, &x.exp()])]), (1, 64));
 }
