@@ -204,7 +204,19 @@ impl Tensor {
     /// The `i64` numbers from 0 up to `count`, in a random order.
     #[track_caller]
     pub fn randperm(count: impl IntoDim) -> Self {
-        record("randperm", || Ok(wide_bits(&[count.dim()?])?.argsort(0)))
+        // Fisher and Yates's shuffle: each number in turn takes a place at random, whose holder moves to the end.
+        let shuffle = |[draws]: [&[u64]; 1], order: &mut [i64]| {
+            for (next, &draw) in draws.iter().enumerate() {
+                let place = ((u128::from(draw) * (next as u128 + 1)) >> 64) as usize;
+                order[next] = order[place];
+                order[place] = next as i64;
+            }
+            Ok(())
+        };
+        record("randperm", || {
+            let shape = [count.dim()?];
+            Ok(crate::host_op("randperm", [wide_bits(&shape)?], shape, shuffle))
+        })
     }
 
     /// 1 with the probability that each element gives, and otherwise 0, in this tensor's dtype.

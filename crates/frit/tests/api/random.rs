@@ -43,6 +43,8 @@ fn a_permutation_has_each_number_once_and_anywhere() {
     assert_eq!(floats(&Tensor::randperm(1000).sort(0).0), floats(&Tensor::arange(1000)));
     let orders = frit::vmap(|[_]| Ok(Tensor::randperm(4)), [Tensor::zeros([DRAWS])]).unwrap();
     assert_within(&frequencies(&orders.slice(s![.., 0]), 4), &[0.25; 4], 0.011);
+    assert_within(&frequencies(&orders.slice(s![.., 3]), 4), &[0.25; 4], 0.011);
+    assert!(!frit::explain([Tensor::randperm(1000)]).unwrap().to_string().contains("sort"));
 }
 
 #[test]
