@@ -19,6 +19,7 @@ mod optimizers;
 mod printing;
 mod random;
 mod scale;
+mod shapes;
 mod state;
 mod tour;
 mod transforms;
