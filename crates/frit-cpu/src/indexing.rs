@@ -116,17 +116,8 @@ impl Indexing {
 
     #[inline(always)]
     fn counted_back(&self, chosen: i64) -> Result<i64> {
-        if (-self.size..0).contains(&chosen) { Ok(chosen + self.size) } else { Err(self.fault(chosen)) }
-    }
-
-    #[cold]
-    fn fault(&self, chosen: i64) -> frit_ir::Error {
         let Self { axis, size, origin, .. } = *self;
-        error::at(
-            origin,
-            ErrorKind::Index,
-            format!("index {chosen} is out of range for axis {axis}, which has size {size}"),
-        )
+        if (-size..0).contains(&chosen) { Ok(chosen + size) } else { Err(out_of_range(chosen, axis, size, origin)) }
     }
 
     /// Reads from the table into `beside`.
@@ -216,4 +207,13 @@ impl Indexing {
             })
         }
     }
+}
+
+#[cold]
+pub fn out_of_range(chosen: i64, axis: usize, size: i64, origin: Origin) -> frit_ir::Error {
+    error::at(
+        origin,
+        ErrorKind::Index,
+        format!("index {chosen} is out of range for axis {axis}, which has size {size}"),
+    )
 }

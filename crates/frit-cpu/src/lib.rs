@@ -7,6 +7,7 @@ mod executable;
 mod host;
 mod indexing;
 mod interpreter;
+mod isa;
 mod jit;
 mod loan;
 mod loops;
@@ -18,14 +19,15 @@ mod scan;
 mod sort;
 mod strided;
 
-use std::sync::{Arc, LazyLock};
-use std::{env, slice};
+use std::slice;
+use std::sync::Arc;
 
 use frit_ir::backend::{Backend, Buffer, Capabilities, Executable, HostVector};
 use frit_ir::plan::Plan;
 use frit_ir::{DType, Error, Layout, Result};
 
 use crate::executable::CpuPlan;
+pub use crate::isa::Isa;
 use crate::loops::KernelCache;
 use crate::memory::HostMemory;
 use crate::operand::Operand;
@@ -38,13 +40,6 @@ pub enum Executor {
     Jit,
     /// The interpreter alone.
     Interpreter,
-}
-
-/// Whether a kernel may give up a stated amount of accuracy for speed. `FRIT_EXACT=1` says that none may.
-fn trades_are_allowed() -> bool {
-    static ALLOWED: LazyLock<bool> =
-        LazyLock::new(|| env::var_os("FRIT_EXACT").is_none_or(|exact| exact.is_empty() || exact == "0"));
-    *ALLOWED
 }
 
 /// The processor as a device.

@@ -29,6 +29,10 @@ pub struct Json {
 }
 
 impl Json {
+    pub fn new(place: String, fields: Map<String, Value>) -> Self {
+        Self { place, fields }
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let fields = serde_json::from_str(&read_text(path)?)
             .map_err(|error| error_in(path, format!("not a valid JSON object: {error}")))?;
@@ -41,6 +45,14 @@ impl Json {
             .map_err(|error| error_in(path, format!("not a valid JSON list of objects: {error}")))?;
         let entry = |(number, fields)| Self { place: format!("{}: in entry {number}", path.display()), fields };
         Ok(objects.into_iter().enumerate().map(entry).collect())
+    }
+
+    /// Fills in the settings that are left out. One that is `null` stays so.
+    pub fn with_defaults<'a>(mut self, defaults: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        for (key, value) in defaults {
+            self.fields.entry(key).or_insert(value);
+        }
+        self
     }
 
     pub fn value(&self, key: &str) -> Option<&Value> {
@@ -63,6 +75,23 @@ impl Json {
 
     pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
         self.value(key).map_or(Ok(default), |_| self.size(key))
+    }
+
+    /// A finite number that is above 0.
+    pub fn positive(&self, key: &str) -> Result<f32> {
+        match self.required::<f32>(key)? {
+            value if value > 0.0 && value.is_finite() => Ok(value),
+            value => Err(self.error(format!("`{key}` must be a finite number above 0, not {value}"))),
+        }
+    }
+
+    pub fn positive_or(&self, key: &str, default: f32) -> Result<f32> {
+        self.value(key).map_or(Ok(default), |_| self.positive(key))
+    }
+
+    /// A switch that is off unless it is set.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        self.optional(key).map(Option::unwrap_or_default)
     }
 
     /// What `choices` pairs with the value of `key`. The first choice is the default.

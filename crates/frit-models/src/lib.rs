@@ -14,16 +14,17 @@
 
 mod bert;
 mod checkpoint;
+mod decoder;
 mod embedding;
 mod files;
 mod hub;
 mod language;
-mod llama;
 mod resnet;
 mod source;
 mod text;
 mod vision;
 
+pub use decoder::WeightFormat;
 pub use embedding::EmbeddingModel;
 pub use language::{GenerateOptions, Generation, LanguageModel, LoraOptions, Session, Speed, StopReason};
 pub use text::Message;

@@ -75,19 +75,19 @@ pub mod typed;
 mod var;
 
 pub use frit_derive::Module;
-pub use frit_ir::{DType, Error, ErrorKind, Result};
+pub use frit_ir::{DType, Error, ErrorKind, Quantization, Result};
 pub use half::{bf16, f16};
 
 pub use crate::arguments::{Axes, Axis, IntoDim, IntoShape, Keep, Operand, Slice, SliceRange, keep};
 pub use crate::autograd::{Grads, no_grad};
 pub use crate::compiled::{Compiled, CompiledVec, Inputs, compile, compile_vec};
-pub use crate::device::{Device, set_default_device, set_threads};
+pub use crate::device::{Device, is_exact, set_default_device, set_threads};
 pub use crate::dim::Dim;
 pub use crate::dim_var::DimVar;
 pub use crate::display::{PrintOptions, set_print_options};
 pub use crate::element::Element;
 pub use crate::evaluate::eval;
-pub use crate::files::{Tensors, load, save};
+pub use crate::files::{Tensors, gguf, load, save};
 pub use crate::insight::{Report, Stats, explain, profile, stats};
 pub use crate::module::{Layer, Module, Persist, Unmatched, Visitor, load_checkpoint, save_checkpoint};
 pub use crate::ops::host::host_op;

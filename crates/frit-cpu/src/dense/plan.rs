@@ -59,8 +59,8 @@ impl Method {
         let [batches, rows, columns] = self.divide(product, threads);
         pool.run(batches.parts * rows.parts * columns.parts, &|task| {
             let (own_rows, own_columns) =
-                (rows.part(task / columns.parts % rows.parts), columns.part(task % columns.parts));
-            for batch in batches.part(task / (rows.parts * columns.parts)) {
+                (rows.range(task / columns.parts % rows.parts), columns.range(task % columns.parts));
+            for batch in batches.range(task / (rows.parts * columns.parts)) {
                 multiply(batch, own_rows.clone(), own_columns.clone());
             }
         });
@@ -109,20 +109,26 @@ fn cost(&Product { rows, columns, depth, batches, .. }: &Product) -> usize {
 
 /// A length divided as evenly as whole grains allow, with the longer parts first.
 #[derive(Clone, Copy)]
-struct Division {
+pub struct Division {
     length: usize,
     grain: usize,
-    parts: usize,
+    pub parts: usize,
 }
 
 impl Division {
-    fn new(length: usize, grain: usize, parts: usize) -> Self {
+    pub fn new(length: usize, grain: usize, parts: usize) -> Self {
         Self { length, grain, parts: parts.min(length.div_ceil(grain)) }
     }
 
-    fn part(self, index: usize) -> Range<usize> {
+    /// The start and the length of a part.
+    pub fn part(self, index: usize) -> (usize, usize) {
         let grains = self.length.div_ceil(self.grain);
         let start = |index: usize| (index * (grains / self.parts) + index.min(grains % self.parts)) * self.grain;
-        start(index)..start(index + 1).min(self.length)
+        (start(index), start(index + 1).min(self.length) - start(index))
+    }
+
+    fn range(self, index: usize) -> Range<usize> {
+        let (start, length) = self.part(index);
+        start..start + length
     }
 }
