@@ -11,7 +11,7 @@ use crate::{IntoShape, Operand, Tensor, keep};
 const LONGEST_AXIS: usize = 1 << 24;
 
 /// The taps in a band of outputs, which are gathered together: few enough to be in cache when they are summed.
-const BAND_TAPS: i64 = 1 << 20;
+const BAND_TAPS: i64 = 1 << 18;
 
 /// Fewer outputs than this would not fill the vectors.
 const NARROWEST_BAND: usize = 16;

@@ -84,7 +84,8 @@ fn every_way_of_sorting_is_stable() {
         let special = few.eq(3).select(f32::NAN, few.eq(4).select(-0.0, few.eq(5).select(f32::INFINITY, &few / 7)));
         // These differ only in bits that have no room beside a position.
         let close = few.eq(0).select(-1e9, many.to_dtype(DType::F64) * 1e-20 + 1.0);
-        let lines = [special.to_dtype(DType::BF16), special, close, few.to_dtype(DType::I8), few.gt(0), few * 0, many];
+        let lines =
+            [special.to_dtype(DType::BF16), special, close, few.to_dtype(DType::I8), few.gt(0), few.gt(99), many];
         for x in lines.iter().flat_map(|x| [x.clone(), column_major(x)]) {
             for (count, descending) in
                 [(length, false), (length, true), (1, true), (length / 9, false), (length / 2, true)]
