@@ -93,6 +93,10 @@ impl Geometry {
         axes.iter().map(|axis| self.sizes[axis] as f64).product()
     }
 
+    fn block_count(&self, block: &[usize]) -> usize {
+        self.sizes.iter().zip(block).map(|(size, &extent)| size.div_ceil(extent)).product()
+    }
+
     fn staged(&self, vector_axis: Option<Axis>) -> impl Iterator<Item = &Access> {
         self.accesses.iter().filter(move |access| access.needs_staging(vector_axis))
     }
@@ -201,7 +205,13 @@ impl Strategy {
         {
             tasks = tasks.min(threads.max(geometry.sizes[axis] / (LONGEST_TILE / 2)));
         }
-        let block = grow_block(geometry, parallel, vector_axis, tasks);
+        let mut block = grow_block(geometry, parallel, vector_axis, tasks);
+        // Half a run is slower than a whole one, but quicker than an idle thread.
+        if let Some(axis) = vector_axis.filter(|&axis| parallel.contains(axis))
+            && geometry.block_count(&block) < tasks.min(threads)
+        {
+            block[axis] = block[axis].min(VECTOR_RUN / 2);
+        }
 
         let mut staging_words = 0;
         let mut stage = |access: &Access| {
@@ -240,7 +250,7 @@ fn grow_block(geometry: &Geometry, parallel: AxisSet, vector_axis: Option<Axis>,
     let double = |block: &mut PerAxis<usize>, axis: Axis| {
         let mut grown = block.clone();
         grown[axis] = sizes[axis].min(2 * block[axis]);
-        let count: usize = sizes.iter().zip(&grown).map(|(size, &extent)| size.div_ceil(extent)).product();
+        let count = geometry.block_count(&grown);
         let fits = grown != *block && count >= tasks && geometry.staged_bytes(vector_axis, &grown) <= staging_limit;
         if fits {
             *block = grown;
