@@ -113,6 +113,19 @@ fn powers_of_doubles_are_within_four_ulps_up_to_overflow() {
 }
 
 #[test]
+fn whole_powers_of_whole_numbers_are_exact() {
+    for (dtype, bits) in [(DType::F32, 24), (DType::F64, 53)] {
+        let pairs = (2..2000u64).flat_map(|base| (0..=(1u64 << bits).ilog(base)).map(move |power| (base, power)));
+        let (bases, powers): (Vec<u64>, Vec<u32>) = pairs.unzip();
+        let (count, exact) = (bases.len(), bases.iter().zip(&powers).map(|(base, &power)| base.pow(power) as f64));
+        let exact: Vec<f64> = exact.collect();
+        let [x, y] = [Tensor::from_vec(bases, [count]), Tensor::from_vec(powers, [count])].map(|it| it.to_dtype(dtype));
+        let wrong: Vec<_> = floats(&x.pow(y)).into_iter().zip(exact).filter(|(found, exact)| found != exact).collect();
+        assert_eq!(wrong, [], "{dtype}");
+    }
+}
+
+#[test]
 fn powers_and_their_logarithms_are_exact() {
     for dtype in [DType::F32, DType::F64] {
         let exponents = Tensor::arange(11).to_dtype(dtype);

@@ -5,7 +5,7 @@ use std::f64::consts::LOG2_E;
 use frit_ir::ScalarOp;
 
 use super::coefficients::{ERF, EXP, EXP2, SINH};
-use super::logarithm::{LN_2, log2, precise_log};
+use super::logarithm::{LN_2, exact_sum, log2, precise_log};
 use super::word::Word;
 use crate::program::LaneOp::Sub;
 use crate::program::{Lane, Rounding};
@@ -87,6 +87,18 @@ pub fn erf(x: Word<'_>) -> Word<'_> {
     (rest.polynomial(&EXP2) * rest).mul_add(power, power - 1.0).abs() | x.sign()
 }
 
+/// `exp(high + low)`, with one rounding that matters, so that it is exact where the result can be.
+fn precise_exp<'a>(high: Word<'a>, low: Word<'a>) -> Word<'a> {
+    let high = high.at_most(711.0).at_least(-746.0);
+    let offset = high.rounder() + 2.0 * high.exponent_bias();
+    let biased = high.mul_add(LOG2_E, offset);
+    let power = biased - offset;
+    let (rest, low) = (power.mul_add(-LN_2[0], high), power.mul_add(-LN_2[1], low));
+    let [whole, lost] = exact_sum(high.literal(1.0), rest);
+    let curve = rest.polynomial(&EXP) * (rest * rest);
+    scale(whole + (low.mul_add(whole + curve, lost) + curve), biased)
+}
+
 /// The logarithm is taken at twice the precision, since the exponent magnifies its error.
 pub fn pow<'a>(x: Word<'a>, y: Word<'a>) -> Word<'a> {
     let size = if x.lane == Lane::F32 {
@@ -96,7 +108,7 @@ pub fn pow<'a>(x: Word<'a>, y: Word<'a>) -> Word<'a> {
         let exponent = high * y;
         // Where the exponential is 0 or infinite, the correction may be anything.
         let correction = low.mul_add(y, high.mul_add(y, -exponent));
-        exp(exponent) * (exponent.abs().lt(1000.0).select(correction, 0.0) + 1.0)
+        precise_exp(exponent, exponent.abs().lt(1000.0).select(correction, 0.0))
     };
     let has_fraction = |value: Word<'a>| value.round(Rounding::Down).ne(value);
     let is_odd = has_fraction(y * 0.5).and(has_fraction(y).not());

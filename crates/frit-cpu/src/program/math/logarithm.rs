@@ -72,7 +72,7 @@ pub fn precise_log(x: Word<'_>) -> [Word<'_>; 2] {
 }
 
 /// The rounded sum and its error. `large` must be zero, or no smaller in size than `small`.
-fn exact_sum<'a>(large: Word<'a>, small: Word<'a>) -> [Word<'a>; 2] {
+pub fn exact_sum<'a>(large: Word<'a>, small: Word<'a>) -> [Word<'a>; 2] {
     let sum = large + small;
     [sum, small - (sum - large)]
 }
