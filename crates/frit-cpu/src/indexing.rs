@@ -6,6 +6,7 @@ use std::slice;
 use frit_ir::graph::Origin;
 use frit_ir::{ErrorKind, Result, error};
 
+use crate::dense::simd::vectorized;
 use crate::operand::{Offsets, Operand, share, with_addition, with_bits};
 use crate::pool::Pool;
 
@@ -14,6 +15,13 @@ const TASK_ELEMENTS: usize = 16 << 10;
 
 /// The fewest columns that a task of a scatter takes, so that threads share few cache lines.
 const STRIP: usize = 64;
+
+/// A piece of a run that is this long is worth fetching alone.
+const LONG_RUN: usize = 1024;
+
+/// For each task that looks through the whole index: the least length of a run, and the fewest runs in the table.
+const SHORTEST_OWNED_RUN: usize = 16;
+const OWNED_RUNS: usize = 16;
 
 /// Walks an `i64` index beside a tensor of its shape and the table that it indexes.
 #[derive(Clone)]
@@ -75,12 +83,13 @@ impl Indexing {
         run
     }
 
-    /// For some elements of the index, in row-major order, calls `visit` with an offset in `beside` and one in the table.
+    /// For some elements of the index, in row-major order, calls `visit` with an offset in `beside`, one in the table, and
+    /// the position along the indexed axis.
     ///
     /// # Safety
     /// The index must be readable.
     #[inline(always)]
-    unsafe fn walk(&self, elements: Range<usize>, visit: impl Fn(isize, isize)) -> Result<()> {
+    unsafe fn walk(&self, elements: Range<usize>, visit: impl Fn(isize, isize, usize)) -> Result<()> {
         let Self { size, stride, .. } = *self;
         let (index, last) = (&self.operands[0], self.operands[0].sizes.len() - 1);
         let (length, steps) = (index.sizes[last], self.operands.each_ref().map(|it| it.strides[last]));
@@ -99,6 +108,7 @@ impl Indexing {
                         visit(
                             in_beside + column * $steps[1],
                             in_table + column * $steps[2] + chosen as isize * $stride,
+                            chosen as usize,
                         );
                     }
                     (first, left) = (0, left - count);
@@ -133,8 +143,8 @@ impl Indexing {
                 // SAFETY: `walk` gives the starts of runs inside both operands, and each task has runs of its own.
                 unsafe {
                     match run {
-                        1 => self.walk(elements, move |to, from| *target.offset(to) = *source.offset(from)),
-                        _ => self.walk(elements, move |to, from| source.offset(from).copy_to_nonoverlapping(target.offset(to), run)),
+                        1 => self.walk(elements, move |to, from, _| *target.offset(to) = *source.offset(from)),
+                        _ => self.walk(elements, move |to, from, _| source.offset(from).copy_to_nonoverlapping(target.offset(to), run)),
                     }
                 }
             })
@@ -151,7 +161,7 @@ impl Indexing {
         (0..index.sizes.len()).filter(|&axis| index.strides[axis] == 0).for_each(|axis| distinct.narrow(axis, 0..1));
         distinct.lengthen_rows();
         // SAFETY: only the index is read.
-        share(pool, distinct.count(), TASK_ELEMENTS, |elements| unsafe { distinct.walk(elements, |_, _| {}) })?;
+        share(pool, distinct.count(), TASK_ELEMENTS, |elements| unsafe { distinct.walk(elements, |_, _, _| {}) })?;
 
         // Positions that differ off the indexed axis never meet in the table, so tasks divide one of those axes.
         let last = index.sizes.len() - 1;
@@ -161,24 +171,36 @@ impl Indexing {
             size => size,
         };
         let axis = (0..=last).rev().max_by_key(|&axis| most_parts(axis)).unwrap_or(last);
-        let parts = most_parts(axis).min(self.count() / TASK_ELEMENTS).max(1);
+        let (worth, run) = (self.count() / TASK_ELEMENTS, self.clone().take_run());
+        // Pieces of short runs would share cache lines, so instead each task looks through the index for runs of its own.
+        let owners = worth.min(pool.threads()).min(run / SHORTEST_OWNED_RUN);
+        let cuts_runs = axis == last || most_parts(axis) <= 1;
+        if cuts_runs && owners > 1 && run < LONG_RUN * owners && self.size as usize >= OWNED_RUNS * owners {
+            let per_owner = (self.size as usize).div_ceil(owners);
+            // SAFETY: the caller's promise, and no other task writes these positions along the indexed axis.
+            return share(pool, self.size as usize, per_owner, |owned| unsafe {
+                self.clone().write(accumulate, owned)
+            });
+        }
+        let parts = most_parts(axis).min(worth).max(1);
         share(pool, index.sizes[axis], index.sizes[axis].div_ceil(parts), |positions| {
             let mut part = self.clone();
             part.narrow(axis, positions);
             // SAFETY: the caller's promise, and no other task writes this part of the table.
-            unsafe { part.write(accumulate) }
+            unsafe { part.write(accumulate, 0..self.size as usize) }
         })
     }
 
-    unsafe fn write(mut self, accumulate: bool) -> Result<()> {
+    /// If it writes runs, it writes only those that go to these positions along the indexed axis.
+    unsafe fn write(mut self, accumulate: bool, owned: Range<usize>) -> Result<()> {
         let run = self.take_run();
         let [_, source, table] = &self.operands;
         // SAFETY: the caller's promise, and each type is as wide as the operands' own.
         unsafe {
             if accumulate {
-                with_addition!(table.dtype, Element, add => self.merge::<Element>(source.at(0), table.at(0), run, add))
+                with_addition!(table.dtype, Element, add => self.merge::<Element>(source.at(0), table.at(0), run, owned, add))
             } else {
-                with_bits!(table.dtype, Bits => self.merge::<Bits>(source.at(0), table.at(0), run, |_, new| new))
+                with_bits!(table.dtype, Bits => self.merge::<Bits>(source.at(0), table.at(0), run, owned, |_, new| new))
             }
         }
     }
@@ -190,6 +212,7 @@ impl Indexing {
         source: *const T,
         table: *mut T,
         run: usize,
+        owned: Range<usize>,
         merged: impl Fn(T, T) -> T,
     ) -> Result<()> {
         let (all, merged) = (0..self.count(), &merged);
@@ -197,14 +220,15 @@ impl Indexing {
         unsafe {
             if run == 1 {
                 return self
-                    .walk(all, move |from, to| *table.offset(to) = merged(*table.offset(to), *source.offset(from)));
+                    .walk(all, move |from, to, _| *table.offset(to) = merged(*table.offset(to), *source.offset(from)));
             }
-            self.walk(all, move |from, to| {
-                let pairs = slice::from_raw_parts_mut(table.offset(to), run)
-                    .iter_mut()
-                    .zip(slice::from_raw_parts(source.offset(from), run));
-                pairs.for_each(|(old, &new)| *old = merged(*old, new));
-            })
+            vectorized!(_simd => self.walk(all, #[inline(always)] move |from, to, chosen| {
+                if owned.contains(&chosen) {
+                    let olds = slice::from_raw_parts_mut(table.offset(to), run);
+                    let pairs = olds.iter_mut().zip(slice::from_raw_parts(source.offset(from), run));
+                    pairs.for_each(|(old, &new)| *old = merged(*old, new));
+                }
+            }))
         }
     }
 }
