@@ -59,7 +59,7 @@ fn ones(shape: &[Dim]) -> Shape {
 }
 
 /// Adds up sliding windows, which `axis` counts and the last axis runs through, onto the span that they cover.
-pub(crate) fn folded(windows: &Tensor, axis: usize, steps: [Dim; 2]) -> Result<Tensor> {
+fn folded(windows: &Tensor, axis: usize, steps: [Dim; 2]) -> Result<Tensor> {
     let shape = windows.value()?.shape();
     let (last, counts) = (shape.len() - 1, [shape[axis], shape[shape.len() - 1]]);
     if counts.contains(&Dim::ZERO) || (steps[1] == 1 && steps[0] == counts[1]) {

@@ -14,7 +14,6 @@ use frit_ir::Result;
 use frit_ir::graph::Op;
 use smallvec::smallvec;
 
-pub(crate) use self::accumulate::folded;
 pub use self::grads::Grads;
 pub(crate) use self::history::{History, Mode, PARAMETERS, Role, Rule, next_serial};
 pub(crate) use self::reverse::pull_back;

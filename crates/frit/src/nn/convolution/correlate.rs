@@ -6,7 +6,6 @@ use frit_ir::graph::{Op, Slide};
 use frit_ir::{DType, Dim, Result, Shape, View};
 
 use crate::Tensor;
-use crate::autograd::folded;
 use crate::ops::view::joined;
 use crate::record::{node, values};
 
@@ -62,12 +61,22 @@ fn add_patches(input: &Tensor, weight: &Tensor, slides: &[Slide], shape: Shape) 
     let [pixels, taps] = values([input, weight])?.map(|value| &value.shape()[LEADING_AXES..]);
     let rows = weight.flip((LEADING_AXES..shape.len()).collect::<Vec<_>>()).movedim(2, -1).flatten_axes(1, -2);
     let patches = rows.matmul(input.flatten_axes(LEADING_AXES, -1));
-    let mut sums = patches.reshaped(joined(&[&shape[..LEADING_AXES], taps, pixels]))?;
-    // As each axis of taps goes, the next axis of pixels takes the same place.
-    for slide in slides {
-        let steps = [slide.spread, slide.dilation].map(|step| Dim::new(step.into()));
-        sums = folded(&sums.movedim(LEADING_AXES, -1), shape.len() - 1, steps)?;
+    // Where each element of each patch falls, in a flat plane that spans them all.
+    let (mut places, mut spans) = (Tensor::full([1; 0], 0).to_dtype(DType::I64), Shape::new());
+    for (at, slide) in slides.iter().enumerate() {
+        let along = |count: Dim, step: u32, later_axes: usize| {
+            (Tensor::arange(count) * i64::from(step)).reshaped(joined(&[&[count], &[Dim::ONE; 6][..later_axes]]))
+        };
+        let later = slides.len() - 1 - at;
+        spans.push((taps[at] - 1) * i64::from(slide.dilation) + (pixels[at] - 1) * i64::from(slide.spread) + 1);
+        places = places * spans[at]
+            + along(taps[at], slide.dilation, later + slides.len())?
+            + along(pixels[at], slide.spread, later)?;
     }
+    let plane = |size: Dim| joined(&[&shape[..LEADING_AXES], &[size]]);
+    let patches = patches.reshaped(plane(element_count(taps) * element_count(pixels)))?;
+    let zeros = Tensor::full(&plane(element_count(&spans))[..], 0).to_dtype(patches.dtype()?);
+    let sums = zeros.index_add(-1, places.flatten(), patches).reshaped(joined(&[&shape[..LEADING_AXES], &spans]))?;
     let (mut kept, mut amounts) = (View::identity(shape.len()), Vec::new());
     for (at, slide) in slides.iter().enumerate().rev() {
         let axis = LEADING_AXES + at;
