@@ -19,6 +19,7 @@ const LANES: usize = 8;
 const START_A_LOOP: f64 = 16.0;
 const MERGE_LANES: f64 = 24.0;
 const STAGE_AN_ELEMENT: f64 = 1.5;
+const FETCH_A_LINE: f64 = 24.0;
 
 /// The least cost worth handing to another thread: several microseconds.
 const TASK_COST: f64 = 40_000.0;
@@ -42,6 +43,10 @@ const STREAMED_BYTES: usize = 8 << 20;
 
 /// An input this large is unlikely to be in a core's own cache.
 const PREFETCHED_BYTES: usize = 2 << 20;
+
+/// A reduction of so few instructions along a row so long keeps the hardware's prefetcher busy, and ours gets in its way.
+const LIGHT_LOOP: usize = 8;
+const LONG_ROW: usize = 1024;
 
 /// A nest's sizes and strides as numbers.
 #[derive(Default)]
@@ -128,6 +133,13 @@ impl Geometry {
         self.staged(vector_axis).map(|access| self.count(access.axes) * copies(access.axes).product::<f64>()).sum()
     }
 
+    /// The staged elements that have a cache line each, as those of a thin border do.
+    fn lone_lines(&self, vector_axis: Option<Axis>) -> f64 {
+        let is_lone =
+            |access: &&Access| access.axes.iter().all(|axis| access.strides[axis].unsigned_abs() * access.unit() >= 64);
+        self.staged(vector_axis).filter(is_lone).map(|access| self.count(access.axes)).sum()
+    }
+
     fn cost(&self, kernel: &CompiledKernel, vector_axis: Option<Axis>) -> f64 {
         let mut cost = self.staged_elements(kernel.kernel.levels[0], vector_axis) * STAGE_AN_ELEMENT;
         for group in &kernel.groups {
@@ -163,6 +175,10 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream
             && !access.needs_staging(vector_axis)
             && geometry.count(access.axes) * access.unit() as f64 >= bytes as f64
     };
+    let only_reads_long_rows = vector_axis.is_some_and(|axis| {
+        let mut groups = compiled.groups.iter().filter(|group| group.axes.contains(axis));
+        length >= LONG_ROW && groups.all(|group| group.reduced.contains(axis) && group.instructions <= LIGHT_LOOP)
+    });
     let (mut stores, mut loads) =
         [true, false].map(|stores| geometry.accesses.iter().filter(move |it| it.is_store == stores)).into();
     Variant {
@@ -171,7 +187,7 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream
         narrow_positions: geometry.narrow_positions,
         // Short rows would leave cache lines half written.
         streaming: may_stream && length >= 4 * VECTOR_RUN && stores.all(|it| is_large(it, STREAMED_BYTES)),
-        prefetching: loads.any(|it| is_large(it, PREFETCHED_BYTES)),
+        prefetching: !only_reads_long_rows && loads.any(|it| is_large(it, PREFETCHED_BYTES)),
     }
 }
 
@@ -197,7 +213,8 @@ impl Strategy {
     pub fn new(compiled: &CompiledKernel, geometry: &Geometry, program: &Program, threads: usize, old: Self) -> Self {
         let (parallel, reduced) = (compiled.kernel.levels[0], compiled.kernel.reduced_axes());
         let vector_axis = program.variant.vector_axis;
-        let worth = (geometry.cost(compiled, vector_axis) / TASK_COST) as usize;
+        let cost = geometry.cost(compiled, vector_axis) + geometry.lone_lines(vector_axis) * FETCH_A_LINE;
+        let worth = (cost / TASK_COST) as usize;
         let mut tasks = if threads == 1 { 1 } else { worth.clamp(1, threads * TASKS_PER_THREAD) };
         // Dividing the vector axis shortens each run through an operand whose rows are reduced.
         if let Some(axis) = vector_axis.filter(|&axis| parallel == AxisSet::of(axis))
