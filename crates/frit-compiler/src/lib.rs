@@ -14,7 +14,6 @@ mod fuse;
 mod lower;
 mod memory;
 mod notes;
-mod products;
 mod simplify;
 mod storage;
 

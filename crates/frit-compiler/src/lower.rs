@@ -35,6 +35,7 @@ pub(crate) fn lower(graph: &Graph, storage: &Storage, launch: &Launch) -> Step {
         Op::Scan(op, axis) => (Work::Scan(op, axis), &node.inputs[..]),
         Op::Sort { axis, descending } => (Work::Sort { axis, descending }, &node.inputs[..]),
         Op::Gather(axis) => (Work::Gather(axis), &node.inputs[..]),
+        Op::WeightedGather(axis) => (Work::WeightedGather(axis), &node.inputs[..]),
         Op::Scatter { axis, accumulate } => (Work::Scatter { axis, accumulate }, &node.inputs[1..]),
         _ => unreachable!("the fuser puts {:?} in a nest", node.op),
     };

@@ -68,7 +68,7 @@ impl Storage {
                     storage.store(graph, id);
                     host.further_outputs.iter().for_each(|(dtype, shape)| storage.add_output(id, *dtype, shape));
                 }
-                Op::Matmul | Op::Convolution(_) => storage.store(graph, id),
+                Op::Matmul | Op::Convolution(_) | Op::WeightedGather(_) => storage.store(graph, id),
                 Op::Dequantize(_) | Op::QuantizedMatmul(_) | Op::QuantizedGather(_) => storage.store(graph, id),
                 Op::Scan(..) | Op::Update(_) | Op::Gather(_) | Op::Scatter { .. } => {
                     storage.store(graph, id);

@@ -18,6 +18,7 @@ mod program;
 mod scan;
 mod sort;
 mod strided;
+mod weighted;
 
 use std::slice;
 use std::sync::Arc;

@@ -18,7 +18,7 @@ const COLUMNS: RangeInclusive<usize> = 64..=1024;
 /// Lines that advance together elsewhere: enough to hide the latency of each step.
 const ROWS: usize = 4;
 
-/// Sums and products of `f32` are kept in `f64`, so that they do not stall.
+/// Sums and products of `f32` are kept in `f64`, so that they do not stall. Narrow integers are only summed, into `i64`.
 ///
 /// # Safety
 /// Both operands must be live, and `result` writable.
@@ -26,7 +26,7 @@ pub unsafe fn scan(pool: &Pool, op: ReduceOp, source: &Operand, result: &Operand
     let scan = Scan { pool, source, result, axis };
     macro_rules! each_op {
         ($element:ty, $total:ty, $add:expr, $multiply:expr) => {{
-            let (widen, narrow) = (<$total>::from, |total: $total| total as $element);
+            let (widen, narrow) = (|x: $element| <$total>::from(x), |total: $total| total as $element);
             // Only a NaN differs from itself, and once it is the total no comparison replaces it.
             let chosen = |wins: bool, total, next: $element| select_unpredictable(wins | next.ne(&next), next, total);
             match op {
@@ -40,6 +40,9 @@ pub unsafe fn scan(pool: &Pool, op: ReduceOp, source: &Operand, result: &Operand
     // SAFETY: the caller's promise, and each arm names the operands' own type.
     unsafe {
         match source.dtype {
+            DType::Bool => scan.run(|x: u8| i64::from(x != 0), i64::wrapping_add, |total| total),
+            DType::U8 => scan.run(|x: u8| i64::from(x), i64::wrapping_add, |total| total),
+            DType::I32 => scan.run(|x: i32| i64::from(x), i64::wrapping_add, |total| total),
             DType::F32 => each_op!(f32, f64, |x, y| x + y, |x, y| x * y),
             DType::F64 => each_op!(f64, f64, |x, y| x + y, |x, y| x * y),
             DType::U64 => each_op!(u64, u64, u64::wrapping_add, u64::wrapping_mul),
@@ -56,11 +59,11 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    unsafe fn run<Element: Copy, Total: Copy + Default>(
+    unsafe fn run<Element: Copy, Total: Copy + Default, Output>(
         &self,
         widen: impl Fn(Element) -> Total + Sync,
         combine: impl Fn(Total, Total) -> Total + Sync,
-        narrow: impl Fn(Total) -> Element + Sync,
+        narrow: impl Fn(Total) -> Output + Sync,
     ) {
         let Self { pool, source, result, axis } = *self;
         let (length, mut groups) = (source.sizes[axis], source.line_starts(axis));
@@ -79,7 +82,7 @@ impl Scan<'_> {
             let (mut corner, mut line) = (corners.advance(), first % per_group * width);
             vectorized!(_simd => for _ in first..(per_group * count).min(first + per_task) {
                 let from = source.at::<Element>(corner[0] + line as isize * gaps[0]);
-                let to = result.at::<Element>(corner[1] + line as isize * gaps[1]);
+                let to = result.at::<Output>(corner[1] + line as isize * gaps[1]);
                 macro_rules! advance {
                     ($totals:expr, $gaps:expr) => {{
                         // Copies of the steps stay in registers, where the originals would be read again after each write.

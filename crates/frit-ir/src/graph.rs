@@ -32,7 +32,8 @@ pub enum Op {
     Map(ScalarOp),
     /// Reduces one axis of the input to size 1.
     Reduce(ReduceOp, usize),
-    /// The running sum, product, greatest or least along an axis, of `f32`, `f64` or 64-bit integers.
+    /// The running sum, product, greatest or least along an axis, of `f32`, `f64` or 64-bit integers. The compiler lets
+    /// a sum in `i64` read `bool`, `u8` or `i32`.
     Scan(ReduceOp, usize),
     /// Sorts the input along an axis, stably and with NaN greatest, and keeps as many as the node's shape has room for.
     /// The second output is their `i64` positions.
@@ -52,6 +53,10 @@ pub enum Op {
     Update(Box<View>),
     /// Source and `i64` index: reads the source along an axis. The index has the node's shape.
     Gather(usize),
+    /// Table, `i64` index and weights, the last two `[outputs, terms]`: along an axis, each output is the weighted sum of
+    /// the slices that its indices choose. The compiler makes it from a sum over a [`Op::Gather`]. All is `f64`, or else
+    /// `f32`, with a table that may also be of halves or `u8`.
+    WeightedGather(usize),
     /// Base, `i64` index and source of the index's shape: the base, with the source written into it along an axis.
     Scatter {
         /// The axis that the index runs along.

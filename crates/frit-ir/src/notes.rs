@@ -101,6 +101,7 @@ pub fn operation_name(op: &Op) -> Option<&'static str> {
         Op::Concat(_) => "cat",
         Op::Update(_) => "slice_set",
         Op::Gather(_) => "gather",
+        Op::WeightedGather(_) => "weighted gather",
         Op::Scatter { .. } => "scatter",
         Op::Matmul => "matmul",
         Op::Dequantize(_) => "dequantize",

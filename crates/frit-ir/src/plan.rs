@@ -91,6 +91,8 @@ pub enum Work {
     },
     /// A gather along an axis.
     Gather(usize),
+    /// Weighted sums of gathered slices.
+    WeightedGather(usize),
     /// Rows of a quantized matrix, into a row-major result.
     QuantizedGather(Table),
     /// All of a quantized tensor, into a row-major result.
@@ -150,7 +152,12 @@ impl Step {
     pub fn can_fail(&self) -> bool {
         matches!(
             self.work,
-            Work::Gather(_) | Work::QuantizedGather(_) | Work::Scatter { .. } | Work::Sort { .. } | Work::Host(_)
+            Work::Gather(_)
+                | Work::WeightedGather(_)
+                | Work::QuantizedGather(_)
+                | Work::Scatter { .. }
+                | Work::Sort { .. }
+                | Work::Host(_)
         )
     }
 
@@ -170,6 +177,7 @@ impl Step {
             Work::Scan(..) => "scan",
             Work::Sort { .. } => "sort",
             Work::Gather(_) => "gather",
+            Work::WeightedGather(_) => "weighted gather",
             Work::QuantizedGather(_) => "quantized gather",
             Work::Dequantize(_) => "dequantize",
             Work::Scatter { .. } => "scatter",

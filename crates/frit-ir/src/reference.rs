@@ -127,7 +127,9 @@ fn compute(node: &Node, shape: &[usize], inputs: &[&Array]) -> Result<Vec<Array>
             Number::Float(dot(&inputs[0].line(position, rank - 1), &inputs[1].line(position, rank - 2)))
         }),
         Op::Dequantize(format) => dequantize(*format, inputs[0], shape),
-        Op::QuantizedMatmul(_) | Op::QuantizedGather(_) => unreachable!("only the compiler makes these"),
+        Op::QuantizedMatmul(_) | Op::QuantizedGather(_) | Op::WeightedGather(_) => {
+            unreachable!("only the compiler makes these")
+        }
         Op::Attention(options) => return Ok(attention(*options, shape, inputs)),
         Op::AttentionGradient(options) => return Ok(attention_gradient(*options, inputs)),
         Op::Convolution(slides) => each(&|position| Number::Float(correlate(slides, inputs[0], inputs[1], position))),

@@ -115,7 +115,7 @@ impl Fuser<'_> {
                 self.write_all(id, &whole(), node.inputs[0], Cut::PartOf(id));
             }
             Op::Scan(..) | Op::Sort { .. } | Op::Gather(_) | Op::Host(_) => self.launch_whole(id, &node.inputs),
-            Op::Matmul | Op::Convolution(_) => self.launch_whole(id, &node.inputs),
+            Op::Matmul | Op::Convolution(_) | Op::WeightedGather(_) => self.launch_whole(id, &node.inputs),
             Op::Dequantize(_) | Op::QuantizedMatmul(_) | Op::QuantizedGather(_) => self.launch_whole(id, &node.inputs),
             Op::Attention(_) | Op::AttentionGradient(_) => self.launch_whole(id, &node.inputs),
         }

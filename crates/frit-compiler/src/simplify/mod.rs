@@ -3,7 +3,9 @@
 //! Afterwards equal nodes are one node, views of views are one view, empty tensors are constants, no reduction is
 //! too long, and nothing is dead. No rewrite changes a value, except for fused multiply-adds and the order of sums.
 
+mod products;
 mod quantized;
+mod weighted;
 
 use std::hash::BuildHasher;
 
@@ -17,7 +19,7 @@ use smallvec::smallvec;
 use tracing::debug_span;
 use tracing::field::Empty;
 
-use crate::{LONGEST_REDUCTION, products};
+use crate::LONGEST_REDUCTION;
 
 /// The elements in each block of a long reduction: enough to hide the cost of finishing a block.
 const REDUCTION_BLOCK: i64 = 4096;
@@ -76,7 +78,7 @@ impl Rewriter {
             return self.intern(constant(node, 0));
         }
         let Some(&first) = node.inputs.first() else { return self.intern(node) };
-        if let Some(id) = self.reading_quantized(&node) {
+        if let Some(id) = self.reading_quantized(&node).or_else(|| self.weighted_gather(&node)) {
             return id;
         }
         let source = &self.nodes[first];
@@ -99,6 +101,11 @@ impl Rewriter {
                     return first;
                 } else if (length > LONGEST_REDUCTION || is_tall(&node.shape, axis, length)) && !op.gives_position() {
                     return self.reduce_in_blocks(&node, op, axis);
+                }
+            }
+            (Op::Scan(ReduceOp::Sum, _), Op::Map(ScalarOp::Cast)) if node.dtype == DType::I64 => {
+                if matches!(self.nodes[source.inputs[0]].dtype, DType::Bool | DType::U8 | DType::I32) {
+                    node.inputs[0] = source.inputs[0];
                 }
             }
             (Op::Concat(_), _) => {

@@ -15,6 +15,7 @@ use crate::memory::HostMemory;
 use crate::operand::Operand;
 use crate::pool::Pool;
 use crate::program::lane_bits;
+use crate::weighted::weighted_gather;
 use crate::{host, scan, sort};
 
 /// What is known of a step's loop nest before any run.
@@ -148,6 +149,9 @@ impl Run<'_> {
                 }
                 Work::Gather(axis) => {
                     Indexing::new([&operands[1], &results[0], &operands[0]], axis, origin).gather(pool)?
+                }
+                Work::WeightedGather(axis) => {
+                    weighted_gather(pool, [&operands[0], &operands[1], &operands[2], &results[0]], axis, origin)?
                 }
                 Work::Scatter { axis, accumulate } => {
                     Indexing::new([&operands[0], &operands[1], &results[0]], axis, origin).scatter(pool, accumulate)?;

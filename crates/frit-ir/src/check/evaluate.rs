@@ -190,6 +190,7 @@ impl<'a> Evaluator<'a> {
             Op::Scan(op, axis) => reduce(*op, &self.line(inputs[0], position, *axis, position[*axis] + 1)?, dtype),
             Op::Sort { axis, descending } => self.sort(inputs[0], *axis, *descending, port, position)?,
             Op::Gather(axis) => self.gather(inputs, *axis, position)?,
+            Op::WeightedGather(axis) => self.weighted_gather(id, *axis, position)?,
             Op::Scatter { axis, accumulate } => self.scatter(id, *axis, *accumulate, position)?,
             Op::Matmul => {
                 let row = self.whole_line(inputs[0], position, position.len() - 1)?;

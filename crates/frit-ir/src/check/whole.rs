@@ -2,7 +2,7 @@
 
 use super::bounds::Bounds;
 use super::evaluate::{Evaluator, Position, element_of, moved, position_of};
-use super::reductions::{dot, reduce};
+use super::reductions::{dot, dot_in, reduce};
 use crate::Number::Integer;
 use crate::graph::{NodeId, Slide};
 use crate::host::Host;
@@ -30,6 +30,16 @@ impl Evaluator<'_> {
     pub fn gather(&mut self, inputs: &[NodeId], axis: usize, position: &[i64]) -> Result<Bounds> {
         let chosen = index(self.at(inputs[1], position)?, self.shape(inputs[0])[axis]);
         chosen.map_or(Ok(Bounds::OPEN), |at| self.at(inputs[0], &moved(position, axis, at)))
+    }
+
+    pub fn weighted_gather(&mut self, id: NodeId, axis: usize, position: &[i64]) -> Result<Bounds> {
+        let (node, row) = (&self.graph.nodes[id], [position[axis], 0]);
+        let (table, mut terms) = (node.inputs[0], Vec::new());
+        for chosen in self.whole_line(node.inputs[1], &row, 1)? {
+            let Some(at) = index(chosen, self.shape(table)[axis]) else { return Ok(Bounds::OPEN) };
+            terms.push(self.at(table, &moved(position, axis, at))?.cast(node.dtype));
+        }
+        Ok(dot_in(node.dtype, &terms, &self.whole_line(node.inputs[2], &row, 1)?))
     }
 
     pub fn scatter(&mut self, id: NodeId, axis: usize, accumulate: bool, position: &[i64]) -> Result<Bounds> {

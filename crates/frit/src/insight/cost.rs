@@ -34,6 +34,7 @@ impl Cost {
             Work::Attention(options) => attention(*options, [1.0, 1.0]),
             Work::AttentionGradient(options) => attention(*options, [3.0, 2.0]),
             Work::Scan(..) | Work::Dequantize(_) | Work::QuantizedGather(_) => result,
+            Work::WeightedGather(_) => 2.0 * result * size(&shape(1)[1]),
             Work::Scatter { accumulate: true, .. } => count(shape(1)),
             Work::Loops(_) | Work::Host(_) | Work::Sort { .. } | Work::Gather(_) | Work::Scatter { .. } => 0.0,
         };
@@ -42,6 +43,7 @@ impl Cost {
         let most = match step.work {
             Work::Gather(_) | Work::Scatter { .. } => count(shape(1)),
             Work::QuantizedGather(_) => result,
+            Work::WeightedGather(_) => result * size(&shape(1)[1]),
             _ => f64::INFINITY,
         };
         let traffic = |Region { buffer, dtype, layout }: &Region| {

@@ -1,7 +1,6 @@
 //! Resizing: each output is a weighted sum of a few inputs, one axis after another.
 
-use frit_ir::dim::element_count;
-use frit_ir::{DType, Dim, ErrorKind, Result, View};
+use frit_ir::{DType, ErrorKind, Result};
 
 use super::Sizes;
 use crate::record::{check_shape, fault, record, require};
@@ -9,12 +8,6 @@ use crate::{IntoShape, Operand, Tensor, keep};
 
 /// The positions and weights along an axis are listed in memory, which for one this long takes about a gigabyte.
 const LONGEST_AXIS: usize = 1 << 24;
-
-/// The taps in a band of outputs, which are gathered together: few enough to be in cache when they are summed.
-const BAND_TAPS: i64 = 1 << 18;
-
-/// Fewer outputs than this would not fill the vectors.
-const NARROWEST_BAND: usize = 16;
 
 /// Resizes the last axes of a tensor, as PyTorch's `interpolate` does.
 ///
@@ -170,41 +163,26 @@ impl Interpolation {
         let outputs: Vec<Vec<(i64, f64)>> = (0..to).map(|at| self.taps(at, step, [from, to])).collect();
         // The gradient of a gather adds up in the dtype that was gathered.
         let x = if x.requires_grad() && !self.only_selects() { x.to_dtype(wide) } else { x.clone() };
-        let (mut shape, tap_count) = (x.value()?.shape().clone(), outputs.iter().map(Vec::len).sum::<usize>());
-        shape[axis] = Dim::new(tap_count as i64);
-        // Any number of bands gives the same values, so a trace need not depend on the sizes that chose it.
-        let bands = (element_count(&shape).hint() / BAND_TAPS).min((to / NARROWEST_BAND) as i64) as usize;
-        if bands < 2 || tap_count == to {
-            return self.combine(&x, axis, &outputs, wide);
-        }
-        // Each band is written into the result before the next is gathered, so they all use the same memory.
-        shape[axis] = Dim::new(to as i64);
-        let mut result = Tensor::full(&shape[..], 0).to_dtype(if self.only_selects() { x.dtype()? } else { wide });
-        for (start, band) in (0..).step_by(to.div_ceil(bands)).zip(outputs.chunks(to.div_ceil(bands))) {
-            let place = View::shifted(shape.len(), axis, Dim::new(start));
-            result = result.updated(place, &self.combine(&x, axis, band, wide)?)?;
-        }
-        Ok(result)
+        self.combine(&x, axis, &outputs, wide)
     }
 
-    /// Gathers the taps of some outputs, and takes their weighted sums in `wide`, or the greatest of each.
+    /// Gathers the taps of each output, and takes their weighted sum in `wide`, or the greatest of them.
     fn combine(&self, x: &Tensor, axis: usize, outputs: &[Vec<(i64, f64)>], wide: DType) -> Result<Tensor> {
-        // An output with fewer taps than the rest repeats its last one, with no weight.
+        // An output with fewer taps than the rest repeats its last one. The repeats share its weight, since a weight of
+        // zero would make a NaN of an infinity.
         let (width, last) = (outputs.iter().map(Vec::len).max().unwrap_or(1), x.size(axis).get()? as i64 - 1);
-        let table = || (0..width).flat_map(|tap| outputs.iter().map(move |taps| (taps, tap)));
-        let positions: Vec<i64> = table().map(|(taps, tap)| taps[tap.min(taps.len() - 1)].0.clamp(0, last)).collect();
-        // The gradient of a gather is as large as its source, so that is only the part that the taps span.
-        let [first, last] = positions.iter().fold([last, 0], |[first, last], &at| [first.min(at), last.max(at)]);
-        let positions = Tensor::table(positions.into_iter().map(|at| at - first).collect(), [width, outputs.len()]);
-        let chosen = x.narrow(axis, first, last + 1 - first).index_select(axis, positions);
+        let tap = |taps: &[(i64, f64)], tap: usize| {
+            let ((position, weight), repeats) = (taps[tap.min(taps.len() - 1)], width + 1 - taps.len());
+            (position.clamp(0, last), if tap + 1 < taps.len() { weight } else { weight / repeats as f64 })
+        };
+        let (positions, weights) = (0..width).flat_map(|at| outputs.iter().map(move |taps| tap(taps, at))).unzip();
+        let chosen = x.index_select(axis, Tensor::table::<i64>(positions, [width, outputs.len()]));
         if self.only_selects() {
             return Ok(chosen.first_max(axis));
         }
         let mut shape = vec![width, outputs.len()];
         shape.resize(x.rank()? - axis + 1, 1);
-        let weights = table().map(|(taps, tap)| taps.get(tap).map_or(0.0, |tap| tap.1)).collect();
-        let weights = Tensor::table(weights, shape).to_dtype(wide);
-        Ok(weights.eq(0).select(0, chosen.to_dtype(wide) * &weights).sum(axis))
+        Ok((chosen.to_dtype(wide) * Tensor::table::<f64>(weights, shape).to_dtype(wide)).sum(axis))
     }
 
     /// The positions that make output `at`, which may lie past an edge, and their weights.

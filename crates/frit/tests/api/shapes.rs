@@ -128,7 +128,9 @@ fn scans_of_any_shape_follow_each_line() {
 
 #[test]
 fn scatters_that_threads_share_keep_their_order_and_check_every_index() {
-    for shape @ [outer, length, inner] in [[1, 40_000, 1], [70, 500, 1], [1, 300, 200], [9, 2000, 3], [3, 100, 150]] {
+    for shape @ [outer, length, inner] in
+        [[1, 40_000, 1], [70, 500, 1], [1, 300, 200], [9, 2000, 3], [3, 100, 150], [1, 900, 40]]
+    {
         let (base, source) = (whole(&[outer, 50, inner], 5), whole(&shape, 1000));
         for index in [whole(&shape, 100) - 50, whole(&[1, length, 1], 50).expand(shape)] {
             let (mut added, mut written, mut read) = (floats(&base), floats(&base), floats(&source));
@@ -161,14 +163,64 @@ fn a_sum_down_a_few_columns_has_long_rows() {
 }
 
 #[test]
-fn a_large_image_is_resized_a_band_at_a_time() {
+fn scans_of_narrow_integers_read_them_where_they_lie() {
+    for shape in [[5, 700], [700, 5]] {
+        for dtype in [DType::Bool, DType::U8, DType::I32] {
+            let x = (whole(&shape, 600) - 300).to_dtype(dtype);
+            let wide = x.to_dtype(DType::I64);
+            frit::eval([&x, &wide]).unwrap();
+            assert!(kernels(x.cumsum(1)).starts_with("1 kernel"), "{}", kernels(x.cumsum(1)));
+            assert!((0..2).all(|axis| floats(&x.cumsum(axis)) == floats(&wide.cumsum(axis))), "{dtype}");
+        }
+    }
+}
+
+#[test]
+fn weighted_sums_of_gathered_slices_are_one_kernel() {
+    let shapes = [[1, 9, 1], [1, 50, 2100], [21, 50, 1], [3, 7, 13], [2, 30, 5], [2, 30, 2], [11, 900, 40]];
+    for shape @ [_, length, _] in shapes {
+        for (outputs, terms, dtype) in
+            [(1, 2, DType::F64), (37, 5, DType::U8), (300, 3, DType::BF16), (6, 70, DType::F32)]
+        {
+            let wide = if dtype == DType::F64 { dtype } else { DType::F32 };
+            let index = whole(&[outputs, terms], 2 * length as u64) - length as i64;
+            let (x, weights) =
+                (whole(&shape, 200).to_dtype(dtype), (whole(&[outputs, terms, 1], 9) - 4).to_dtype(wide));
+            frit::eval([&x, &index, &weights]).unwrap();
+            let in_integers = x.to_dtype(DType::I64).index_select(1, &index) * weights.to_dtype(DType::I64);
+            let expected = floats(&in_integers.sum(2));
+
+            let bags = |x: &Tensor, index: &Tensor| (&weights * x.index_select(1, index).to_dtype(wide)).sum(2);
+            let turned = (x.index_select(1, index.t()).to_dtype(wide) * weights.transpose(0, 1)).sum(1);
+            let sums = bags(&x, &index);
+            assert!(kernels(sums.clone()).starts_with("1 kernel"), "{}", kernels(sums));
+            for sums in [sums, turned, bags(&column_major(&x), &index)] {
+                assert!(floats(&sums) == expected, "{shape:?}, {outputs} of {terms}");
+            }
+            for wrong in [length as i64, -1 - length as i64] {
+                let sums = bags(&x, &index.slice_set(s![-1, -1], wrong));
+                assert_eq!(frit::eval([sums]).unwrap_err().kind(), frit::ErrorKind::Index);
+            }
+        }
+    }
+    // Weights that follow the columns as well are left to the fuser.
+    let (x, index) = (tensor![[1.0, 2.0], [3.0, 4.0]], tensor![[0, 1], [1, 1]]);
+    assert_within(&(x.index_select(0, index) * &x).sum(1), &[10.0, 20.0, 12.0, 24.0], 0.0);
+}
+
+#[test]
+fn resizing_stores_no_taps_and_keeps_infinities() {
     let image = whole(&[6, 600, 700], 256).to_dtype(DType::U8);
     frit::eval([&image]).unwrap();
     let cubic = Interpolation::cubic().antialias();
     let small = cubic.resize(&image, [100, 90]);
     // Every tap at once would take four times the image's bytes, and sixteen as floats.
-    assert!(frit::explain([&small]).unwrap().peak_bytes() < 2 * 6 * 600 * 700);
+    assert!(frit::explain([&small]).unwrap().peak_bytes() < 6 * 600 * 700);
     assert_eq!(floats(&small.slice(s![5])), floats(&cubic.resize(image.slice(s![5]), [100, 90])));
+
+    // The first window is shorter than the second.
+    let means = tensor![[1.0, f32::INFINITY, 1.0, 1.0, 1.0]].adaptive_avg_pool1d(3);
+    assert_eq!(floats(&means)[..2], [f64::INFINITY; 2]);
 
     let resized = |[x]: [Tensor; 1]| Ok(cubic.resize(x, [100, 90]).square().sum(..));
     let [all] = frit::grad(resized, [&image / 255]).unwrap();
