@@ -75,8 +75,6 @@ pub enum Cut {
     ReshapeDivides,
     /// It is reshaped, and that would cut its reader's rows into slivers.
     ShortRows,
-    /// It is a product that is an output as well.
-    ProductWanted,
     /// It is a product that is read more than once.
     ProductShared,
     /// It is a product whose reader reduces.
@@ -103,6 +101,7 @@ pub fn operation_name(op: &Op) -> Option<&'static str> {
         Op::Concat(_) => "cat",
         Op::Update(_) => "slice_set",
         Op::Gather(_) => "gather",
+        Op::WeightedGather(_) => "weighted gather",
         Op::Scatter { .. } => "scatter",
         Op::Matmul => "matmul",
         Op::Dequantize(_) => "dequantize",

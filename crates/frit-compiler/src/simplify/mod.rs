@@ -3,7 +3,9 @@
 //! Afterwards equal nodes are one node, views of views are one view, empty tensors are constants, no reduction is
 //! too long, and nothing is dead. No rewrite changes a value, except for fused multiply-adds and the order of sums.
 
+mod products;
 mod quantized;
+mod weighted;
 
 use std::hash::BuildHasher;
 
@@ -76,7 +78,7 @@ impl Rewriter {
             return self.intern(constant(node, 0));
         }
         let Some(&first) = node.inputs.first() else { return self.intern(node) };
-        if let Some(id) = self.reading_quantized(&node) {
+        if let Some(id) = self.reading_quantized(&node).or_else(|| self.weighted_gather(&node)) {
             return id;
         }
         let source = &self.nodes[first];
@@ -101,6 +103,11 @@ impl Rewriter {
                     return self.reduce_in_blocks(&node, op, axis);
                 }
             }
+            (Op::Scan(ReduceOp::Sum, _), Op::Map(ScalarOp::Cast)) if node.dtype == DType::I64 => {
+                if matches!(self.nodes[source.inputs[0]].dtype, DType::Bool | DType::U8 | DType::I32) {
+                    node.inputs[0] = source.inputs[0];
+                }
+            }
             (Op::Concat(_), _) => {
                 node.inputs.retain(|part| !self.is_empty(*part));
                 if let [only] = node.inputs[..] {
@@ -112,6 +119,10 @@ impl Rewriter {
                 node.inputs[1] = self.stored(node.inputs[1]);
             }
             (Op::Matmul, _) if self.is_empty(first) => return self.intern(constant(node, 0)),
+            (Op::Matmul, _) if products::suits_loops(source, &node) => {
+                let operands = [0, 1].map(|side| self.nodes[node.inputs[side]].clone());
+                return products::as_loops(&node, operands, |node| self.add(node));
+            }
             (Op::Convolution(_), _) if self.is_empty(node.inputs[1]) => return self.intern(constant(node, 0)),
             (Op::Host(_) | Op::Dequantize(_), _) => {
                 node.inputs = node.inputs.iter().map(|&operand| self.row_major(operand)).collect();
@@ -184,14 +195,18 @@ impl Rewriter {
             this.add(Node { op, inputs: inputs.into(), shape, ..*node })
         };
 
+        // Short rows are taken several at a time, as one row that fills the vectors.
+        let is_enough = |&rows: &Dim| rows * element_count(&node.shape[axis..]) >= FEW_COLUMNS / 2;
+        let rows = [1, 8].map(Dim::new).into_iter().find(is_enough).unwrap_or(Dim::new(32));
+        let rows = if is_tall(&node.shape, axis, length) { rows } else { Dim::ONE };
         let mut split = View::identity(rank);
-        split.steps.insert(axis, Some((axis, Dim::new(REDUCTION_BLOCK))));
-        let split = add(self, Op::View(Box::new(split)), &[source], &[blocks, Dim::new(REDUCTION_BLOCK)]);
-        let mut partial = add(self, Op::Reduce(op, axis + 1), &[split], &[blocks, Dim::ONE]);
+        split.steps.insert_many(axis, [Dim::new(REDUCTION_BLOCK), rows].map(|step| Some((axis, step))));
+        let split = add(self, Op::View(Box::new(split)), &[source], &[blocks, Dim::new(REDUCTION_BLOCK) / rows, rows]);
+        let mut partial = add(self, Op::Reduce(op, axis + 1), &[split], &[blocks, Dim::ONE, rows]);
         if is_tall(&node.shape, axis, length) {
             partial = self.stored(partial);
         }
-        let partial = add(self, Op::Reshape, &[partial], &[blocks]);
+        let partial = add(self, Op::Reshape, &[partial], &[blocks * rows]);
         let total = add(self, Op::Reduce(op, axis), &[partial], &[Dim::ONE]);
         if left_over == 0 {
             return total;

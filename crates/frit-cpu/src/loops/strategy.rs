@@ -19,6 +19,7 @@ const LANES: usize = 8;
 const START_A_LOOP: f64 = 16.0;
 const MERGE_LANES: f64 = 24.0;
 const STAGE_AN_ELEMENT: f64 = 1.5;
+const FETCH_A_LINE: f64 = 24.0;
 
 /// The least cost worth handing to another thread: several microseconds.
 const TASK_COST: f64 = 40_000.0;
@@ -42,6 +43,10 @@ const STREAMED_BYTES: usize = 8 << 20;
 
 /// An input this large is unlikely to be in a core's own cache.
 const PREFETCHED_BYTES: usize = 2 << 20;
+
+/// A reduction of so few instructions along a row so long keeps the hardware's prefetcher busy, and ours gets in its way.
+const LIGHT_LOOP: usize = 8;
+const LONG_ROW: usize = 1024;
 
 /// A nest's sizes and strides as numbers.
 #[derive(Default)]
@@ -93,6 +98,10 @@ impl Geometry {
         axes.iter().map(|axis| self.sizes[axis] as f64).product()
     }
 
+    fn block_count(&self, block: &[usize]) -> usize {
+        self.sizes.iter().zip(block).map(|(size, &extent)| size.div_ceil(extent)).product()
+    }
+
     fn staged(&self, vector_axis: Option<Axis>) -> impl Iterator<Item = &Access> {
         self.accesses.iter().filter(move |access| access.needs_staging(vector_axis))
     }
@@ -116,8 +125,23 @@ impl Geometry {
         self.sizes.iter().enumerate().map(limit).collect()
     }
 
+    /// An operand is copied again for each block along the axes with which it does not vary.
+    fn staged_elements(&self, parallel: AxisSet, vector_axis: Option<Axis>) -> f64 {
+        let is_cut = self.staged_bytes(vector_axis, &self.sizes) > STAGING_BYTES;
+        let block = if is_cut { &grow_block(self, parallel, vector_axis, 1) } else { &self.sizes };
+        let copies = |axes: AxisSet| (parallel - axes).iter().map(|axis| self.sizes[axis].div_ceil(block[axis]) as f64);
+        self.staged(vector_axis).map(|access| self.count(access.axes) * copies(access.axes).product::<f64>()).sum()
+    }
+
+    /// The staged elements that have a cache line each, as those of a thin border do.
+    fn lone_lines(&self, vector_axis: Option<Axis>) -> f64 {
+        let is_lone =
+            |access: &&Access| access.axes.iter().all(|axis| access.strides[axis].unsigned_abs() * access.unit() >= 64);
+        self.staged(vector_axis).filter(is_lone).map(|access| self.count(access.axes)).sum()
+    }
+
     fn cost(&self, kernel: &CompiledKernel, vector_axis: Option<Axis>) -> f64 {
-        let mut cost = self.staged(vector_axis).map(|access| self.count(access.axes) * STAGE_AN_ELEMENT).sum();
+        let mut cost = self.staged_elements(kernel.kernel.levels[0], vector_axis) * STAGE_AN_ELEMENT;
         for group in &kernel.groups {
             let instructions = group.instructions as f64;
             cost += match vector_axis.filter(|&axis| group.axes.contains(axis)) {
@@ -151,6 +175,10 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream
             && !access.needs_staging(vector_axis)
             && geometry.count(access.axes) * access.unit() as f64 >= bytes as f64
     };
+    let only_reads_long_rows = vector_axis.is_some_and(|axis| {
+        let mut groups = compiled.groups.iter().filter(|group| group.axes.contains(axis));
+        length >= LONG_ROW && groups.all(|group| group.reduced.contains(axis) && group.instructions <= LIGHT_LOOP)
+    });
     let (mut stores, mut loads) =
         [true, false].map(|stores| geometry.accesses.iter().filter(move |it| it.is_store == stores)).into();
     Variant {
@@ -159,7 +187,7 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream
         narrow_positions: geometry.narrow_positions,
         // Short rows would leave cache lines half written.
         streaming: may_stream && length >= 4 * VECTOR_RUN && stores.all(|it| is_large(it, STREAMED_BYTES)),
-        prefetching: loads.any(|it| is_large(it, PREFETCHED_BYTES)),
+        prefetching: !only_reads_long_rows && loads.any(|it| is_large(it, PREFETCHED_BYTES)),
     }
 }
 
@@ -185,7 +213,8 @@ impl Strategy {
     pub fn new(compiled: &CompiledKernel, geometry: &Geometry, program: &Program, threads: usize, old: Self) -> Self {
         let (parallel, reduced) = (compiled.kernel.levels[0], compiled.kernel.reduced_axes());
         let vector_axis = program.variant.vector_axis;
-        let worth = (geometry.cost(compiled, vector_axis) / TASK_COST) as usize;
+        let cost = geometry.cost(compiled, vector_axis) + geometry.lone_lines(vector_axis) * FETCH_A_LINE;
+        let worth = (cost / TASK_COST) as usize;
         let mut tasks = if threads == 1 { 1 } else { worth.clamp(1, threads * TASKS_PER_THREAD) };
         // Dividing the vector axis shortens each run through an operand whose rows are reduced.
         if let Some(axis) = vector_axis.filter(|&axis| parallel == AxisSet::of(axis))
@@ -193,7 +222,13 @@ impl Strategy {
         {
             tasks = tasks.min(threads.max(geometry.sizes[axis] / (LONGEST_TILE / 2)));
         }
-        let block = grow_block(geometry, parallel, vector_axis, tasks);
+        let mut block = grow_block(geometry, parallel, vector_axis, tasks);
+        // Half a run is slower than a whole one, but quicker than an idle thread.
+        if let Some(axis) = vector_axis.filter(|&axis| parallel.contains(axis))
+            && geometry.block_count(&block) < tasks.min(threads)
+        {
+            block[axis] = block[axis].min(VECTOR_RUN / 2);
+        }
 
         let mut staging_words = 0;
         let mut stage = |access: &Access| {
@@ -232,7 +267,7 @@ fn grow_block(geometry: &Geometry, parallel: AxisSet, vector_axis: Option<Axis>,
     let double = |block: &mut PerAxis<usize>, axis: Axis| {
         let mut grown = block.clone();
         grown[axis] = sizes[axis].min(2 * block[axis]);
-        let count: usize = sizes.iter().zip(&grown).map(|(size, &extent)| size.div_ceil(extent)).product();
+        let count = geometry.block_count(&grown);
         let fits = grown != *block && count >= tasks && geometry.staged_bytes(vector_axis, &grown) <= staging_limit;
         if fits {
             *block = grown;

@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::bounds::{Bounds, map};
 use super::memory::{Read, Reader};
-use super::reductions::{dot, reduce};
+use super::reductions::{dot_in, reduce};
 use crate::Number::{self, Integer};
 use crate::backend::Arguments;
 use crate::graph::{Graph, NodeId, Op};
@@ -190,10 +190,11 @@ impl<'a> Evaluator<'a> {
             Op::Scan(op, axis) => reduce(*op, &self.line(inputs[0], position, *axis, position[*axis] + 1)?, dtype),
             Op::Sort { axis, descending } => self.sort(inputs[0], *axis, *descending, port, position)?,
             Op::Gather(axis) => self.gather(inputs, *axis, position)?,
+            Op::WeightedGather(axis) => self.weighted_gather(id, *axis, position)?,
             Op::Scatter { axis, accumulate } => self.scatter(id, *axis, *accumulate, position)?,
             Op::Matmul => {
                 let row = self.whole_line(inputs[0], position, position.len() - 1)?;
-                dot(&row, &self.whole_line(inputs[1], position, position.len() - 2)?)
+                dot_in(dtype, &row, &self.whole_line(inputs[1], position, position.len() - 2)?)
             }
             Op::Dequantize(format) => self.dequantize(id, *format, position)?,
             Op::QuantizedMatmul(weight) => self.quantized_matmul(inputs, *weight, position)?,

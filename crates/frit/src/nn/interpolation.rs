@@ -113,32 +113,32 @@ impl Interpolation {
         let is_allowed = is_exact || dtype.is_float() || (is_smooth && dtype == DType::U8);
         require!(is_allowed, DType, "takes floats, not {dtype}: use `to_dtype` first");
 
+        // Before any length is read, so that global pooling is one trace for every size of image.
+        if self.mode == Mode::Area && sizes.iter().all(|&size| size == 1) {
+            return Ok(input.mean(keep((first..shape.len()).collect::<Vec<_>>())));
+        }
+
         // The last axis is gathered an element at a time, so it goes where the tensor is smallest, or first if it
         // settles ties.
         let mut order: Vec<usize> = (0..targets.len()).collect();
         let is_last_first = |at: usize| shape[first + at] < sizes[at] || self.mode == Mode::Greatest;
         order.sort_by_key(|&at| if is_last_first(at) { (1, !at) } else { (0, at) });
-        let resize = |x: &Tensor| {
-            let along = |x: Tensor, &at: &usize| self.along(&x, first + at, targets[at].0 as usize, targets[at].1);
-            Tensor::from(order.iter().try_fold(x.clone(), along))
-        };
-        match dtype {
-            _ if is_exact => Ok(resize(input)),
-            DType::U8 => Ok(input.in_float(resize)?.round().to_dtype(dtype)),
-            _ => input.in_float(resize),
-        }
+        let along = |x: Tensor, &at: &usize| self.along(&x, first + at, targets[at].0 as usize, targets[at].1);
+        let resized = order.iter().try_fold(input.clone(), along)?;
+        Ok(if dtype == DType::U8 { resized.round() } else { resized }.to_dtype(dtype))
     }
 
     fn only_selects(&self) -> bool {
         matches!(self.mode, Mode::Nearest | Mode::NearestExact | Mode::Greatest)
     }
 
+    /// A weighted sum is `f32` or `f64`. The input is widened only as it is read, since it may be far larger.
     fn along(&self, x: &Tensor, axis: usize, to: usize, factor: Option<f64>) -> Result<Tensor> {
-        // Before the length is read, so that global pooling is one trace for every size of image.
+        let wide = if x.dtype()? == DType::F64 { DType::F64 } else { DType::F32 };
         if to == 1 && self.mode == Mode::Area {
-            return Ok(x.mean(keep(axis)));
+            return Ok(x.to_dtype(wide).mean(keep(axis)));
         }
-        let (from, rank, dtype) = (x.size(axis).get()?, x.rank()?, x.dtype()?);
+        let from = x.size(axis).get()?;
         let is_whole = factor.is_none_or(|factor| factor * from as f64 == to as f64);
         match self.mode {
             _ if from == to && is_whole => return Ok(x.clone()),
@@ -147,7 +147,9 @@ impl Interpolation {
             Mode::Nearest | Mode::NearestExact if to.is_multiple_of(from) && is_whole => {
                 return Ok(x.repeat_interleave(to / from, axis));
             }
-            Mode::Area if from.is_multiple_of(to) => return Ok(x.unflatten(axis, [to, from / to]).mean(axis + 1)),
+            Mode::Area if from.is_multiple_of(to) => {
+                return Ok(x.to_dtype(wide).unflatten(axis, [to, from / to]).mean(axis + 1));
+            }
             Mode::Greatest if from.is_multiple_of(to) => {
                 return Ok(x.unflatten(axis, [to, from / to]).first_max(axis + 1));
             }
@@ -159,18 +161,28 @@ impl Interpolation {
             false => factor.map_or(from as f64 / to as f64, f64::recip),
         };
         let outputs: Vec<Vec<(i64, f64)>> = (0..to).map(|at| self.taps(at, step, [from, to])).collect();
-        // An output with fewer taps than the rest repeats its last one, with no weight.
-        let width = outputs.iter().map(Vec::len).max().unwrap_or(1);
-        let table = || (0..width).flat_map(|tap| outputs.iter().map(move |taps| (taps, tap)));
-        let positions = table().map(|(taps, tap)| taps[tap.min(taps.len() - 1)].0.clamp(0, from as i64 - 1));
-        let chosen = x.index_select(axis, Tensor::table(positions.collect(), [width, to]));
+        // The gradient of a gather adds up in the dtype that was gathered.
+        let x = if x.requires_grad() && !self.only_selects() { x.to_dtype(wide) } else { x.clone() };
+        self.combine(&x, axis, &outputs, wide)
+    }
+
+    /// Gathers the taps of each output, and takes their weighted sum in `wide`, or the greatest of them.
+    fn combine(&self, x: &Tensor, axis: usize, outputs: &[Vec<(i64, f64)>], wide: DType) -> Result<Tensor> {
+        // An output with fewer taps than the rest repeats its last one. The repeats share its weight, since a weight of
+        // zero would make a NaN of an infinity.
+        let (width, last) = (outputs.iter().map(Vec::len).max().unwrap_or(1), x.size(axis).get()? as i64 - 1);
+        let tap = |taps: &[(i64, f64)], tap: usize| {
+            let ((position, weight), repeats) = (taps[tap.min(taps.len() - 1)], width + 1 - taps.len());
+            (position.clamp(0, last), if tap + 1 < taps.len() { weight } else { weight / repeats as f64 })
+        };
+        let (positions, weights) = (0..width).flat_map(|at| outputs.iter().map(move |taps| tap(taps, at))).unzip();
+        let chosen = x.index_select(axis, Tensor::table::<i64>(positions, [width, outputs.len()]));
         if self.only_selects() {
             return Ok(chosen.first_max(axis));
         }
-        let shape: Vec<usize> = [width, to].into_iter().chain(std::iter::repeat_n(1, rank - axis - 1)).collect();
-        let weights = table().map(|(taps, tap)| taps.get(tap).map_or(0.0, |tap| tap.1)).collect();
-        let weights = Tensor::table(weights, shape).to_dtype(if dtype == DType::F64 { dtype } else { DType::F32 });
-        Ok(weights.eq(0).select(0, chosen * &weights).sum(axis))
+        let mut shape = vec![width, outputs.len()];
+        shape.resize(x.rank()? - axis + 1, 1);
+        Ok((chosen.to_dtype(wide) * Tensor::table::<f64>(weights, shape).to_dtype(wide)).sum(axis))
     }
 
     /// The positions that make output `at`, which may lie past an edge, and their weights.

@@ -20,6 +20,7 @@ mod printing;
 mod quantized;
 mod random;
 mod scale;
+mod shapes;
 mod state;
 mod tour;
 mod transforms;
