@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from . import compiling, language, scaling, sweep, torch_peer, training
+from . import compiling, language, llama_cpp, scaling, sweep, torch_peer, training
 from .contestant import TARGET, Contestant, milliseconds
 from .inputs import write_inputs
 from .rows import ROWS, Row
@@ -100,7 +100,7 @@ def race_rows(rows: list[Row], rounds: int, operations_per_second: float, bytes_
 
 def main() -> None:
     names = [*ROWS, *dict.fromkeys(row.group for row in ROWS.values() if row.group not in ROWS)]
-    names += [*training.OPERATIONS, "training", "language", "compiling", "sweep", "scaling"]
+    names += [*training.OPERATIONS, "training", "language", "gguf", "compiling", "sweep", "scaling"]
     parser = argparse.ArgumentParser("bench/run", description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"rows or groups, by default all: {', '.join(names)}")
     parser.add_argument("--rounds", type=int, default=7)
@@ -122,6 +122,8 @@ def main() -> None:
         training.race(steps, arguments.rounds, operations)
     if "language" in chosen:
         language.race(arguments.rounds, operations, bandwidth)
+    if "gguf" in chosen:
+        llama_cpp.race(min(arguments.rounds, 3), bandwidth)
     if "compiling" in chosen:
         compiling.race(arguments.rounds)
     if "sweep" in chosen:

@@ -80,7 +80,7 @@ def race(rounds: int, operations_per_second: float, bytes_per_second: float) -> 
         config = model.config
         cache = (
             2
-            * 4
+            * 2
             * config.num_hidden_layers
             * config.num_key_value_heads
             * config.head_dim

@@ -19,18 +19,9 @@ pub enum Isa {
     Neon,
 }
 
-/// The levels in use.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Levels {
-    /// Of what the Rust compiler made: the tuned kernels and the interpreter.
-    pub compiled: Isa,
-    /// Of what the JIT makes.
-    pub generated: Isa,
-}
-
-static CHOICE: LazyLock<Result<Levels>> = LazyLock::new(|| {
+static CHOICE: LazyLock<Result<Isa>> = LazyLock::new(|| {
     let forced = env::var_os("FRIT_ISA").unwrap_or_default();
-    Levels::choose(forced.to_string_lossy().trim(), &Isa::available()).map_err(|cause| cause.context("FRIT_ISA"))
+    Isa::choose(forced.to_string_lossy().trim(), &Isa::available()).map_err(|cause| cause.context("FRIT_ISA"))
 });
 
 impl Isa {
@@ -41,9 +32,26 @@ impl Isa {
         Self::ALL.into_iter().filter(|isa| isa.is_available()).collect()
     }
 
-    /// The level of the tuned kernels. It is an error if `FRIT_ISA` names none that this processor has.
+    /// The level in use. It is an error if `FRIT_ISA` names none that this processor has.
     pub fn chosen() -> Result<Self> {
-        CHOICE.clone().map(|levels| levels.compiled)
+        CHOICE.clone()
+    }
+
+    /// Never more than the processor has: if [`Isa::chosen`] fails, this is the baseline.
+    #[inline]
+    pub(crate) fn in_use() -> Self {
+        *CHOICE.as_ref().unwrap_or(&Self::Baseline)
+    }
+
+    fn choose(forced: &str, available: &[Self]) -> Result<Self> {
+        let list = |levels: &[Self]| levels.iter().map(Self::to_string).collect::<Vec<_>>().join(", ");
+        let message = match Self::ALL.into_iter().find(|isa| isa.to_string().eq_ignore_ascii_case(forced)) {
+            None if forced.is_empty() => return Ok(available.last().copied().unwrap_or(Self::Baseline)),
+            Some(isa) if available.contains(&isa) => return Ok(isa),
+            Some(isa) => format!("this processor lacks {isa}; it has {}", list(available)),
+            None => format!("expected one of {}, not `{forced}`", list(&Self::ALL)),
+        };
+        Err(Error::new(ErrorKind::Device, message))
     }
 
     fn is_available(self) -> bool {
@@ -69,40 +77,11 @@ impl fmt::Display for Isa {
     }
 }
 
-impl Levels {
-    /// Never more than the processor has: if [`Isa::chosen`] fails, this is the baseline.
-    #[inline]
-    pub fn in_use() -> Self {
-        CHOICE.as_ref().map_or(Self::both(Isa::Baseline), |&levels| levels)
-    }
-
-    fn both(isa: Isa) -> Self {
-        Self { compiled: isa, generated: isa }
-    }
-
-    fn choose(forced: &str, available: &[Isa]) -> Result<Self> {
-        let list = |levels: &[Isa]| levels.iter().map(Isa::to_string).collect::<Vec<_>>().join(", ");
-        if forced.is_empty() {
-            return Ok(match available.last().copied().unwrap_or(Isa::Baseline) {
-                // Generated AVX-512 code has passed its tests only under an emulator, so it must be asked for.
-                Isa::Avx512 => Self { compiled: Isa::Avx512, generated: Isa::Avx2 },
-                best => Self::both(best),
-            });
-        }
-        let message = match Isa::ALL.into_iter().find(|isa| isa.to_string().eq_ignore_ascii_case(forced)) {
-            Some(isa) if available.contains(&isa) => return Ok(Self::both(isa)),
-            Some(isa) => format!("this processor lacks {isa}; it has {}", list(available)),
-            None => format!("expected one of {}, not `{forced}`", list(&Isa::ALL)),
-        };
-        Err(Error::new(ErrorKind::Device, message))
-    }
-}
-
 /// The proof of AVX2, if compiled code is to use it.
 #[cfg(target_arch = "x86_64")]
 #[inline]
 pub(crate) fn avx2() -> Option<fearless_simd::x86::Avx2> {
-    let is_used = matches!(Levels::in_use().compiled, Isa::Avx2 | Isa::Avx512);
+    let is_used = matches!(Isa::in_use(), Isa::Avx2 | Isa::Avx512);
     // SAFETY: only a level that the processor has is ever in use, and AVX-512 includes AVX2.
     is_used.then(|| unsafe { fearless_simd::x86::Avx2::assume_supported() })
 }
@@ -112,7 +91,7 @@ pub(crate) fn avx2() -> Option<fearless_simd::x86::Avx2> {
 #[inline]
 pub(crate) fn avx512() -> Option<fearless_simd::x86::Avx512> {
     // SAFETY: only a level that the processor has is ever in use.
-    (Levels::in_use().compiled == Isa::Avx512).then(|| unsafe { fearless_simd::x86::Avx512::assume_supported() })
+    (Isa::in_use() == Isa::Avx512).then(|| unsafe { fearless_simd::x86::Avx512::assume_supported() })
 }
 
 #[cfg(test)]
@@ -121,19 +100,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_best_level_is_the_default_but_avx512_is_generated_only_on_request() {
-        let choose = |forced, available: &[Isa]| Levels::choose(forced, available).unwrap();
-        assert_eq!(choose("", &[Baseline]), Levels::both(Baseline));
-        assert_eq!(choose("", &[Baseline, Neon]), Levels::both(Neon));
-        assert_eq!(choose("", &[Baseline, Avx2]), Levels::both(Avx2));
+    fn the_best_level_is_the_default() {
+        let choose = |forced, available: &[Isa]| Isa::choose(forced, available).unwrap();
+        assert_eq!(choose("", &[Baseline]), Baseline);
+        assert_eq!(choose("", &[Baseline, Neon]), Neon);
         let all = [Baseline, Avx2, Avx512];
-        assert_eq!(choose("", &all), Levels { compiled: Avx512, generated: Avx2 });
-        assert_eq!(["baseline", "AVX2", "avx512"].map(|forced| choose(forced, &all)), all.map(Levels::both));
+        assert_eq!(["", "baseline", "AVX2", "avx512"].map(|it| choose(it, &all)), [Avx512, Baseline, Avx2, Avx512]);
     }
 
     #[test]
     fn a_level_that_is_unknown_or_missing_is_an_error() {
-        let error = |forced| Levels::choose(forced, &[Baseline, Avx2]).unwrap_err().to_string();
+        let error = |forced| Isa::choose(forced, &[Baseline, Avx2]).unwrap_err().to_string();
         assert_eq!(error("avx512"), "this processor lacks avx512; it has baseline, avx2");
         assert_eq!(error("sse"), "expected one of baseline, avx2, avx512, neon, not `sse`");
     }

@@ -28,7 +28,7 @@ use frit_ir::diagnostics::Switch;
 
 use self::assembler::{Assembled, Assembler};
 use self::pages::Pages;
-use crate::isa::{Isa, Levels};
+use crate::isa::Isa;
 use crate::program::Program;
 
 #[cfg(target_arch = "x86_64")]
@@ -47,7 +47,7 @@ pub struct Code {
 impl Code {
     /// `None` if the host cannot run generated code.
     pub fn generate(program: &Program) -> Option<Self> {
-        Self::for_level(Levels::in_use().generated, program)
+        Self::for_level(Isa::in_use(), program)
     }
 
     /// The processor must have `isa` if the code is to be run.
