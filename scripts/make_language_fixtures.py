@@ -1,6 +1,6 @@
 """Records what `transformers` does, for the tests of frit-models to compare against.
 
-Needs `torch` and `transformers`, and downloads the default model:
+Needs `torch` and `transformers`, and downloads two models:
 
     python scripts/make_language_fixtures.py
 """
@@ -14,6 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FIXTURES = Path(__file__).resolve().parent.parent / "crates/frit-models/tests/fixtures"
 NEW_TOKENS = 40
 # Two correct programs may rank logits differently when they are closer than rounding error.
@@ -86,7 +87,9 @@ def main() -> None:
     write("chat_templates.json", list(zip(TEMPLATES, rendered, strict=True)))
 
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    write("greedy.json", [greedy_case(model, tokenizer, name, prompt) for name, prompt in PROMPTS.items()])
+    cases = [greedy_case(model, tokenizer, name, prompt) for name, prompt in PROMPTS.items()]
+    larger = AutoModelForCausalLM.from_pretrained(LARGER_MODEL, dtype=torch.float32)
+    write("greedy.json", [*cases, greedy_case(larger, tokenizer, "larger", PROMPTS["short"])])
 
 
 if __name__ == "__main__":

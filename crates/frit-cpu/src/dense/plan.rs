@@ -29,6 +29,9 @@ const FEW_FOR_DOTS: usize = 15;
 /// Up to this depth, packing `right` costs no more than writing as many rows of the output.
 const SHALLOW: usize = 32;
 
+/// With this many rows in a task, packing `right` for each takes a few hundredths of the time.
+const MANY_ROWS: usize = 256;
+
 #[derive(Clone, Copy)]
 pub enum Method {
     Packed,
@@ -87,6 +90,11 @@ impl Method {
             Self::FewColumns => (streamed(left.transposed(), rows), 1),
             // A shallow product is mostly writing, and threads that share rows would fight over a cache line in each.
             Self::Packed if depth <= SHALLOW && rows >= tasks * SHALLOW => (tasks, 1),
+            // The kernels before and after divide rows too, so a thread's own stay in its cache.
+            Self::Packed if rows >= MANY_ROWS * threads.div_ceil(batches) => {
+                let row_parts = whole_rounds(tasks.min(rows / MANY_ROWS));
+                (row_parts, tasks.div_ceil(row_parts).min(columns / (4 * PANEL)).max(1))
+            }
             // Each cut of the rows packs `right` again. Each cut of the columns only reads `left` again, so those come
             // first, unless `left` needs copying or is much the larger.
             Self::Packed => {

@@ -10,15 +10,15 @@ use serde_json::{Value, json};
 static MODEL: LazyLock<LanguageModel> =
     LazyLock::new(|| LanguageModel::load("HuggingFaceTB/SmolLM2-135M-Instruct").unwrap());
 
-fn check(name: &str) {
+fn check(model: &LanguageModel, name: &str) {
     let cases: Vec<Value> = serde_json::from_str(include_str!("../fixtures/greedy.json")).unwrap();
     let case = cases.iter().find(|case| case["name"] == name).unwrap();
 
-    let prompt = MODEL.encode_chat(&[Message::user(case["prompt"].as_str().unwrap())]).unwrap();
+    let prompt = model.encode_chat(&[Message::user(case["prompt"].as_str().unwrap())]).unwrap();
     assert_eq!(json!(prompt), case["prompt_tokens"]);
 
     let options = GenerateOptions::new().temperature(0.0).max_tokens(case["tokens"].as_array().unwrap().len());
-    let mut session = Session::new(&MODEL);
+    let mut session = Session::new(model);
     let mut answer = session.generate(&prompt, &options).unwrap();
     let text: String = answer.by_ref().map(Result::unwrap).collect();
     assert_eq!(json!(answer.tokens()), case["tokens"]);
@@ -28,19 +28,25 @@ fn check(name: &str) {
 #[test]
 #[ignore = "downloads a model"]
 fn a_short_prompt() {
-    check("short");
+    check(&MODEL, "short");
 }
 
 #[test]
 #[ignore = "downloads a model"]
 fn a_prompt_beyond_ascii() {
-    check("non-ascii");
+    check(&MODEL, "non-ascii");
 }
 
 #[test]
 #[ignore = "downloads a model"]
 fn a_prompt_of_500_tokens() {
-    check("long");
+    check(&MODEL, "long");
+}
+
+#[test]
+#[ignore = "downloads a model of 720 MB"]
+fn a_larger_model() {
+    check(&LanguageModel::load("HuggingFaceTB/SmolLM2-360M-Instruct").unwrap(), "larger");
 }
 
 #[test]

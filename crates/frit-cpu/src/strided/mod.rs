@@ -1,5 +1,7 @@
 //! Copies between any two strided layouts.
 
+mod spaced;
+
 use std::cmp::Reverse;
 
 use fearless_simd::prelude::*;
@@ -115,6 +117,8 @@ unsafe fn copy_plane<T: Copy>([outer, inner]: [Axis; 2], source: *const T, targe
     unsafe {
         if size_of::<T>() == 4 && outer.source == 1 && inner.target == 1 && outer.size.min(inner.size) >= LANES {
             transpose::<f32>([outer.size, inner.size], source.cast(), inner.source, target.cast(), outer.target);
+        } else if size_of::<T>() == 4 && spaced::suits(inner) {
+            spaced::copy([outer, inner], source.cast(), target.cast());
         } else if inner.size < LANES && outer.size > inner.size {
             copy_strips(inner, outer, STRIP, source, target);
         } else if outer.source != 0 && outer.source.abs() < inner.source.abs() {
