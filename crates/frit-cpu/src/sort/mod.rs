@@ -5,13 +5,14 @@
 
 mod words;
 
-use std::collections::TryReserveError;
 use std::hint::select_unpredictable;
+use std::slice;
 
 use frit_ir::{DType, ErrorKind, Number, Result, error};
 
 use crate::dense::simd::vectorized;
 use crate::loan::{Loan, lendable};
+use crate::memory::Arena;
 use crate::operand::{Offsets, Operand, share, with_bits};
 use crate::pool::Pool;
 
@@ -21,7 +22,6 @@ const TASK_ELEMENTS: usize = 8 << 10;
 /// Elements that are tested together for one that is worth keeping.
 const GLANCE: usize = 32;
 
-lendable!(u64);
 lendable!((u64, usize));
 
 /// A stable sort into `values` and their `positions`, which may have room for only the first few.
@@ -40,8 +40,10 @@ pub unsafe fn sort(
     let (starts, [stride, value_stride, position_stride]) =
         (source.line_starts(axis), [source, values, positions].map(|it| it.strides[axis]));
     share(pool, starts.iter().product(), TASK_ELEMENTS.div_ceil(length), |lines| {
-        let mut sorter = Sorter::new(length, wanted)
-            .map_err(|_| error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements")))?;
+        let mut memory = None;
+        let mut sorter = Sorter::new(pool, &mut memory, length, wanted).ok_or_else(|| {
+            error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements"))
+        })?;
         let mut offsets = Offsets::new([source, values, positions], &starts, lines.start);
         with_bits!(source.dtype, Bits => {
             let Encoding { sign, bias, infinity, reversal } = Encoding::new(source.dtype, descending);
@@ -108,26 +110,28 @@ impl Encoding {
 }
 
 /// The memory in which one task orders its lines.
-struct Sorter {
+struct Sorter<'a> {
+    pool: &'a Pool,
     length: usize,
     wanted: usize,
     /// How many candidates gather before the worse ones are dropped. `None` if the whole line is sorted.
     room: Option<usize>,
     candidates: Loan<(u64, usize)>,
-    words: Loan<u64>,
+    words: &'a mut [u64],
 }
 
-impl Sorter {
-    fn new(length: usize, wanted: usize) -> std::result::Result<Self, TryReserveError> {
+impl<'a> Sorter<'a> {
+    /// It keeps its words in `memory`. `None` if there is too little.
+    fn new(pool: &'a Pool, memory: &'a mut Option<Arena>, length: usize, wanted: usize) -> Option<Self> {
         let room = (length > words::FEW && wanted <= length / 8).then_some(2 * wanted + 8);
-        let (mut candidates, mut words) = (Loan::empty(), Loan::<u64>::used());
+        let mut candidates = Loan::empty();
+        candidates.try_reserve_exact(room.unwrap_or(0)).ok()?;
         // A whole line takes as many words again to sort in.
-        let word_count = if room.is_some() { wanted } else { 2 * length };
-        candidates.try_reserve_exact(room.unwrap_or(0))?;
-        let missing = word_count.saturating_sub(words.len());
-        words.try_reserve_exact(missing)?;
-        words.resize(word_count, 0);
-        Ok(Self { length, wanted, room, candidates, words })
+        let count = if room.is_some() { wanted } else { 2 * length };
+        let address = memory.insert(Arena::new(count.checked_mul(size_of::<u64>())?).ok()?).address();
+        // SAFETY: an arena is aligned and initialised, and this one stays borrowed.
+        let words = unsafe { slice::from_raw_parts_mut(address.cast(), count) };
+        Some(Self { pool, length, wanted, room, candidates, words })
     }
 
     /// The positions of the least keys, in order. From a position, `skip` goes past some keys that are not below a bound.
@@ -176,7 +180,7 @@ impl Sorter {
         let (key_bits, position_bits) = (bit_count(greatest - least), bit_count(self.length as u64).max(32));
         let dropped = (key_bits + position_bits).saturating_sub(u64::BITS);
         (0..).zip(words.iter_mut()).for_each(|(at, word)| *word = (*word - least) >> dropped << position_bits | at);
-        words::sort(words, spare, position_bits..position_bits + key_bits - dropped);
+        words::sort(self.pool, words, spare, position_bits..position_bits + key_bits - dropped);
 
         let position = |word: u64| word & ((1 << position_bits) - 1);
         if dropped > 0 {
