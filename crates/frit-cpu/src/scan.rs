@@ -2,6 +2,9 @@
 
 use std::hint::select_unpredictable;
 use std::ops::RangeInclusive;
+use std::slice::from_raw_parts;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use frit_ir::{DType, ReduceOp};
 
@@ -23,6 +26,10 @@ const ROWS: usize = 4;
 /// # Safety
 /// Both operands must be live, and `result` writable.
 pub unsafe fn scan(pool: &Pool, op: ReduceOp, source: &Operand, result: &Operand, axis: usize) {
+    // SAFETY: the caller's promise.
+    if unsafe { sum_in_pieces(pool, op, source, result, axis) } {
+        return;
+    }
     let scan = Scan { pool, source, result, axis };
     macro_rules! each_op {
         ($element:ty, $total:ty, $add:expr, $multiply:expr) => {{
@@ -51,6 +58,53 @@ pub unsafe fn scan(pool: &Pool, op: ReduceOp, source: &Operand, result: &Operand
     }
 }
 
+/// Shares one long, contiguous line of integers among the threads, if that is what the scan is. Their sums are the same
+/// in any order.
+unsafe fn sum_in_pieces(pool: &Pool, op: ReduceOp, source: &Operand, result: &Operand, axis: usize) -> bool {
+    let (length, count) = (source.sizes[axis], source.sizes.iter().product::<usize>());
+    let pieces = (length / (4 * TASK_ELEMENTS)).min(pool.threads());
+    if op != ReduceOp::Sum || length != count || pieces < 2 || [source, result].map(|it| it.strides[axis]) != [1, 1] {
+        return false;
+    }
+    // SAFETY: the caller's promise, and each arm names the source's own type.
+    unsafe {
+        match source.dtype {
+            DType::Bool => sum_pieces(pool, [source, result], length, pieces, |x: u8| i64::from(x != 0)),
+            DType::U8 => sum_pieces(pool, [source, result], length, pieces, |x: u8| i64::from(x)),
+            DType::I32 => sum_pieces(pool, [source, result], length, pieces, |x: i32| i64::from(x)),
+            DType::I64 | DType::U64 => sum_pieces(pool, [source, result], length, pieces, |x: i64| x),
+            _ => return false,
+        }
+    }
+    true
+}
+
+unsafe fn sum_pieces<Element: Copy>(
+    pool: &Pool,
+    [source, result]: [&Operand; 2],
+    length: usize,
+    pieces: usize,
+    widen: impl Fn(Element) -> i64 + Sync,
+) {
+    let start = |piece: usize| (piece * length.div_ceil(pieces)).min(length);
+    // SAFETY: each piece is part of the line, which nothing writes.
+    let elements = |piece| unsafe { from_raw_parts(source.at(start(piece) as isize), start(piece + 1) - start(piece)) };
+    let totals: Vec<AtomicI64> = (0..pieces).map(|_| AtomicI64::new(0)).collect();
+    pool.run(pieces, &|piece| {
+        let total = vectorized!(_simd => elements(piece).iter().fold(0, |total, &x| widen(x).wrapping_add(total)));
+        totals[piece].store(total, Relaxed);
+    });
+    pool.run(pieces, &|piece| {
+        let mut total = totals[..piece].iter().fold(0, |total, it| it.load(Relaxed).wrapping_add(total));
+        let target = result.at::<i64>(start(piece) as isize);
+        for (at, &x) in elements(piece).iter().enumerate() {
+            total = total.wrapping_add(widen(x));
+            // SAFETY: the position is in this task's own piece of the result.
+            unsafe { target.add(at).write(total) };
+        }
+    });
+}
+
 struct Scan<'a> {
     pool: &'a Pool,
     source: &'a Operand,
@@ -71,10 +125,16 @@ impl Scan<'_> {
         let across = groups.iter().rposition(|&size| size > 1).unwrap_or(axis);
         let (lines, gaps) = (groups[across], [source.strides[across], result.strides[across]]);
         let strips = pool.threads().div_ceil(groups.iter().product::<usize>() / lines);
-        let width = if gaps == [1, 1] { lines.div_ceil(strips).clamp(*COLUMNS.start(), *COLUMNS.end()) } else { ROWS };
+        let steps = [source.strides[axis], result.strides[axis]];
+        let is_tiny = (2..=4).contains(&length) && steps == [1, 1] && gaps == [length as isize; 2];
+        let width = match gaps {
+            [1, 1] => lines.div_ceil(strips).clamp(*COLUMNS.start(), *COLUMNS.end()),
+            _ if is_tiny => *COLUMNS.end(),
+            _ => ROWS,
+        };
         groups[across] = 1;
         let (per_group, per_task) = (lines.div_ceil(width), TASK_ELEMENTS.div_ceil(length * width.min(lines)));
-        let (steps, count) = ([source.strides[axis], result.strides[axis]], groups.iter().product::<usize>());
+        let count = groups.iter().product::<usize>();
 
         pool.run((per_group * count).div_ceil(per_task), &|task| {
             let (first, mut totals) = (task * per_task, [Total::default(); *COLUMNS.end()]);
@@ -102,8 +162,27 @@ impl Scan<'_> {
                         }
                     }};
                 }
-                // Totals whose number is known here stay in registers.
+                macro_rules! whole_lines {
+                    ($count:expr, $length:literal) => {
+                        for line in 0..$count {
+                            // SAFETY: these are this task's own lines, which follow one another with no gaps.
+                            unsafe {
+                                let elements = from.cast::<[Element; $length]>().add(line).read();
+                                let mut total = widen(elements[0]);
+                                *to.add(line * $length) = narrow(total);
+                                for at in 1..$length {
+                                    total = combine(total, widen(elements[at]));
+                                    *to.add(line * $length + at) = narrow(total);
+                                }
+                            }
+                        }
+                    };
+                }
+                // Totals whose number is known here stay in registers, and lines whose length is known unroll.
                 match width.min(lines - line) {
+                    count if is_tiny && length == 2 => whole_lines!(count, 2),
+                    count if is_tiny && length == 3 => whole_lines!(count, 3),
+                    count if is_tiny => whole_lines!(count, 4),
                     1 => advance!(&mut [Total::default()], gaps),
                     2 => advance!(&mut [Total::default(); 2], gaps),
                     3 => advance!(&mut [Total::default(); 3], gaps),

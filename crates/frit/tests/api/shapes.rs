@@ -107,7 +107,17 @@ fn every_way_of_sorting_is_stable() {
 
 #[test]
 fn scans_of_any_shape_follow_each_line() {
-    let short = [[1, 5, 1], [9001, 3, 1], [7, 33, 1], [3, 50, 2], [1, 50, 3], [2, 9, 70], [1, 20, 2100]];
+    let short = [
+        [1, 5, 1],
+        [9001, 3, 1],
+        [99, 2, 1],
+        [65, 4, 1],
+        [7, 33, 1],
+        [3, 50, 2],
+        [1, 50, 3],
+        [2, 9, 70],
+        [1, 20, 2100],
+    ];
     for shape @ [_, length, inner] in short.into_iter().chain([[1, 200_003, 1], [2, 70_001, 3]]) {
         let x = whole(&shape, 9) - 4;
         let running = |combine: fn(f64, f64) -> f64| {
@@ -163,11 +173,23 @@ fn a_sum_down_a_few_columns_has_long_rows() {
 }
 
 #[test]
+fn a_line_too_long_for_the_cache_is_sorted_stably() {
+    let spread = whole(&[700_001], 1 << 40);
+    for x in
+        [(&spread % 5000 - 2500) / 7, spread.to_dtype(DType::F64), (&spread % 8).eq(0).select(&spread, &spread % 4000)]
+    {
+        let (all, mut places) = (floats(&x), (0..700_001).collect::<Vec<u32>>());
+        places.sort_by(|&left, &right| all[left as usize].total_cmp(&all[right as usize]));
+        assert!(floats(&x.argsort(0)).into_iter().eq(places.into_iter().map(f64::from)), "{:?}", x.dtype());
+    }
+}
+
+#[test]
 fn scans_of_narrow_integers_read_them_where_they_lie() {
-    for shape in [[5, 700], [700, 5]] {
+    for shape in [[5, 700], [700, 5], [1, 150_001]] {
         for dtype in [DType::Bool, DType::U8, DType::I32] {
             let x = (whole(&shape, 600) - 300).to_dtype(dtype);
-            let wide = x.to_dtype(DType::I64);
+            let wide = x.to_dtype(DType::F64);
             frit::eval([&x, &wide]).unwrap();
             assert!(kernels(x.cumsum(1)).starts_with("1 kernel"), "{}", kernels(x.cumsum(1)));
             assert!((0..2).all(|axis| floats(&x.cumsum(axis)) == floats(&wide.cumsum(axis))), "{dtype}");
