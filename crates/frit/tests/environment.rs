@@ -89,8 +89,7 @@ fn level_of_kernels(variables: &[(&str, &str)]) -> Result<Isa, String> {
 
 #[test]
 fn every_width_of_dtype_gets_full_vector_code_unless_the_jit_is_off() {
-    let usual = Isa::available().into_iter().rfind(|&isa| isa != Isa::Avx512).unwrap();
-    assert_eq!(level_of_kernels(&[]), Ok(usual));
+    assert_eq!(level_of_kernels(&[]).ok(), Isa::available().pop());
     assert_eq!(level_of_kernels(&[("FRIT_JIT", "0")]), Ok(Isa::Baseline));
 }
 

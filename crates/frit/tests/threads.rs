@@ -54,7 +54,8 @@ fn the_main_kernels_have_tasks_for_64_threads() {
         [1, 64].into_iter().try_for_each(frit::set_threads).unwrap();
         (*name, threads_used(result))
     };
-    let short: Vec<_> = work.iter().map(count).filter(|found| found.1 != 64).collect();
+    // One round of 56 tasks, as the convolution has, ends sooner than two rounds of smaller ones.
+    let short: Vec<_> = work.iter().map(count).filter(|found| !(56..=64).contains(&found.1)).collect();
     assert_eq!(short, []);
 }
 

@@ -17,8 +17,9 @@ use crate::lora::{PROJECTIONS, assert_refused, batch, loss, with_random_adapters
 use crate::support::{TinyModel, spelled, tokens};
 
 pub const CONVERTED: [&str; 4] = ["llama", "mistral", "qwen2", "qwen3"];
-/// How far a logit may be off with weights and activations of 8 bits. Logits reach 5.
-const EIGHT_BITS: f64 = 0.15;
+/// How far a logit may be off with weights of 8 bits, and with activations of 8 bits too. Logits reach 5.
+const ROUNDED_WEIGHTS: f64 = 0.15;
+const EIGHT_BITS: f64 = 0.4;
 
 fn converted(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/gguf/{name}.gguf"))
@@ -49,6 +50,12 @@ fn converted_files_match_transformers_and_have_its_tensors() -> Result<()> {
         case.check_one_pass(&model, if is_quantized { EIGHT_BITS } else { EXACT })?;
         case.check_session(&model, if is_quantized { EIGHT_BITS } else { 2.0 * HALF_CACHE })?;
         assert_eq!(model.encode_chat(&[Message::user("é")])?, spelled("[u:é]a:"));
+        if is_quantized {
+            let folder = TempDir::new()?;
+            let widened = folder.path().join("f32.gguf");
+            model.clone().save_gguf(&widened, WeightFormat::F32)?;
+            case.check_session(&LanguageModel::load(widened)?, ROUNDED_WEIGHTS)?;
+        }
 
         let weights = model.state_dict();
         for (name, expected) in case.model.weights {

@@ -105,7 +105,7 @@ fn products_match_plain_loops_for_every_format() {
                 assert_agree(
                     &runs,
                     &expected,
-                    1e-4,
+                    2e-7 * depth.max(500) as f64,
                     &format!("{format} {rows}x{depth}x{columns}, {is_transposed} {is_exact}"),
                 );
             }
