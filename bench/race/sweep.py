@@ -19,7 +19,7 @@ from .worker import median_seconds
 
 COMMAND = [str(TARGET / "release/race-sweep")]
 
-ROUNDS = 3
+ROUNDS = 5
 ROUND_SECONDS = 0.025
 
 SETTLE_SECONDS = 0.015
