@@ -184,3 +184,16 @@ fn quantized_products_round_their_activations_unless_they_must_be_exact() {
     let (printed, succeeded) = run_with(&[("FRIT_EXACT", "0"), ("FRIT_DEBUG", "check")], body);
     assert!(succeeded && ["1.032\n", "1.063\n"].contains(&printed.as_str()), "{printed}");
 }
+
+#[test]
+fn a_nan_spoils_whole_tiles_of_a_convolution_unless_it_must_be_exact() {
+    let body = || {
+        let images = Tensor::ones([1, 16, 32, 32]).slice_set(s![0, 0, 9, 9], f32::NAN);
+        let spoiled = frit::nn::Convolution::new().padding(1).apply(images, Tensor::ones([16, 16, 3, 3])).is_nan();
+        eprintln!("{}", spoiled.sum(..).item::<i64>()? / 16);
+        Ok(())
+    };
+    assert_eq!(run_with(&[("FRIT_EXACT", "0")], body), ("16\n".into(), true));
+    assert_eq!(run_with(&[("FRIT_EXACT", "1")], body), ("9\n".into(), true));
+    assert_eq!(run_with(&[("FRIT_DEBUG", "check")], body), ("9\n".into(), true));
+}

@@ -12,6 +12,8 @@ mod gradient;
 mod tiles;
 mod transforms;
 
+use frit_ir::diagnostics::{Switch, is_exact};
+
 use self::tiles::tile_counts;
 use super::Finished;
 use super::block::Block;
@@ -51,7 +53,8 @@ pub enum Way {
 impl Way {
     /// The way that applies, if it is faster than multiplying directly.
     pub fn choose(whole: &Block, is_constant: bool) -> Option<Self> {
-        if frit_ir::diagnostics::is_exact() {
+        // The check holds each output to the rounding of its own terms.
+        if is_exact() || Switch::Check.is_on() {
             None
         } else if is_constant && pays(whole, LEAST_TILES) {
             Some(Self::Kept)
