@@ -189,7 +189,7 @@ fn quantized_products_round_their_activations_unless_they_must_be_exact() {
 fn a_nan_spoils_whole_tiles_of_a_convolution_unless_it_must_be_exact() {
     let body = || {
         let images = Tensor::ones([1, 16, 32, 32]).slice_set(s![0, 0, 9, 9], f32::NAN);
-        let spoiled = frit::nn::Convolution::new().padding(1).apply(images, Tensor::ones([16, 16, 3, 3])).is_nan();
+        let spoiled = frit::nn::Convolution::new().padding(1).apply(images, Tensor::ones([16, 16, 3, 3])).isnan();
         eprintln!("{}", spoiled.sum(..).item::<i64>()? / 16);
         Ok(())
     };
