@@ -123,7 +123,7 @@ def main() -> None:
     if "language" in chosen:
         language.race(arguments.rounds, operations, bandwidth)
     if "gguf" in chosen:
-        llama_cpp.race(min(arguments.rounds, 3), bandwidth)
+        llama_cpp.race(arguments.rounds, bandwidth)
     if "compiling" in chosen:
         compiling.race(arguments.rounds)
     if "sweep" in chosen:

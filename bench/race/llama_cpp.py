@@ -56,24 +56,26 @@ def perplexities(file: Path) -> tuple[float, float]:
     return ours, theirs
 
 
-def frit_figures(file: Path) -> list[float]:
-    """Tokens a second in prefill, in decoding and in decoding at depth, and the memory for the first two."""
-    bench = (FRIT, "bench", file, "--json", "--new-tokens", NEW_TOKENS, "--prompt-tokens")
-    (shallow, memory), (deep, _) = run(*bench, PROMPT_TOKENS), run(*bench, DEEP)
-    decode = '"decode_tokens_per_s":'
-    return [figure('"prefill_tokens_per_s":', shallow), figure(decode, shallow), figure(decode, deep), memory]
+def frit_figures(file: Path, depth: int) -> list[float]:
+    """Tokens a second in prefill and in decoding after it, and the peak memory."""
+    text, memory = run(FRIT, "bench", file, "--json", "--new-tokens", NEW_TOKENS, "--prompt-tokens", depth)
+    return [figure(f'"{phase}_tokens_per_s":', text) for phase in ("prefill", "decode")] + [memory]
 
 
-def llama_cpp_figures(file: Path) -> list[float]:
-    """The same, each with flash attention or without, whichever is better."""
+def llama_cpp_figures(file: Path, depth: int, flash_attention: int) -> list[float]:
+    """The same. A long prefill is not timed."""
+    bench = (PROGRAMS / "llama-bench", "-m", file, "-t", THREADS, "-r", 1, "-o", "jsonl", "-fa", flash_attention)
+    prefill = figure('"avg_ts":', run(*bench, "-p", depth, "-n", 0)[0]) if depth <= PROMPT_TOKENS else np.nan
+    text, memory = run(*bench, "-p", 0, "-n", NEW_TOKENS, "-d", depth)
+    return [prefill, figure('"avg_ts":', text), memory]
 
-    def best(prompt: int, new: int, depth: int) -> tuple[float, float]:
-        bench = (PROGRAMS / "llama-bench", "-m", file, "-t", THREADS, "-r", 1, "-o", "jsonl")
-        runs = [run(*bench, "-p", prompt, "-n", new, "-d", depth, "-fa", flash) for flash in (0, 1)]
-        return max(figure('"avg_ts":', text) for text, _ in runs), min(memory for _, memory in runs)
 
-    (prefill, _), (decode, memory) = best(PROMPT_TOKENS, 0, 0), best(0, NEW_TOKENS, PROMPT_TOKENS)
-    return [prefill, decode, best(0, NEW_TOKENS, DEEP)[0], memory]
+def compare(file: Path, depth: int, rounds: int) -> list[str]:
+    """A cell for each figure. llama.cpp's is with flash attention or without, whichever has the better median."""
+    runs = [[frit_figures(file, depth), *(llama_cpp_figures(file, depth, on) for on in (0, 1))] for _ in range(rounds)]
+    ours, *theirs = np.median(runs, axis=0)
+    best = [*np.max(theirs, axis=0)[:2], np.min(theirs, axis=0)[2]]
+    return [f"{own:.0f} / {peer:.0f} = {own / peer:.2f}" if peer else "" for own, peer in zip(ours, best, strict=True)]
 
 
 def race(rounds: int, bytes_per_second: float) -> None:
@@ -85,7 +87,7 @@ def race(rounds: int, bytes_per_second: float) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, file in write_files(Path(folder)).items():
             perplexity = "{:.3f} / {:.3f}".format(*perplexities(file))
-            figures = np.median([[frit_figures(file), llama_cpp_figures(file)] for _ in range(rounds)], axis=0)
-            cells = [f"{ours:.0f} / {theirs:.0f} = {ours / theirs:.2f}" if theirs else "" for ours, theirs in figures.T]
+            prefill, decode, memory = compare(file, PROMPT_TOKENS, rounds)
+            cells = [prefill, decode, compare(file, DEEP, (rounds + 2) // 3)[1], memory]
             ceiling = bytes_per_second / file.stat().st_size
             print(f"| {name} | {' | '.join(cells)} | {perplexity} | {ceiling:.0f} |", flush=True)
