@@ -176,7 +176,7 @@ def write_quantized_gguf() -> None:
 
     def block(kind: Any) -> NDArray[np.uint8]:
         while True:
-            found = generator.integers(256, size=gguf.GGML_QUANT_SIZES[kind][1], dtype=np.uint8)
+            found: NDArray[np.uint8] = generator.integers(256, size=gguf.GGML_QUANT_SIZES[kind][1], dtype=np.uint8)
             with np.errstate(invalid="ignore"):
                 if np.isfinite(gguf.dequantize(found, kind)).all():
                     return found
