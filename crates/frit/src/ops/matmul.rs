@@ -17,7 +17,7 @@ impl Tensor {
     /// are batches that broadcast.
     ///
     /// Products of `f32`, `f16` and `bf16` in any mix use the tuned kernels, which read halves where they lie and sum
-    /// in `f32`. So do those of `f64`. Those of integers are fused multiplications and sums, and are much slower.
+    /// in `f32`. `f64` has a tuned kernel of its own. Integers are fused multiplications and sums, and are much slower.
     ///
     /// ```
     /// use frit::prelude::*;
