@@ -99,11 +99,6 @@ pub trait Element: Copy + Default {
 
     fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S>;
 
-    #[inline(always)]
-    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
-        widen_halves(simd, values)
-    }
-
     /// # Safety
     /// `source` must be readable for [`LANES`] elements.
     #[inline(always)]
@@ -146,10 +141,16 @@ pub trait Element: Copy + Default {
     }
 }
 
+/// As [`Element::widen_lanes`], for twice as many.
 #[inline(always)]
-fn widen_halves<S: Simd, E: Element>(simd: S, values: [E; 2 * LANES]) -> f32x16<S> {
+pub fn widen_wide<S: Simd>(simd: S, values: [f16; 2 * LANES]) -> f32x16<S> {
+    #[cfg(target_arch = "x86_64")]
+    if is_wide(simd) {
+        // SAFETY: AVX-512 is present, and any bits are a vector.
+        return unsafe { _mm512_cvtph_ps(std::mem::transmute_copy(&values)) }.simd_into(simd);
+    }
     let halves = values.as_chunks().0;
-    E::widen_lanes(simd, halves[0]).combine(E::widen_lanes(simd, halves[1]))
+    f16::widen_lanes(simd, halves[0]).combine(f16::widen_lanes(simd, halves[1]))
 }
 
 /// Loads `count` floats, at most four, and fills the other lanes with zeros.
@@ -179,11 +180,6 @@ impl Element for f32 {
     fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S> {
         values.simd_into(simd)
     }
-
-    #[inline(always)]
-    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
-        values.simd_into(simd)
-    }
 }
 
 impl Element for bf16 {
@@ -205,16 +201,6 @@ impl Element for f16 {
     #[inline(always)]
     fn widen(self) -> f32 {
         self.to_f32_const()
-    }
-
-    #[inline(always)]
-    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
-        #[cfg(target_arch = "x86_64")]
-        if is_wide(simd) {
-            // SAFETY: AVX-512 is present, and any bits are a vector.
-            return unsafe { _mm512_cvtph_ps(std::mem::transmute_copy(&values)) }.simd_into(simd);
-        }
-        widen_halves(simd, values)
     }
 
     #[inline(always)]

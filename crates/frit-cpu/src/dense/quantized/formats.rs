@@ -6,9 +6,8 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16, u32x16};
 use frit_ir::quantized::{PANEL_ROWS, ROUNDED_GROUP};
-use half::f16;
 
-use crate::dense::simd::Element;
+use crate::dense::simd::widen_wide;
 
 pub const GROUP: usize = ROUNDED_GROUP;
 pub const STEPS: usize = GROUP / 4;
@@ -39,7 +38,7 @@ impl<S: Simd> Fields<S> {
 
     #[inline(always)]
     fn half(self, at: usize) -> f32x16<S> {
-        f16::widen_wide(self.simd, self.read(at))
+        widen_wide(self.simd, self.read(at))
     }
 
     #[inline(always)]
