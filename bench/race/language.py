@@ -10,6 +10,8 @@ from pathlib import Path
 import torch
 import transformers
 
+from .memory import watch
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT_TOKENS = 256
 NEW_TOKENS = 64
@@ -25,19 +27,10 @@ def frit_speeds() -> Speeds:
     return report["prefill_tokens_per_s"], report["decode_tokens_per_s"]
 
 
-def frit_peak_bytes() -> int:
-    """The most memory that a whole generation holds, read while it runs since a child inherits its parent's peak."""
+def frit_peak_megabytes() -> float:
+    """The most memory that a whole generation holds."""
     prompt = " ".join(["word"] * PROMPT_TOKENS)
-    command = [str(FRIT), "generate", prompt, "--raw", "--temperature=0", f"--max-tokens={NEW_TOKENS}"]
-    peak = 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-            peak = max([peak] + [1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM")])
-            time.sleep(0.002)
-    if process.returncode != 0:
-        raise SystemExit("frit generate failed")
-    return peak
+    return watch([FRIT, "generate", prompt, "--raw", "--temperature=0", f"--max-tokens={NEW_TOKENS}"], 0.002)[1]
 
 
 @torch.inference_mode()
@@ -86,5 +79,5 @@ def race(rounds: int, operations_per_second: float, bytes_per_second: float) -> 
             * config.head_dim
             * (PROMPT_TOKENS + NEW_TOKENS)
         )
-        sizes = f"{frit_peak_bytes() / 1e6:.0f} MB, for {2 * weights / 1e6:.0f} MB of weights and {cache / 1e6:.0f} MB of cache"
+        sizes = f"{frit_peak_megabytes():.0f} MB, for {2 * weights / 1e6:.0f} MB of weights and {cache / 1e6:.0f} MB of cache"
         print(f"\nPeak memory of `frit generate`: {sizes}")

@@ -4,13 +4,13 @@ import os
 import re
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 from .contestant import TARGET
 from .language import FRIT, MODEL, NEW_TOKENS, PROMPT_TOKENS
+from .memory import watch
 
 PROGRAMS = TARGET / "llama.cpp/build/bin"
 FORMATS = ("bf16", "Q8_0", "Q4_0", "Q4_K_M")
@@ -20,19 +20,8 @@ THREADS = str(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") e
 
 
 def run(*command: str | Path | int) -> tuple[str, float]:
-    """What a program prints, and its peak memory in MB. That is read while it runs, as a child inherits our peak."""
-    peak, environment = 0, {**os.environ, "FRIT_THREADS": THREADS}
-    with tempfile.TemporaryFile("w+") as printed:
-        with subprocess.Popen(list(map(str, command)), stdout=printed, stderr=printed, env=environment) as process:
-            while process.poll() is None:
-                status = Path(f"/proc/{process.pid}/status")
-                found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-                peak = int(found[1]) if found else peak
-                time.sleep(0.05)
-        printed.seek(0)
-        if process.returncode != 0:
-            raise SystemExit(f"{command[0]} failed: {printed.read()}")
-        return printed.read(), peak * 1024 / 1e6
+    """Looks at the memory seldom, so as not to disturb what is timed."""
+    return watch(command, 0.05, {**os.environ, "FRIT_THREADS": THREADS})
 
 
 def figure(pattern: str, text: str) -> float:

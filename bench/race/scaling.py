@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from .contestant import Contestant, milliseconds
+from .memory import megabytes
 from .sweep import COMMAND, write_inputs
-from .training import megabytes
 
 ROUND_SECONDS = 0.06
 SETTLE_SECONDS = 0.005
@@ -52,9 +52,9 @@ def measure(row: str, entries: list[tuple[str, int | None]], rounds: int) -> tup
             command = ["env", f"FRIT_THREADS={threads or ''}", *COMMAND]
             contestants.append(Contestant("frit", command, folder, stack))
             contestants[-1].ask("ready", settle=0)
-            idle = megabytes(contestants[-1], "VmRSS")
+            idle = megabytes(contestants[-1].process.pid, "VmRSS")
             contestants[-1].ask(f"load {row}", settle=0)
-            growth.append(megabytes(contestants[-1], "VmHWM") - idle)
+            growth.append(megabytes(contestants[-1].process.pid, "VmHWM") - idle)
         times = [[it.ask(f"time {ROUND_SECONDS}", SETTLE_SECONDS) or 0 for it in contestants] for _ in range(rounds)]
     return np.median(times, axis=0), growth
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .contestant import TARGET, Contestant, milliseconds
+from .memory import megabytes
 from .training_peer import CHECKED_STEPS
 
 COMMANDS = {
@@ -26,13 +27,6 @@ OPERATIONS = {
 """Float operations in each row's products, forward and backward."""
 
 
-def megabytes(contestant: Contestant, field: str) -> float:
-    """NaN where the system does not say."""
-    status = Path(f"/proc/{contestant.process.pid}/status")
-    lines = status.read_text().splitlines() if status.exists() else []
-    return next((int(line.split()[1]) * 1024 / 1e6 for line in lines if line.startswith(field)), np.nan)
-
-
 def losses(contestant: Contestant, row: str, folder: Path) -> list[float]:
     found = []
     for command in [f"load {row}", *["run"] * (CHECKED_STEPS - 1)]:
@@ -47,12 +41,12 @@ def race_row(row: str, rounds: int, operations_per_second: float) -> list[str]:
         contestants = [Contestant(name, command, folder, stack) for name, command in COMMANDS.items()]
         for contestant in contestants:
             contestant.ask("ready")
-        idle = [megabytes(contestant, "VmRSS") for contestant in contestants]
+        idle = [megabytes(contestant.process.pid, "VmRSS") for contestant in contestants]
         found = np.array([losses(contestant, row, folder) for contestant in contestants])
         if not (gap := np.abs(found[:2, None] - found[2:]).max()) <= 1e-3:
             raise SystemExit(f"{row}: frit's loss is {gap} from a peer's")
         times = np.median([[contestant.ask("time") or 0 for contestant in contestants] for _ in range(rounds)], axis=0)
-        peaks = [megabytes(contestant, "VmHWM") for contestant in contestants]
+        peaks = [megabytes(contestant.process.pid, "VmHWM") for contestant in contestants]
     memory = [f"{peak:.0f} ({peak - start:.0f})" for peak, start in zip(peaks[:3], idle, strict=False)]
     floor = milliseconds(OPERATIONS[row] / operations_per_second)
     ratios = [f"{min(times[2:]) / ours:.2f}" for ours in times[:2]]
