@@ -8,13 +8,15 @@ from typing import Any
 
 from mpmath import mp
 
-TARGET = Path(__file__).parent.parent / "crates/frit-cpu/src/program/math/coefficients.rs"
-HEADER = """//! Written by `scripts/fit_polynomials.py`.
+TARGET = Path(__file__).parent.parent / "crates/frit-ir/src/polynomials.rs"
+HEADER = """//! The polynomials from which the back ends make their functions. Written by `scripts/fit_polynomials.py`.
 #![allow(clippy::approx_constant, reason = "some leading coefficients are near a constant")]
 
 /// The coefficients for each precision, from the lowest power up.
 pub struct Polynomial {
+    /// For `f32`.
     pub single: &'static [f32],
+    /// For `f64`.
     pub double: &'static [f64],
 }
 """

@@ -1,4 +1,4 @@
-"""Records PyTorch's answer to each row of crates/frit/tests/pytorch/table.rs. Needs PyTorch."""
+"""Records PyTorch's answer to each row of crates/frit/src/cases/table.rs. Needs PyTorch."""
 
 import json
 import math
@@ -182,7 +182,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     lines = []
     for match in re.finditer(
-        r'^    (\w+)\(.*\) \{$|^        "(.*?)" =>', (TESTS / "pytorch/table.rs").read_text(), re.MULTILINE
+        r'^    (\w+)\(.*\) \{$|^        "(.*?)" =>', (TESTS / "../src/cases/table.rs").read_text(), re.MULTILINE
     ):
         if match[1]:
             family = match[1]

@@ -16,7 +16,7 @@ const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// Where to compute [default: FRIT_DEVICE, or cpu]
+    /// Where to compute: cpu, cuda:N or wgpu:N [default: FRIT_DEVICE, or cpu]
     #[arg(long, global = true, display_order = 100)]
     pub device: Option<String>,
     /// How many threads to compute with [default: one for each core]
@@ -46,6 +46,8 @@ pub enum Command {
     Explain(Explain),
     /// List the tensors in a file
     Inspect(Inspect),
+    /// List the devices, and say what is missing
+    Doctor(Doctor),
 }
 
 #[derive(Args)]
@@ -222,4 +224,11 @@ pub struct Inspect {
     /// Print one JSON object: tensors, elements and bytes, for GGUF metadata, and for ONNX inputs and outputs
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Also compare the chosen device with the CPU, and time it
+    #[arg(long)]
+    pub check: bool,
 }

@@ -33,9 +33,11 @@ pub fn run(Bench { model, inputs, prompt_tokens, new_tokens, json }: Bench) -> R
 fn onnx(path: &Path, files: &[String], json: bool) -> Result<(), Failure> {
     let model = Model::load(path)?;
     let inputs = inputs::read(&model, files)?;
+    let device = frit::Tensor::zeros([1]).device()?;
     let milliseconds = || {
         let start = Instant::now();
         frit::eval(model.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?.into_vec())?;
+        device.synchronize()?;
         frit::Result::Ok(start.elapsed().as_secs_f64() * 1000.0)
     };
     let (first, start, mut times) = (milliseconds()?, Instant::now(), Vec::new());

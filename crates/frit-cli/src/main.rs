@@ -4,6 +4,7 @@ mod arguments;
 mod bench;
 mod chat;
 mod classify;
+mod doctor;
 mod embed;
 mod explain;
 mod generate;
@@ -63,5 +64,6 @@ fn run(Arguments { command, device, threads }: Arguments) -> Result<(), Failure>
         Command::Quantize(arguments) => quantize::run(arguments),
         Command::Explain(arguments) => explain::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
     }
 }

@@ -3,9 +3,9 @@
 use std::slice;
 use std::sync::{Mutex, PoisonError};
 
+use frit_ir::Result;
 use frit_ir::graph::Origin;
 use frit_ir::host::{Closure, Host, Item};
-use frit_ir::{Result, error};
 use smallvec::SmallVec;
 
 use crate::operand::Operand;
@@ -64,9 +64,6 @@ pub unsafe fn call(
             *first = first.take().into_iter().chain([failure]).min_by_key(|(number, _)| *number);
         }
     });
-    let Some((number, cause)) = first_failure.into_inner().unwrap_or_else(PoisonError::into_inner) else {
-        return Ok(());
-    };
-    let item = if batch.is_empty() { String::new() } else { format!(" (item {number} of the batch)") };
-    Err(error::at(origin, cause.kind(), format_args!("{}: {cause}{item}", host.name)))
+    let first_failure = first_failure.into_inner().unwrap_or_else(PoisonError::into_inner);
+    first_failure.map_or(Ok(()), |(number, cause)| Err(host.failure(number, &cause, origin)))
 }

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::slice;
 
+use frit_ir::Result;
+use frit_ir::error::out_of_range;
 use frit_ir::graph::Origin;
-use frit_ir::{ErrorKind, Result, error};
 
 use crate::dense::simd::vectorized;
 use crate::operand::{Offsets, Operand, share, with_addition, with_bits};
@@ -231,13 +232,4 @@ impl Indexing {
             }))
         }
     }
-}
-
-#[cold]
-pub fn out_of_range(chosen: i64, axis: usize, size: i64, origin: Origin) -> frit_ir::Error {
-    error::at(
-        origin,
-        ErrorKind::Index,
-        format!("index {chosen} is out of range for axis {axis}, which has size {size}"),
-    )
 }

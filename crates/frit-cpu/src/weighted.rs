@@ -6,10 +6,10 @@ use frit_ir::graph::Origin;
 use frit_ir::{DType, ErrorKind, Result, error};
 
 use crate::dense::simd::{Element, vectorized, with_element};
-use crate::indexing::out_of_range;
 use crate::loan::{Lendable, Loan, lendable};
 use crate::operand::{Offsets, Operand, share};
 use crate::pool::Pool;
+use frit_ir::error::out_of_range;
 
 /// Terms that are worth a task.
 const TASK_TERMS: usize = 32 << 10;

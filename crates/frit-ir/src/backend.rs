@@ -75,6 +75,18 @@ pub trait Backend: Send + Sync {
     /// Copies a tensor into `target` in row-major order, once the work that makes it is done.
     fn read(&self, buffer: &Buffer, dtype: DType, layout: &Layout<i64>, target: &mut [u8]) -> Result<()>;
 
+    /// A row-major copy of a tensor, in a buffer of its own.
+    fn copy(&self, buffer: &Buffer, dtype: DType, layout: &Layout<i64>) -> Result<Buffer> {
+        let mut copy = self.allocate(layout.element_count() * dtype.size_in_bytes())?;
+        self.write(&mut copy, &mut |bytes| self.read(buffer, dtype, layout, bytes))?;
+        Ok(copy)
+    }
+
+    /// Returns once all that has been started is done.
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Readies a plan to be run many times.
     fn prepare(&self, plan: Arc<Plan>) -> Result<Box<dyn Executable>>;
 }
@@ -99,8 +111,7 @@ pub fn spare_inputs(backend: &dyn Backend, plan: &Plan, inputs: &[Buffer]) -> Re
     let mut spared = inputs.to_vec();
     for input in plan.overwritten_arguments() {
         let layout = Layout::stored(&[Dim::new(inputs[input].byte_count() as i64)]);
-        spared[input] = backend.allocate(inputs[input].byte_count())?;
-        backend.write(&mut spared[input], &mut |bytes| backend.read(&inputs[input], DType::U8, &layout, bytes))?;
+        spared[input] = backend.copy(&inputs[input], DType::U8, &layout)?;
     }
     Ok(spared)
 }

@@ -99,6 +99,11 @@ pub fn at(location: &'static Location<'static>, kind: ErrorKind, message: impl f
     Error::from_parts(kind, Cause::Message(message.to_string()), Some(location))
 }
 
+/// The error of an index that a tensor holds.
+pub fn out_of_range(chosen: i64, axis: usize, size: i64, location: &'static Location<'static>) -> Error {
+    at(location, ErrorKind::Index, format!("index {chosen} is out of range for axis {axis}, which has size {size}"))
+}
+
 /// A number that is unique to this error and its clones, and greater for errors made later.
 pub fn serial(error: &Error) -> u64 {
     error.0.serial

@@ -4,7 +4,8 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::{DType, Result, Shape};
+use crate::graph::Origin;
+use crate::{DType, Error, Result, Shape, error};
 
 /// One item of a batch: an operand or a result without its batch axes.
 pub struct Item<'a, Bytes> {
@@ -53,6 +54,12 @@ impl Host {
             Callee::Held(closure) => closure,
             Callee::Argument(slot) => &arguments[*slot],
         }
+    }
+
+    /// The error of a run in which its function failed on the item with this number.
+    pub fn failure(&self, number: usize, cause: &Error, origin: Origin) -> Error {
+        let item = if self.batch_rank == 0 { String::new() } else { format!(" (item {number} of the batch)") };
+        error::at(origin, cause.kind(), format_args!("{}: {cause}{item}", self.name))
     }
 }
 

@@ -20,6 +20,7 @@ pub mod kernel;
 pub mod notes;
 mod number;
 pub mod plan;
+pub mod polynomials;
 pub mod quantized;
 pub mod reference;
 pub mod scalar;

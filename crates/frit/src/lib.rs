@@ -50,6 +50,8 @@ mod arguments;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod autograd;
+#[cfg(any(test, feature = "doctor"))]
+mod cases;
 mod compiled;
 pub mod data;
 mod device;
@@ -103,11 +105,13 @@ pub mod prelude {
     pub use crate::{DType, Device, Dim, Layer, Module, Optimizer, Tensor, Var, keep, s, tensor};
 }
 
-/// What the macros expand to. Not part of the public API.
+/// What the macros expand to, and what the `frit` program checks devices with. Not part of the public API.
 #[doc(hidden)]
 pub mod __private {
     pub use frit_derive::with_converted_ends;
 
     pub use crate::arguments::slice::position;
+    #[cfg(feature = "doctor")]
+    pub use crate::cases::comparison::{Comparison, GROUPS};
     pub use crate::ops::create::literal;
 }

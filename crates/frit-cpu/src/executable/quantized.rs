@@ -6,10 +6,10 @@ use frit_ir::{Quantization, Result, diagnostics};
 
 use crate::dense::quantized::{self, Product, Weights};
 use crate::dense::{Matrix, Shape, Target};
-use crate::indexing::out_of_range;
 use crate::loops::Launch;
 use crate::operand::Operand;
 use crate::pool::Pool;
+use frit_ir::error::out_of_range;
 
 /// # Safety
 /// In all three, the operands must be those of a step: live, with a result that nothing else touches.

@@ -68,6 +68,10 @@ impl Backend for Checked {
         self.0.read(buffer, dtype, layout, target)
     }
 
+    fn wait(&self) -> Result<()> {
+        self.0.wait()
+    }
+
     fn prepare(&self, plan: Arc<Plan>) -> Result<Box<dyn Executable>> {
         let executable = self.0.prepare(plan.clone())?;
         Ok(Box::new(CheckedPlan { backend: self.0.clone(), plan, executable, runs: AtomicU64::new(0) }))

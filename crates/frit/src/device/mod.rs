@@ -15,7 +15,7 @@ use frit_ir::graph::Op;
 use frit_ir::{Error, ErrorKind, Result, error};
 use smallvec::smallvec;
 
-use self::registry::BACKENDS;
+use self::registry::{BACKENDS, OPTIONAL};
 pub(crate) use self::runtime::{Runtime, runtime};
 pub use self::runtime::{set_default_device, set_threads};
 use crate::Tensor;
@@ -24,7 +24,8 @@ use crate::evaluate::stored;
 use crate::node::{Content, Input};
 use crate::record::{node_on, record};
 
-/// Where tensors are held and computed. Parse one from its name: `"cpu"` is the only one so far.
+/// Where tensors are held and computed. Parse one from its name: `"cpu"`, or with the features of those names,
+/// `"cuda:N"` and `"wgpu:N"`.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Device(pub(crate) DeviceId);
 
@@ -44,6 +45,24 @@ impl Device {
     pub fn cpu() -> Self {
         Self(DeviceId::CPU)
     }
+
+    /// For each kind of device in this build, its name, and either its devices with a line about each, or an error that
+    /// says what is missing and how to get it.
+    pub fn survey() -> Vec<(&'static str, Result<Vec<(Self, String)>>)> {
+        let devices = |backend, lines: Vec<String>| {
+            (0..=u8::MAX).map(|number| Self(DeviceId { backend, number })).zip(lines).collect()
+        };
+        (0..)
+            .zip(BACKENDS)
+            .map(|(backend, it)| (it.name, (it.describe)().map(|lines| devices(backend, lines))))
+            .collect()
+    }
+
+    /// Waits until it has finished all that was asked of it. A GPU goes on working after [`eval`](crate::eval) returns.
+    /// Reading a tensor waits by itself, so this is for timing.
+    pub fn synchronize(&self) -> Result<()> {
+        self.0.runtime()?.backend.wait()
+    }
 }
 
 impl FromStr for Device {
@@ -57,7 +76,12 @@ impl FromStr for Device {
                 let names =
                     BACKENDS.iter().map(|it| format!("`{}{}`", it.name, if it.is_numbered { ":N" } else { "" }));
                 let names = names.collect::<Vec<_>>().join(", ");
-                error::new(ErrorKind::Device, format!("there is no device `{text}`: this build has only {names}"))
+                let is_left_out = OPTIONAL.contains(&name) && BACKENDS.iter().all(|it| it.name != name);
+                let advice = if is_left_out { format!(". Build with frit's feature `{name}`") } else { String::new() };
+                error::new(
+                    ErrorKind::Device,
+                    format!("there is no device `{text}`: this build has only {names}{advice}"),
+                )
             },
         )
     }

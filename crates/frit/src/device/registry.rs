@@ -12,10 +12,15 @@ pub(super) struct Registration {
     pub is_numbered: bool,
     /// Called when a device is first used. An error should say what is missing, and how to get it.
     pub open: fn(Request) -> Result<Box<dyn Backend>>,
+    /// A line about each device, or an error as from `open`.
+    pub describe: fn() -> Result<Vec<String>>,
 }
 
 pub(super) struct Request {
-    #[cfg_attr(not(test), expect(dead_code, reason = "there is only one CPU"))]
+    #[cfg_attr(
+        not(any(test, feature = "cuda", feature = "wgpu")),
+        expect(dead_code, reason = "there is only one CPU")
+    )]
     pub number: u8,
     /// How many threads the user allows.
     pub threads: usize,
@@ -23,10 +28,32 @@ pub(super) struct Request {
 
 /// The first is the default.
 pub(super) const BACKENDS: &[Registration] = &[
-    Registration { name: "cpu", is_numbered: false, open: open_cpu },
+    Registration { name: "cpu", is_numbered: false, open: open_cpu, describe: describe_cpu },
+    #[cfg(feature = "cuda")]
+    Registration {
+        name: "cuda",
+        is_numbered: true,
+        open: |request| frit_gpu::cuda::open(request.number.into()),
+        describe: frit_gpu::cuda::devices,
+    },
+    #[cfg(feature = "wgpu")]
+    Registration {
+        name: "wgpu",
+        is_numbered: true,
+        open: |request| frit_gpu::wgpu::open(request.number.into()),
+        describe: frit_gpu::wgpu::devices,
+    },
     #[cfg(test)]
-    Registration { name: "mock", is_numbered: true, open: super::tests::open_mock },
+    Registration { name: "mock", is_numbered: true, open: super::tests::open_mock, describe: || Ok(Vec::new()) },
 ];
+
+/// The kinds that a feature of the same name adds.
+pub(super) const OPTIONAL: [&str; 2] = ["cuda", "wgpu"];
+
+fn describe_cpu() -> Result<Vec<String>> {
+    let levels: Vec<String> = Isa::available().into_iter().map(|isa| isa.to_string()).collect();
+    Ok(vec![format!("{}, using {} of {}", std::env::consts::ARCH, Isa::chosen()?, levels.join(", "))])
+}
 
 fn open_cpu(request: Request) -> Result<Box<dyn Backend>> {
     let executor = variable("FRIT_JIT", |text| match text {

@@ -31,6 +31,10 @@ impl Runtime {
     /// A row-major copy on this device, in a buffer of its own, of a tensor on any.
     pub fn copy_of(&self, source: &Stored, dtype: DType) -> Result<Stored> {
         let layout = Layout::stored(&source.layout.to_dims().shape);
+        if source.device == self.device {
+            let buffer = self.backend.copy(&source.buffer, dtype, &source.layout)?;
+            return Ok(Stored { buffer, layout, device: self.device });
+        }
         let mut buffer = self.backend.allocate(layout.element_count() * dtype.size_in_bytes())?;
         self.backend.write(&mut buffer, &mut |bytes| source.read(dtype, bytes))?;
         Ok(Stored { buffer, layout, device: self.device })

@@ -90,7 +90,8 @@ fn names_parse_and_print() -> Result<()> {
     );
     for name in ["cpu:0", "mock:", "mock:-1", "mock:999", "tpu", ""] {
         let error = name.parse::<Device>().unwrap_err().to_string();
-        assert_eq!(error, format!("there is no device `{name}`: this build has only `cpu`, `mock:N`"));
+        assert!(error.starts_with(&format!("there is no device `{name}`: this build has only `cpu`, ")), "{error}");
+        assert!(error.ends_with(", `mock:N`"), "{error}");
     }
     assert!(Tensor::ones([1]).to(&"mock:2".parse()?).check().unwrap_err().to_string().contains("only 0 and 1"));
     Ok(())

@@ -1,7 +1,9 @@
 //! Every operation, from one table: against the values and gradients that PyTorch gave, which
 //! `scripts/make_case_fixtures.py` records, against finite differences, under `vmap`, and compiled.
 
+#[path = "../../src/cases/recorded.rs"]
 mod recorded;
+#[path = "../../src/cases/table.rs"]
 mod table;
 mod transformed;
 mod values;

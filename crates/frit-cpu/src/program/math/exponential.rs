@@ -4,11 +4,11 @@ use std::f64::consts::LOG2_E;
 
 use frit_ir::ScalarOp;
 
-use super::coefficients::{ERF, EXP, EXP2, SINH};
 use super::logarithm::{LN_2, exact_sum, log2, precise_log};
 use super::word::Word;
 use crate::program::LaneOp::Sub;
 use crate::program::{Lane, Rounding};
+use frit_ir::polynomials::{ERF, EXP, EXP2, SINH};
 
 /// Splits `x` into a multiple of `ln 2`, which with `bias` added is in the low bits of the first, and a rest.
 fn reduce(x: Word<'_>, bias: f64) -> (Word<'_>, Word<'_>) {

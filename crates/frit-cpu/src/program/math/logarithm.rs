@@ -2,9 +2,9 @@
 
 use std::f64::consts::{self, FRAC_1_SQRT_2};
 
-use super::coefficients::LOG;
 use super::word::Word;
 use crate::program::LaneOp::{Add, Sub};
+use frit_ir::polynomials::LOG;
 
 /// Each constant, and what it leaves over.
 pub const LN_2: [f64; 2] = [consts::LN_2, 2.3190468138462996e-17];

@@ -2,7 +2,6 @@
 //!
 //! Each function is within 4 ULP over the whole range of `f32` and of `f64`.
 
-mod coefficients;
 mod division;
 mod exponential;
 mod logarithm;

@@ -4,8 +4,8 @@ use std::f64::consts::{self, FRAC_1_PI, FRAC_2_PI, FRAC_PI_2};
 
 use frit_ir::ScalarOp;
 
-use super::coefficients::{ATAN, SIN, TAN};
 use super::word::Word;
+use frit_ir::polynomials::{ATAN, SIN, TAN};
 
 /// π, and what it leaves over.
 const PI: [f64; 3] = [consts::PI, 1.2246467991473532e-16, -2.9947698097183397e-33];

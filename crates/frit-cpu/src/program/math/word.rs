@@ -5,9 +5,9 @@ use std::ops;
 
 use frit_ir::{Number, ScalarOp};
 
-use super::coefficients::Polynomial;
 use crate::program::LaneOp::*;
 use crate::program::{Emit, Id, Lane, LaneOp, Rounding, Routine};
+use frit_ir::polynomials::Polynomial;
 
 pub type Recorder<'a> = &'a RefCell<&'a mut dyn Emit>;
 

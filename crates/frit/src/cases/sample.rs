@@ -18,6 +18,7 @@ pub struct Sample {
 }
 
 impl Sample {
+    #[cfg(test)]
     pub fn within(tensor: Tensor, error: f64) -> Self {
         Self { tensor, bound: f64::INFINITY, error, whole: false, finite: true }
     }

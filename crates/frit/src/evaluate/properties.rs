@@ -1,9 +1,6 @@
-//! Random graphs against the reference evaluator, on both executors.
+//! Random graphs against the reference evaluator, on both executors and on a GPU.
 //!
 //! `FRIT_SEEDS=start..end` runs other seeds than the usual ones.
-
-mod generator;
-mod sample;
 
 use std::ops::Range;
 
@@ -11,11 +8,11 @@ use frit_cpu::{Cpu, Executor};
 use frit_ir::reference::{self, Array};
 use frit_ir::{DType, Layout, Number};
 
-use self::generator::Generator;
-use self::sample::Sample;
 use super::{Capture, evaluate_on};
 use crate::Tensor;
-use crate::device::{DeviceId, Runtime};
+use crate::cases::generator::Generator;
+use crate::cases::sample::Sample;
+use crate::device::{DeviceId, Runtime, runtime};
 use crate::node::Stored;
 
 fn seeds(usual: Range<u64>) -> Range<u64> {
@@ -77,23 +74,30 @@ fn check(runtime: &Runtime, samples: &[Sample], context: &str) {
 }
 
 /// Each seed comes at several sizes, so that the later rounds build and reuse symbolic plans.
-fn matches_the_reference(executor: Executor, seeds: Range<u64>) {
-    let runtime = cpu(executor, 2);
+fn matches_the_reference(runtime: &Runtime, seeds: Range<u64>) {
     for seed in seeds {
         for round in 0..4 {
-            check(&runtime, &Generator::samples(seed, round), &format!("seed {seed}, round {round}"));
+            check(runtime, &Generator::samples(seed, round), &format!("seed {seed}, round {round}"));
         }
     }
 }
 
 #[test]
 fn the_jit_matches_the_reference() {
-    matches_the_reference(Executor::Jit, seeds(0..400));
+    matches_the_reference(&cpu(Executor::Jit, 2), seeds(0..400));
 }
 
 #[test]
 fn the_interpreter_matches_the_reference() {
-    matches_the_reference(Executor::Interpreter, seeds(200..500));
+    matches_the_reference(&cpu(Executor::Interpreter, 2), seeds(200..500));
+}
+
+#[test]
+#[ignore = "needs a GPU in FRIT_DEVICE"]
+fn a_gpu_matches_the_reference() {
+    let runtime = runtime().unwrap();
+    assert!(runtime.device != DeviceId::CPU, "FRIT_DEVICE must name a GPU");
+    matches_the_reference(&runtime, seeds(0..100));
 }
 
 /// A process has one level, so this runs the other tests here in new ones, on fewer seeds. The two levels of Arm differ

@@ -1,9 +1,11 @@
-//! Written by `scripts/fit_polynomials.py`.
+//! The polynomials from which the back ends make their functions. Written by `scripts/fit_polynomials.py`.
 #![allow(clippy::approx_constant, reason = "some leading coefficients are near a constant")]
 
 /// The coefficients for each precision, from the lowest power up.
 pub struct Polynomial {
+    /// For `f32`.
     pub single: &'static [f32],
+    /// For `f64`.
     pub double: &'static [f64],
 }
 

@@ -3,7 +3,7 @@
 use frit::nn::{Convolution, Interpolation, Pooling};
 use frit::prelude::*;
 
-use crate::cases;
+use super::cases;
 
 cases! {
     elements(x) {

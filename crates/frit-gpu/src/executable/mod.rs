@@ -1,0 +1,223 @@
+//! Runs a plan: works out its launches, allocates, and submits them in one go.
+//!
+//! A kernel that finds an index out of range says so in a few words of memory, and each later kernel that would overwrite
+//! an input looks there first. So only a plan that checks indices has to be waited for, and only at its end.
+
+mod host;
+mod shadow;
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
+
+use frit_ir::backend::{Arguments, Buffer, Buffers, Executable};
+use frit_ir::diagnostics::Switch;
+use frit_ir::plan::{Place, Plan, Region, Step, Work};
+use frit_ir::symbols::Bindings;
+use frit_ir::{Dim, Result, error};
+
+use crate::backend::{Gpu, host_words};
+use crate::driver::{Driver, Submission};
+use crate::kernels;
+use crate::operand::Location;
+use crate::pool::Lease;
+use crate::recipe::{Command, Recipe};
+
+pub struct GpuPlan<D: Driver> {
+    gpu: Gpu<D>,
+    plan: Arc<Plan>,
+    /// For each step, its sizes that are no plain numbers.
+    symbolic: Vec<Vec<Dim>>,
+    /// The first step that checks indices, or the number of steps.
+    first_check: usize,
+    /// One for each thread that has run it at the same time.
+    states: Mutex<Vec<State<D>>>,
+}
+
+/// What one run leaves for the next.
+struct State<D: Driver> {
+    /// For each step, with the values of its symbolic sizes.
+    recipes: Vec<Option<(Vec<i64>, Recipe)>>,
+    /// For each submission.
+    replays: Vec<D::Replay>,
+}
+
+/// The axis that a step's indices run along and its size, if it has any.
+fn indexed_axis(step: &Step) -> Option<(usize, Dim)> {
+    match step.work {
+        Work::Gather(axis) | Work::WeightedGather(axis) => Some((axis, step.operands[0].layout.shape[axis])),
+        Work::Scatter { axis, .. } => Some((axis, step.results[0].layout.shape[axis])),
+        Work::QuantizedGather(table) => Some((0, Dim::new(table.rows))),
+        _ => None,
+    }
+}
+
+fn symbolic_sizes(step: &Step) -> Vec<Dim> {
+    let layouts = step.operands.iter().chain(&step.results).map(|region| &region.layout);
+    let accesses = step.loops().into_iter().flat_map(|nest| &nest.accesses);
+    let sizes = layouts.flat_map(|layout| layout.shape.iter().chain(&layout.strides).chain([&layout.offset]));
+    let sizes = sizes.chain(accesses.flat_map(|access| access.strides.iter().chain([&access.offset])));
+    sizes
+        .chain(step.loops().into_iter().flat_map(|nest| &nest.sizes))
+        .filter(|size| !size.is_number())
+        .copied()
+        .collect()
+}
+
+/// The memory of one run.
+struct Placed<'a, D: Driver> {
+    inputs: Vec<&'a D::Memory>,
+    allocations: Vec<Arc<Lease<D>>>,
+    /// The slots, then the scratch memory, and then perhaps the words for a fault.
+    temporary: Vec<Lease<D>>,
+    slots: usize,
+}
+
+impl<D: Driver> Placed<'_, D> {
+    fn memory(&self, location: Location) -> &D::Memory {
+        match location {
+            Location::Planned(Place::Input(input)) => self.inputs[input],
+            Location::Planned(Place::Allocation(allocation)) => self.allocations[allocation].memory(),
+            Location::Planned(Place::Slot(slot)) => self.temporary[slot].memory(),
+            Location::Scratch(number) => self.temporary[self.slots + number].memory(),
+            Location::Fault => self.temporary[self.temporary.len() - 1].memory(),
+        }
+    }
+}
+
+/// Last out, first back: the next run then gets the same addresses.
+impl<D: Driver> Drop for Placed<'_, D> {
+    fn drop(&mut self) {
+        while self.temporary.pop().is_some() {}
+    }
+}
+
+impl<D: Driver> GpuPlan<D> {
+    pub fn new(gpu: Gpu<D>, plan: Arc<Plan>) -> Self {
+        let first_check = plan.steps.iter().position(|step| indexed_axis(step).is_some()).unwrap_or(plan.steps.len());
+        let symbolic = plan.steps.iter().map(symbolic_sizes).collect();
+        Self { gpu, plan, symbolic, first_check, states: Mutex::default() }
+    }
+
+    /// Brings each step's recipe up to date, and compiles its kernels.
+    fn refresh(&self, recipes: &mut [Option<(Vec<i64>, Recipe)>], bindings: &Bindings) -> Result<()> {
+        let mut fresh = Vec::new();
+        for (number, (kept, symbolic)) in recipes.iter().zip(&self.symbolic).enumerate() {
+            let sizes = symbolic.iter().map(|&size| bindings.value(size));
+            if kept.as_ref().is_none_or(|kept| !sizes.clone().eq(kept.0.iter().copied())) {
+                let recipe =
+                    |programs: &_| kernels::recipe(&self.plan, number, bindings, programs, number >= self.first_check);
+                fresh.push((number, sizes.collect(), recipe(&self.gpu.programs)?));
+                shadow::write_sources(recipe)?;
+            }
+        }
+        self.gpu.compile(&fresh.iter().flat_map(|fresh| &fresh.2.commands).collect::<Vec<_>>())?;
+        fresh.into_iter().for_each(|(number, sizes, recipe)| recipes[number] = Some((sizes, recipe)));
+        Ok(())
+    }
+
+    fn place<'a>(&self, recipes: &[&Recipe], arguments: &Arguments<'a>) -> Result<Placed<'a, D>> {
+        let (pool, mut scratch) = (&self.gpu.pool, Vec::<usize>::new());
+        for recipe in recipes {
+            scratch.resize(scratch.len().max(recipe.scratch.len()), 0);
+            scratch.iter_mut().zip(&recipe.scratch).for_each(|(most, &bytes)| *most = bytes.max(*most));
+        }
+        let bytes = |&size: &Dim| arguments.bindings.value(size) as usize;
+        let checks = self.first_check < self.plan.steps.len();
+        let temporary = self.plan.slots.iter().map(bytes).chain(scratch).chain(checks.then_some(size_of::<Fault>()));
+        let placed = Placed {
+            inputs: arguments.inputs.iter().map(|input| pool.of(input)).collect::<Result<_>>()?,
+            temporary: temporary.map(|bytes| pool.lease(bytes)).collect::<Result<_>>()?,
+            allocations: self
+                .plan
+                .allocations
+                .iter()
+                .map(|it| pool.lease(bytes(it)).map(Arc::new))
+                .collect::<Result<_>>()?,
+            slots: self.plan.slots.len(),
+        };
+        if checks {
+            pool.driver.write(placed.memory(Location::Fault), bytemuck::bytes_of(&Fault::default()))?;
+        }
+        Ok(placed)
+    }
+
+    /// Waits for the steps so far, if one of them checked indices.
+    fn check(&self, steps: usize, placed: &Placed<'_, D>, bindings: &Bindings) -> Result<()> {
+        let mut fault = Fault::default();
+        if self.first_check < steps {
+            self.gpu.pool.driver.read(placed.memory(Location::Fault), 0, bytemuck::bytes_of_mut(&mut fault))?;
+        }
+        let [1, step, low, high] = fault else { return Ok(()) };
+        let step = &self.plan.steps[step as usize];
+        let (axis, size) = indexed_axis(step).expect("only a step with indices reports a fault");
+        Err(error::out_of_range(bytemuck::cast([low, high]), axis, bindings.value(size), step.origin))
+    }
+
+    fn read(&self, region: &Region, placed: &Placed<'_, D>, bindings: &Bindings) -> Result<(Vec<u64>, usize)> {
+        let operand = kernels::operand(region, &self.plan, bindings);
+        let length = operand.count() as usize * operand.dtype.size_in_bytes();
+        let mut words = host_words(length)?;
+        self.gpu.download(
+            placed.memory(operand.location),
+            &operand,
+            &mut bytemuck::cast_slice_mut(&mut words)[..length],
+        )?;
+        Ok((words, length))
+    }
+
+    fn run_with(&self, state: &mut State<D>, arguments: &Arguments<'_>) -> Result<Buffers> {
+        let (steps, bindings, driver) = (&self.plan.steps, arguments.bindings, &self.gpu.pool.driver);
+        state.recipes.resize_with(steps.len(), || None);
+        self.refresh(&mut state.recipes, bindings)?;
+        let recipes: Vec<&Recipe> = state.recipes.iter().flatten().map(|kept| &kept.1).collect();
+        let placed = self.place(&recipes, arguments)?;
+
+        let (is_timed, mut first) = (Switch::Timings.is_on() || arguments.observer.is_some(), 0);
+        let is_host = |step: &Step| matches!(step.work, Work::Host(_));
+        for (number, run) in steps.chunk_by(|one, next| !is_timed && !is_host(one) && !is_host(next)).enumerate() {
+            let started = is_timed.then(|| driver.wait().map(|()| Instant::now())).transpose()?;
+            if let Work::Host(host) = &run[0].work {
+                self.check(first, &placed, bindings)?;
+                self.call(host, &run[0], &placed, arguments)?;
+            } else {
+                let commands: Vec<&Command> =
+                    recipes[first..][..run.len()].iter().flat_map(|it| &it.commands).collect();
+                state.replays.resize_with(state.replays.len().max(number + 1), D::Replay::default);
+                let submission =
+                    Submission { commands: &commands, memory: &|at| placed.memory(at), scalars: arguments.scalars };
+                driver.submit(submission, &mut state.replays[number])?;
+            }
+            first += run.len();
+            if let Some(started) = started {
+                let elapsed = driver.wait().map(|()| started.elapsed())?;
+                Switch::Timings.report(format_args!("{elapsed:>10.1?}  {}  // {}\n", run[0].name(), run[0].origin));
+                self.check(first, &placed, bindings)?;
+                let bytes = |(words, length): (Vec<u64>, usize)| bytemuck::cast_slice(&words)[..length].to_vec();
+                let read = |region: &Region| self.read(region, &placed, bindings).map(bytes);
+                arguments.observer.map_or(Ok(()), |observer| observer.after_step(number, elapsed, &read))?;
+            }
+        }
+        self.check(steps.len(), &placed, bindings)?;
+        let output = |output: &Region| -> Buffer {
+            match self.plan.places[output.buffer] {
+                Place::Input(input) => arguments.inputs[input].clone(),
+                Place::Allocation(allocation) => placed.allocations[allocation].clone(),
+                Place::Slot(_) => unreachable!("an output outlives the arena"),
+            }
+        };
+        Ok(self.plan.outputs.iter().map(output).collect())
+    }
+}
+
+/// As [`crate::operand::fault`] says.
+type Fault = [u32; 4];
+
+impl<D: Driver> Executable for GpuPlan<D> {
+    fn run(&self, arguments: Arguments<'_>) -> Result<Buffers> {
+        let states = || self.states.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = states().pop().unwrap_or(State { recipes: Vec::new(), replays: Vec::new() });
+        let outputs = self.run_with(&mut state, &arguments);
+        states().push(state);
+        outputs
+    }
+}
