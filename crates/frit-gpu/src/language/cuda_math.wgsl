@@ -23,6 +23,7 @@ fn erf_float(x: T) -> T { return erf(x); }
 fn atan2_float(x: T, y: T) -> T { return atan2(x, y); }
 fn fmod_float(x: T, y: T) -> T { return fmod(x, y); }
 fn pow_float(x: T, y: T) -> T { return pow(x, y); }
+fn opaque_float(x: T) -> T { return x; }
 fn round_float(x: T) -> T { return rint(x); }
 fn is_nan_float(x: T) -> bool { return x != x; }
 

@@ -97,7 +97,8 @@ fn ceil_float(x: T) -> T { return ceil(x); }
 fn trunc_float(x: T) -> T { return trunc(x); }
 fn neg_float(x: T) -> T { return bitcast<T>(bitcast<U>(x) ^ sign_bit_T()); }
 fn abs_float(x: T) -> T { return bitcast<T>(bitcast<U>(x) & ~sign_bit_T()); }
-fn copysign_float(x: T, y: T) -> T { return bitcast<T>(bitcast<U>(abs_T(x)) | (bitcast<U>(y) & sign_bit_T())); }
+// Not by masking both, which the software driver of Mesa 22 gets wrong on AVX-512.
+fn copysign_float(x: T, y: T) -> T { return select(x, neg_T(x), has_sign_T(x) != has_sign_T(y)); }
 // From the exponential that cannot overflow, so that the least results are not zero.
 fn sigmoid_float(x: T) -> T {
     let small = exp_T(neg_T(abs_T(x)));

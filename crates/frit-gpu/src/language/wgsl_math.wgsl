@@ -10,6 +10,8 @@ fn nan_float() -> T { return bitcast<T>(~sign_bit_T() | bitcast<U>(infinity_T())
 fn is_nan_float(x: T) -> bool { return bitcast<U>(abs_T(x)) > bitcast<U>(infinity_T()); }
 fn is_finite_float(x: T) -> bool { return bitcast<U>(abs_T(x)) < bitcast<U>(infinity_T()); }
 fn or_nan_float(result: T, x: T) -> T { return select(result, x, is_nan_T(x)); }
+// Hides a constant from the driver, which would take `0 * x` for 0 and `0 + x` for `x`. There are under 2^31 groups.
+fn opaque_float(x: T) -> T { return bitcast<T>(bitcast<U>(x) | U(u32(groups) >> 31u)); }
 fn round_float(x: T) -> T { return round(x); }
 
 fn power_of_two_float(power: i32) -> T { return bitcast<T>(U(u32(power + exponent_bias_T())) << mantissa_bits_T()); }

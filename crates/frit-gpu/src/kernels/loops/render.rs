@@ -246,6 +246,9 @@ impl<'a> Renderer<'a> {
                 each.map(|at| format!("i64(a{access}_offset + {})", self.address(access, at))).collect()
             }
             Operation::Scalar(slot) => vec![format!("decode_{}(scalar{slot}_low, scalar{slot}_high)", value.dtype)],
+            Operation::Constant(bits) if value.dtype.is_float() => {
+                vec![format!("opaque_{}({})", computing_type(value.dtype), values::constant(bits, value.dtype))]
+            }
             Operation::Constant(bits) => vec![values::constant(bits, value.dtype)],
             Operation::Map(op) => {
                 let operands: Vec<Lanes> = value.operands.iter().map(|&operand| self.value(operand)).collect();
