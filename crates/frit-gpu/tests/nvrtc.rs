@@ -19,7 +19,8 @@ fn every_kernel_compiles_for_ampere_and_hopper() {
         let source = fs::read_to_string(path).unwrap().replace("namespace frit", &format!("namespace frit{number}"));
         format!("#line 1 {path:?}\n{}", source.replace(" entry(", &format!(" entry{number}(")))
     };
-    let programs: Vec<String> = paths.chunks(BATCH).map(|paths| paths.iter().enumerate().map(renamed).collect()).collect();
+    let programs: Vec<String> =
+        paths.chunks(BATCH).map(|paths| paths.iter().enumerate().map(renamed).collect()).collect();
     let compile = |architecture| programs.iter().try_for_each(|it| compiler.cubin(it, architecture).map(drop));
     thread::scope(|scope| [80, 90].map(|it| scope.spawn(move || compile(it))).map(|it| it.join().unwrap().unwrap()));
     println!("{} kernels", paths.len());

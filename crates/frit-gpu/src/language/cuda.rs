@@ -32,7 +32,11 @@ pub fn source(items: &[String], signature: &Signature, names: &Names) -> String 
 
     let parameters: String =
         bindings.clone().map(|it| format!("{}u32* __restrict__ memory{it}, ", constness(it))).collect();
-    emit!(text, "}};\nextern \"C\" __global__ __launch_bounds__({}) void entry({parameters}const Given given) {{", signature.threads);
+    emit!(
+        text,
+        "}};\nextern \"C\" __global__ __launch_bounds__({}) void entry({parameters}const Given given) {{",
+        signature.threads
+    );
     let memories: String = bindings.map(|binding| format!(", memory{binding}")).collect();
     emit!(text, "    Kernel{{given{memories}}}.begin(blockIdx.x, threadIdx.x);\n}}\n}}");
     text

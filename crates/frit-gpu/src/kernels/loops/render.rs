@@ -195,7 +195,8 @@ impl<'a> Renderer<'a> {
                 let (step, first, stride) = (format!("k{}", self.blocks.len()), ["0", "member"], [1, team]);
                 let (first, stride) = (first[usize::from(is_shared)], stride[usize::from(is_shared)]);
                 let hint = if self.kernel.values.len() * self.schedule.lanes <= 128 { " // unroll 4" } else { "" };
-                let opening = format!("for (var {step} = Index({first}); {step} < {steps}; {step} += {stride}) {{{hint}");
+                let opening =
+                    format!("for (var {step} = Index({first}); {step} < {steps}; {step} += {stride}) {{{hint}");
                 self.blocks.push(String::new());
                 self.enter(axes, &step, is_shared).into_iter().for_each(|(axis, it)| self.positions[axis] = it);
                 body(self, "true");
