@@ -36,11 +36,15 @@ pub struct Limits {
     pub has_f64: bool,
     /// Whether a library multiplies its matrices.
     pub has_product_library: bool,
+    /// Whether kernels may multiply halves on tensor cores.
+    pub has_tensor_cores: bool,
 }
 
 impl Limits {
-    /// Those of an NVIDIA GPU with this many multiprocessors.
-    pub fn cuda(multiprocessors: i64, has_product_library: bool) -> Self {
+    /// Those of an NVIDIA GPU with this many multiprocessors, and an architecture such as 90.
+    pub fn cuda(multiprocessors: i64, architecture: i32, has_product_library: bool) -> Self {
+        // Before that there is no `bf16`.
+        let is_recent = architecture >= 80;
         Self {
             dialect: Dialect::Cuda,
             threads: 1024,
@@ -52,7 +56,8 @@ impl Limits {
             row_groups: i32::MAX.cast_unsigned(),
             has_f16: true,
             has_f64: true,
-            has_product_library,
+            has_product_library: has_product_library && is_recent,
+            has_tensor_cores: is_recent,
         }
     }
 
@@ -79,6 +84,7 @@ impl Limits {
             ("has_f16", 0) => self.has_f16 = false,
             ("has_f64", 0) => self.has_f64 = false,
             ("has_product_library", 0) => self.has_product_library = false,
+            ("has_tensor_cores", 0) => self.has_tensor_cores = false,
             _ => return None,
         }
         Some(self)

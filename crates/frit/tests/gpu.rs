@@ -42,7 +42,7 @@ fn large_shapes_agree_with_the_cpu() -> Result<()> {
         (frit::__private::Comparison::new(&device), frit::__private::GROUPS);
     large_shapes(&mut comparison)?;
     assert!(comparison.failures.is_empty(), "{}", comparison.failures.join("\n"));
-    assert_eq!(comparison.count, 104);
+    assert_eq!(comparison.count, 110);
     Ok(())
 }
 

@@ -75,8 +75,7 @@ impl Cuda {
         let architecture = 10 * context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
             + context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-        // Before sm_80 the library has no `bf16`.
-        let limits = Limits::cuda(multiprocessors.into(), architecture >= 80 && blas::is_present()).adjusted()?;
+        let limits = Limits::cuda(multiprocessors.into(), architecture, blas::is_present()).adjusted()?;
         Ok(Gpu::new(
             Self { context, compiler, architecture, cache: DiskCache::chosen(), blas: OnceLock::new() },
             limits,

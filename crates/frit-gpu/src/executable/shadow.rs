@@ -13,12 +13,10 @@ use crate::limits::Limits;
 use crate::program::Programs;
 use crate::recipe::{Command, Recipe};
 
-/// Those of an H100.
-const MULTIPROCESSORS: i64 = 132;
-
 static SHADOW: LazyLock<Option<(PathBuf, Programs)>> = LazyLock::new(|| {
     let folder = env::var_os("FRIT_CUDA_SOURCES").filter(|folder| !folder.is_empty())?;
-    Some((folder.into(), Programs::new(Limits::cuda(MULTIPROCESSORS, true))))
+    // Those of an H100.
+    Some((folder.into(), Programs::new(Limits::cuda(132, 90, true))))
 });
 
 pub fn write_sources(recipe: impl FnOnce(&Programs) -> Result<Recipe>) -> Result<()> {

@@ -9,12 +9,14 @@ mod scan;
 mod sort;
 mod team;
 
+use frit_ir::dtype::is_half;
 use frit_ir::plan::{Plan, Region, Work};
 use frit_ir::symbols::Bindings;
-use frit_ir::{Result, error};
+use frit_ir::{DType, Result, error};
 
 use self::loops::Nest;
 use self::products::Ending;
+use crate::limits::Limits;
 use crate::operand::{Location, Operand};
 use crate::program::Programs;
 use crate::recipe::{Launcher, Recipe};
@@ -65,4 +67,14 @@ pub fn recipe(
 fn for_each_thread(function: &str) -> String {
     let body = format!("if (group * THREADS + thread < thread_count) {{ {function}(group * THREADS + thread); }}");
     format!("fn run(group: Index, thread: Index) {{\n    {body}\n}}\n")
+}
+
+/// The dtype in which tensor cores can multiply these operands, if they can.
+fn dtype_on_cores(operands: &[&Operand], limits: &Limits) -> Option<DType> {
+    let dtype = operands[0].dtype;
+    (limits.has_tensor_cores && is_half(dtype) && operands.iter().all(|it| it.dtype == dtype)).then_some(dtype)
+}
+
+fn tensor_cores(dtype: DType) -> String {
+    include_str!("cores.wgsl").replace("HALF", &dtype.to_string())
 }

@@ -69,7 +69,7 @@ pub fn matmul(launcher: &mut Launcher<'_>, weight: Weight, operands: [&Operand; 
         return products::matmul(launcher, [left, &right, result], ending);
     }
     let (mut purpose, mut lanes) = (Purpose::Factors { is_transposed }, 1);
-    let mut method = Method::of(shape, [left.strides[1] == 1, false], launcher.limits());
+    let mut method = Method::of(shape, [left, panels], [left.strides[1] == 1, false], launcher.limits());
     if is_transposed && rows <= FEW {
         // Neighbouring threads take the rows of a panel, whose words are neighbours.
         let size = power_of_two(depth / RUN / 2).min(THREADS / PANEL_ROWS);

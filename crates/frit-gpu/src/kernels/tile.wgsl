@@ -4,7 +4,8 @@ const TILE = 64;
 const TERMS = 16;
 // More than a tile, so that threads that write down a column meet in few banks.
 const PITCH = 68;
-alias Sums = array<Real, 16>;
+const SUMS = 16;
+alias Sums = array<Real, SUMS>;
 
 var<workgroup> tile_left: array<Real, TERMS * PITCH>;
 var<workgroup> tile_right: array<Real, TERMS * PITCH>;

@@ -11,6 +11,7 @@ pub fn items(signature: &Signature, names: &Names) -> String {
         let address = format!("(u{}*)memory{} + at", 8 * array.dtype.size_in_bytes(), array.binding);
         emit!(text, "fn fetch_{name}(at: Index) -> array<u32, {words}> {{ return fetch<{bytes}>({address}); }}");
         emit!(text, "fn put_{name}(at: Index, words: array<u32, {words}>) {{ put<{bytes}>({address}, words); }}");
+        emit!(text, "fn address_{name}(at: Index) -> const void* {{ return {address} + {name}_offset; }}");
         emit!(text, "fn claim_{name}() -> bool {{ return atomicExch(memory{}, 1u) == 0u; }}", array.binding);
     }
     text

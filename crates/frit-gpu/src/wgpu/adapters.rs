@@ -62,5 +62,6 @@ pub fn limits(adapter: &Adapter) -> Limits {
         has_f16: features.contains(Features::SHADER_F16),
         has_f64: features.contains(Features::SHADER_F64),
         has_product_library: false,
+        has_tensor_cores: false,
     }
 }

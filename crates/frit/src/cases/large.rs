@@ -102,6 +102,9 @@ fn orders() -> Cases {
 fn products() -> Cases {
     named![
         (data(&[70, 259]).matmul(data_of(BF16, &[130, 259]).t()) / 16 + data(&[130])).gelu(),
+        data(&[3, 50, 128]).matmul(data_of(BF16, &[128, 64])),
+        (data(&[64, 128]) * 3.4e38).tril().matmul(data_of(BF16, &[128, 64]).triu() / 1024),
+        (data(&[64, 128]).abs().floor() + 1).matmul(1 / data_of(BF16, &[128, 64]).abs().tril()),
         data(&[259, 131]).t().matmul(data(&[259, 67])),
         data(&[20, 9000]).matmul(data(&[9000, 30])),
         data(&[3, 5, 70, 33]).matmul(data(&[5, 33, 65])),
@@ -127,6 +130,7 @@ fn convolutions() -> Cases {
             .apply(x, y)),
         with_gradients([data(&[4, 6, 40, 40]), data(&[6, 1, 3, 3])], |[x, y]| usual().groups(6).apply(x, y)),
         usual().transposed().stride(3).dilation(2).apply(data_of(BF16, &[2, 9, 50]), data_of(BF16, &[9, 7, 13])),
+        usual().apply(data_of(F16, &[3, 10, 21, 19]), data_of(F16, &[70, 10, 3, 3])),
         data(&[1, 5, 9, 10, 11]).conv3d(data(&[6, 5, 2, 3, 3])),
     ]
 }
@@ -147,6 +151,8 @@ fn attention() -> Cases {
         attend(plain(), halves(BF16, 1, 90, 128)),
         attend(causal(), halves(BF16, 200, 333, 64)),
         attend(plain(), halves(F16, 150, 70, 128)),
+        with_gradients(halves(BF16, 300, 333, 64), |[q, k]| causal().apply(q, k, k)),
+        with_gradients(halves(F16, 170, 150, 72), |[q, k]| plain().mask(data(&[170, 150]).gt(0)).apply(q, k, k)),
     ]
 }
 

@@ -3,10 +3,10 @@
 use frit_ir::graph::Attention;
 use frit_ir::{DType, PerAxis, Result};
 
-use super::for_each_thread;
 use super::loops::{self, Nest};
 use super::products::{FEW, TILE};
 use super::team::Team;
+use super::{dtype_on_cores, for_each_thread, tensor_cores};
 use crate::language::emit;
 use crate::limits::Limits;
 use crate::operand::{Operand, power_of_two, runs, with};
@@ -23,9 +23,14 @@ enum Part {
     Gradient(usize),
 }
 
+/// The rows in a tile on tensor cores, as in `cores.wgsl`. No row may be longer.
+const CORE_TILE: i64 = 128;
+
 #[derive(Hash)]
 struct Attending {
     part: Part,
+    /// The dtype of the operands, and the length to which their rows are padded.
+    on_cores: Option<(DType, i64)>,
     is_causal: bool,
     has_mask: bool,
 }
@@ -33,17 +38,20 @@ struct Attending {
 impl Template for Attending {
     fn text(&self, limits: &Limits) -> String {
         let mut text = format!("alias Real = f32;\nconst IS_CAUSAL = {};\n", self.is_causal);
-        for (function, name, is_there) in
-            [("bias", "mask", self.has_mask), ("upstream_element", "upstream", matches!(self.part, Part::Gradient(_)))]
-        {
-            let at = format!(
-                "item * {name}_stride0 + head * {name}_stride1 + row * {name}_stride2 + column * {name}_stride3"
-            );
-            let element = if is_there { format!("load_{name}({at})") } else { "0.0f".to_owned() };
-            emit!(
-                text,
-                "fn {function}(item: Index, head: Index, row: Index, column: Index) -> f32 {{ return {element}; }}"
-            );
+        let has_upstream = matches!(self.part, Part::Gradient(_));
+        // What is not there still has a function, since the texts are shared.
+        for (function, result, reader, name, is_there, otherwise) in [
+            ("bias", "f32", "load", "mask", self.has_mask, "0.0f"),
+            ("upstream_element", "f32", "load", "upstream", has_upstream, "0.0f"),
+            ("upstream_address", "const void*", "address", "upstream", has_upstream, "nullptr"),
+        ] {
+            let axes = ["item", "head", "row", "column"];
+            let at = [0, 1, 2, 3].map(|axis| format!("{} * {name}_stride{axis}", axes[axis])).join(" + ");
+            let value = if is_there { format!("{reader}_{name}({at})") } else { otherwise.to_owned() };
+            emit!(text, "fn {function}({}: Index) -> {result} {{ return {value}; }}", axes.join(": Index, "));
+        }
+        if let Some((dtype, size)) = self.on_cores {
+            emit!(text, "const SIZE = {size};\n{}{}", tensor_cores(dtype), include_str!("cores.wgsl"));
         }
         let (function, team) = match self.part {
             Part::Rows(lanes, team) => {
@@ -51,7 +59,7 @@ impl Template for Attending {
                 text += &Team::of_neighbours(THREADS).items("everyone", limits);
                 ("attend_row", team)
             }
-            Part::Tiles => ("attend_tile", Team::of_neighbours(16)),
+            Part::Tiles => ("attend_tile", Team::of_neighbours(if self.on_cores.is_some() { 4 } else { 16 })),
             Part::Gradient(operand) => {
                 emit!(text, "const OPERAND = {operand};");
                 (if operand == 0 { "query_gradient" } else { "key_gradient" }, Team::ALONE)
@@ -83,6 +91,19 @@ struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
+    fn on_cores(&self, limits: &Limits) -> Option<(DType, i64)> {
+        let operands = [0, 1, 2].map(|operand| &self.operands[operand]);
+        let size = operands[1].sizes[3].max(operands[2].sizes[3]);
+        let fits = size <= CORE_TILE && operands.iter().all(|it| it.count() > 0 && it.has_vectors(3, 8));
+        dtype_on_cores(&operands, limits).filter(|_| fits).map(|dtype| (dtype, runs(size, 16) * 16))
+    }
+
+    /// The workgroups for a result. One with no columns still has its totals.
+    fn tiles(&self, result: &Operand, limits: &Limits) -> i64 {
+        let tile = self.on_cores(limits).map_or(TILE, |_| CORE_TILE);
+        result.sizes[0] * result.sizes[1] * runs(result.sizes[2], tile) * runs(result.sizes[3], tile).max(1)
+    }
+
     fn launch(
         &self,
         launcher: &mut Launcher<'_>,
@@ -91,8 +112,9 @@ impl Inputs<'_> {
         describe: impl Fn(&mut Arguments),
     ) -> Result<()> {
         let [query, key, value] = [0, 1, 2].map(|operand| &self.operands[operand]);
-        let lanes = if let Part::Rows(lanes, _) = part { lanes } else { 1 };
-        let template = Attending { part, is_causal: self.options.causal, has_mask: self.mask.is_some() };
+        let (lanes, on_cores) =
+            if let Part::Rows(lanes, _) = part { (lanes, None) } else { (1, self.on_cores(launcher.limits())) };
+        let template = Attending { part, on_cores, is_causal: self.options.causal, has_mask: self.mask.is_some() };
         launcher.launch(&template, groups, THREADS, |arguments| {
             let inputs = [("query", query), ("key", key), ("value", value)].map(|(name, it)| (name, it, lanes));
             for (name, operand, lanes) in inputs.into_iter().chain(self.mask.map(|mask| ("mask", mask, 1))) {
@@ -121,11 +143,6 @@ impl Inputs<'_> {
     }
 }
 
-/// The workgroups for a result. One with no columns still has its totals.
-fn tiles(result: &Operand) -> i64 {
-    result.sizes[0] * result.sizes[1] * runs(result.sizes[2], TILE) * runs(result.sizes[3], TILE).max(1)
-}
-
 pub fn attention(
     launcher: &mut Launcher<'_>,
     options: Attention,
@@ -138,7 +155,8 @@ pub fn attention(
     let (columns, keys, rows) = (result.sizes[3], operands[1].sizes[2], totals.count());
     let spacing = power_of_two(columns / lanes as i64);
     if result.sizes[2] > FEW || spacing > THREADS || result.count() == 0 {
-        return inputs.launch(launcher, (Part::Tiles, tiles(result)), result, |it| it.write("totals", totals));
+        let tiles = inputs.tiles(result, launcher.limits());
+        return inputs.launch(launcher, (Part::Tiles, tiles), result, |it| it.write("totals", totals));
     }
 
     let chunk = THREADS as i64;
@@ -185,11 +203,18 @@ pub fn gradients(
         loops::launch(launcher, nest)?;
     }
     let inputs = Inputs { options, operands, mask: operands.get(6) };
+    let mut upstream = upstream.clone();
+    if let Some((dtype, _)) = inputs.on_cores(launcher.limits()) {
+        // It was of that dtype before it came through the cast of the result.
+        let narrow = launcher.scratch(dtype, &upstream.sizes);
+        loops::copy(launcher, &std::mem::replace(&mut upstream, narrow.clone()), &narrow)?;
+    }
     results.iter().enumerate().filter(|(_, result)| result.count() > 0).try_for_each(|(operand, result)| {
-        inputs.launch(launcher, (Part::Gradient(operand), tiles(result)), result, |arguments| {
+        let tiles = inputs.tiles(result, launcher.limits());
+        inputs.launch(launcher, (Part::Gradient(operand), tiles), result, |arguments| {
             arguments.read("means", &means);
             arguments.read("totals", &own_totals);
-            arguments.read("upstream", upstream);
+            arguments.read("upstream", &upstream);
             arguments.strides("upstream", &upstream.strides);
         })
     })

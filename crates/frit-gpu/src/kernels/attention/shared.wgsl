@@ -24,9 +24,12 @@ fn reach(row: Index) -> Index { return select(keys, min(keys, row + 1 + keys - q
 fn nothing() -> f32 { return neg_f32(infinity_f32()); }
 fn scale() -> f32 { return bitcast<f32>((u32(scale_high) << 16u) | u32(scale_low)); }
 
+fn seen_score(product: f32, item: Index, head: Index, row: Index, column: Index) -> f32 {
+    return fma(product, scale(), bias(item, head, row, column));
+}
 fn score_of(product: f32, item: Index, head: Index, row: Index, column: Index) -> f32 {
     if (row >= queries || column >= reach(row)) { return nothing(); }
-    return product * scale() + bias(item, head, row, column);
+    return seen_score(product, item, head, row, column);
 }
 
 // `exp(score - shift)`, and 0 where no key counts at all.

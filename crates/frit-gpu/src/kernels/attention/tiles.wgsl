@@ -66,7 +66,7 @@ fn tile_of(group: Index) -> array<Index, 4> {
 
 fn store_tile(given: Sums, tile: array<Index, 4>, thread: Index) {
     var sums = given;
-    for (var sum = 0; sum < 16; sum++) { // unroll
+    for (var sum = 0; sum < SUMS; sum++) { // unroll
         let row = tile[2] + row_of(thread, sum);
         let column = tile[3] + column_of(thread, sum);
         if (row < result_rows && column < result_columns) { store_result(result_at(tile[0], tile[1], row, column), sums[sum]); }
@@ -115,11 +115,15 @@ fn attend_tile(group: Index, thread: Index) {
 }
 
 // For one query and one key: the weight if `OPERAND` is the value, and else the gradient of their product.
+fn slope_from(score: f32, effect: f32, number: Index) -> f32 {
+    let weight = weight_of(score, load_totals(number));
+    if (OPERAND == VALUE) { return weight; }
+    return scale() * weight * (effect - load_means(number));
+}
+
 fn slope_of(product: f32, effect: f32, item: Index, head: Index, row: Index, column: Index) -> f32 {
     if (row >= queries || column >= reach(row)) { return 0.0f; }
-    let weight = weight_of(score_of(product, item, head, row, column), load_totals(number_of(item, head, row)));
-    if (OPERAND == VALUE) { return weight; }
-    return scale() * weight * (effect - load_means(number_of(item, head, row)));
+    return slope_from(seen_score(product, item, head, row, column), effect, number_of(item, head, row));
 }
 
 fn query_gradient(group: Index, thread: Index) {

@@ -73,6 +73,7 @@ pub fn convolution(
     };
     // In the gradient of a weight the taps are many, and it is they that run along the input's rows.
     let last = result.sizes.len() - 1;
-    let method = Method::of(shape, [true, weight.sizes[last] > result.sizes[last].max(FEW_TAPS)], launcher.limits());
+    let has_many_taps = weight.sizes[last] > result.sizes[last].max(FEW_TAPS);
+    let method = Method::of(shape, [weight, input], [true, has_many_taps], launcher.limits());
     super::launch(launcher, (&windows, &describe), shape, method, ending)
 }

@@ -4,6 +4,7 @@
 
 mod convolution;
 mod ending;
+mod library;
 mod matrices;
 
 use frit_ir::kernel::Kernel;
@@ -13,9 +14,10 @@ pub use self::convolution::convolution;
 pub use self::ending::Ending;
 pub use self::matrices::matmul;
 use super::team::Team;
+use super::{dtype_on_cores, tensor_cores};
 use crate::language::emit;
 use crate::limits::Limits;
-use crate::operand::{power_of_two, runs};
+use crate::operand::{Operand, power_of_two, runs};
 use crate::program::Template;
 use crate::recipe::{Launcher, THREADS};
 use crate::signature::Arguments;
@@ -43,16 +45,17 @@ pub struct Shape {
 
 #[derive(Clone, Copy, Hash)]
 pub enum Method {
-    /// With whether neighbouring terms of the left side, and of the right, are neighbours in memory.
-    Tiles([bool; 2]),
+    /// With whether neighbouring terms of the left side, and of the right, are neighbours in memory, and the dtype of
+    /// both if tensor cores multiply them.
+    Tiles([bool; 2], Option<DType>),
     Dots(Team),
 }
 
 impl Method {
-    pub fn of(shape: Shape, along_terms: [bool; 2], limits: &Limits) -> Self {
+    pub fn of(shape: Shape, sides: [&Operand; 2], along_terms: [bool; 2], limits: &Limits) -> Self {
         let Shape { items, rows, columns, depth } = shape;
         if rows.min(columns) > FEW && items * rows * columns * depth >= 16 * limits.small_work {
-            return Self::Tiles(along_terms);
+            return Self::Tiles(along_terms, dtype_on_cores(&sides, limits));
         }
         let filling = power_of_two(limits.busy_threads / (items * rows * columns));
         Self::Dots(Team::of_neighbours(filling.min(power_of_two(depth / 32)).min(THREADS)))
@@ -82,7 +85,8 @@ impl<F: Template> Template for Sums<'_, F> {
         }
         text.extend(self.ending.map(|(kernel, axes, product)| super::loops::ending(kernel, axes, product)));
         match self.method {
-            Method::Tiles([left, right]) => {
+            Method::Tiles([left, right], on_cores) => {
+                text.extend(on_cores.map(|dtype| tensor_cores(dtype) + include_str!("cores.wgsl")));
                 emit!(text, "const LEFT_ALONG_TERMS = {left};\nconst RIGHT_ALONG_TERMS = {right};");
                 text + include_str!("tiles.wgsl") + include_str!("../tile.wgsl")
             }
@@ -116,7 +120,7 @@ pub fn launch(
 ) -> Result<()> {
     let Shape { items, rows, columns, depth } = shape;
     let (threads, team) = match method {
-        Method::Tiles(_) => (items * runs(rows, TILE) * runs(columns, TILE) * THREADS as i64, 1),
+        Method::Tiles(..) => (items * runs(rows, TILE) * runs(columns, TILE) * THREADS as i64, 1),
         Method::Dots(team) => (items * rows * columns * team.size as i64, team.size as i64),
     };
     let filling = (launcher.limits().busy_threads / threads).min(depth / team / FEWEST_TERMS);
