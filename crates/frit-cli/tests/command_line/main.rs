@@ -2,6 +2,7 @@
 
 mod classify;
 mod commands;
+mod devices;
 mod downloads;
 mod embed;
 mod gguf;

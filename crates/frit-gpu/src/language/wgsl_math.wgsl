@@ -12,7 +12,10 @@ fn is_finite_float(x: T) -> bool { return bitcast<U>(abs_T(x)) < bitcast<U>(infi
 fn or_nan_float(result: T, x: T) -> T { return select(result, x, is_nan_T(x)); }
 // Hides a constant from the driver, which would take `0 * x` for 0 and `0 + x` for `x`. There are under 2^31 groups.
 fn opaque_float(x: T) -> T { return bitcast<T>(bitcast<U>(x) | U(u32(groups) >> 31u)); }
-fn round_float(x: T) -> T { return round(x); }
+fn round_f32(x: f32) -> f32 { return round(x); }
+// Some drivers make these of other operations, and lose the sign of a zero.
+fn round_f64(x: f64) -> f64 { return copysign_f64(round(x), x); }
+fn trunc_f64(x: f64) -> f64 { return copysign_f64(trunc(x), x); }
 
 fn power_of_two_float(power: i32) -> T { return bitcast<T>(U(u32(power + exponent_bias_T())) << mantissa_bits_T()); }
 // Two scalings reach the subnormals and infinity, which one cannot.
