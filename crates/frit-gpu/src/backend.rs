@@ -63,7 +63,7 @@ pub fn no_such_device(kind: &str, number: usize, names: &[String]) -> Error {
 
 /// Zeros in the host's memory, as words so that they are aligned for any dtype.
 pub fn host_words(byte_count: usize) -> Result<Vec<u64>> {
-    let failure = |()| Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {byte_count} bytes on the host"));
+    let failure = |()| Error::new(ErrorKind::OutOfMemory, format!("out of memory for {byte_count} bytes on the host"));
     bytemuck::try_zeroed_vec(byte_count.div_ceil(8)).map_err(failure)
 }
 

@@ -52,7 +52,7 @@ impl<D: Driver> Pool<D> {
     pub fn lease(self: &Arc<Self>, byte_count: usize) -> Result<Lease<D>> {
         let too_much = |cause: &dyn std::fmt::Display| {
             let advice = "use smaller tensors or batches, or stop other programs on the device";
-            Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {byte_count} bytes ({cause}): {advice}"))
+            Error::new(ErrorKind::OutOfMemory, format!("out of memory for {byte_count} bytes ({cause}): {advice}"))
         };
         if byte_count > usize::MAX >> 2 {
             return Err(too_much(&"no device has so many"));

@@ -62,19 +62,21 @@ impl Programs {
         if let Some(program) = cache.get(&key.0) {
             return Ok(program.clone());
         }
+        let refusal = |lack| Error::new(ErrorKind::Device, lack);
+        self.check(&signature).map_err(refusal)?;
         let source = language::source(&template.text(&self.limits), &signature, &names(), &self.limits);
-        self.check(&signature, &source).map_err(|lack| Error::new(ErrorKind::Device, lack))?;
+        if !self.limits.has_f64 && source.contains("_f64(") {
+            return Err(refusal("this device cannot compute in f64: cast to f32, or use another device".to_owned()));
+        }
         let program = Arc::new(Program { source, signature, compiled: OnceLock::new() });
         cache.insert(key.0, program.clone(), program.source.len());
         Ok(program)
     }
 
-    fn check(&self, signature: &Signature, source: &str) -> std::result::Result<(), String> {
+    fn check(&self, signature: &Signature) -> std::result::Result<(), String> {
         let Limits { bindings, piece_bytes, .. } = self.limits;
         let pieces: usize = signature.bindings.iter().map(|binding| binding.pieces as usize).sum();
-        if !self.limits.has_f64 && source.contains("_f64(") {
-            Err("this device cannot compute in f64: cast to f32, or use another device".to_owned())
-        } else if signature.is_wide && self.limits.dialect == Dialect::Wgsl {
+        if signature.is_wide && self.limits.dialect == Dialect::Wgsl {
             Err("a wgpu device takes tensors of up to 2^30 elements: split the tensor, or use another device"
                 .to_owned())
         } else if pieces > bindings {

@@ -115,30 +115,29 @@ impl<D: Driver> GpuPlan<D> {
         Ok(())
     }
 
-    fn place<'a>(&self, recipes: &[&Recipe], arguments: &Arguments<'a>) -> Result<Placed<'a, D>> {
-        let (pool, mut scratch) = (&self.gpu.pool, Vec::<usize>::new());
-        for recipe in recipes {
-            scratch.resize(scratch.len().max(recipe.scratch.len()), 0);
-            scratch.iter_mut().zip(&recipe.scratch).for_each(|(most, &bytes)| *most = bytes.max(*most));
-        }
-        let bytes = |&size: &Dim| arguments.bindings.value(size) as usize;
-        let checks = self.first_check < self.plan.steps.len();
-        let temporary = self.plan.slots.iter().map(bytes).chain(scratch).chain(checks.then_some(size_of::<Fault>()));
-        let placed = Placed {
+    /// All but the scratch memory. It comes first, so that no kernel is written for sizes that no device could hold.
+    fn place<'a>(&self, arguments: &Arguments<'a>) -> Result<Placed<'a, D>> {
+        let pool = &self.gpu.pool;
+        let lease = |&size: &Dim| pool.lease(arguments.bindings.value(size) as usize);
+        Ok(Placed {
             inputs: arguments.inputs.iter().map(|input| pool.of(input)).collect::<Result<_>>()?,
-            temporary: temporary.map(|bytes| pool.lease(bytes)).collect::<Result<_>>()?,
-            allocations: self
-                .plan
-                .allocations
-                .iter()
-                .map(|it| pool.lease(bytes(it)).map(Arc::new))
-                .collect::<Result<_>>()?,
+            temporary: self.plan.slots.iter().map(lease).collect::<Result<_>>()?,
+            allocations: self.plan.allocations.iter().map(|it| lease(it).map(Arc::new)).collect::<Result<_>>()?,
             slots: self.plan.slots.len(),
-        };
-        if checks {
+        })
+    }
+
+    fn add_scratch(&self, recipes: &[&Recipe], placed: &mut Placed<'_, D>) -> Result<()> {
+        let pool = &self.gpu.pool;
+        for number in 0.. {
+            let Some(&bytes) = recipes.iter().filter_map(|recipe| recipe.scratch.get(number)).max() else { break };
+            placed.temporary.push(pool.lease(bytes)?);
+        }
+        if self.first_check < self.plan.steps.len() {
+            placed.temporary.push(pool.lease(size_of::<Fault>())?);
             pool.driver.write(placed.memory(Location::Fault), bytemuck::bytes_of(&Fault::default()))?;
         }
-        Ok(placed)
+        Ok(())
     }
 
     /// Waits for the steps so far, if one of them checked indices.
@@ -167,10 +166,11 @@ impl<D: Driver> GpuPlan<D> {
 
     fn run_with(&self, state: &mut State<D>, arguments: &Arguments<'_>) -> Result<Buffers> {
         let (steps, bindings, driver) = (&self.plan.steps, arguments.bindings, &self.gpu.pool.driver);
+        let mut placed = self.place(arguments)?;
         state.recipes.resize_with(steps.len(), || None);
         self.refresh(&mut state.recipes, bindings)?;
         let recipes: Vec<&Recipe> = state.recipes.iter().flatten().map(|kept| &kept.1).collect();
-        let placed = self.place(&recipes, arguments)?;
+        self.add_scratch(&recipes, &mut placed)?;
 
         let (is_timed, mut first) = (Switch::Timings.is_on() || arguments.observer.is_some(), 0);
         let is_host = |step: &Step| matches!(step.work, Work::Host(_));

@@ -1,6 +1,6 @@
 // The functions of floats in WGSL, whose own are inexact, undefined at their edges, and missing for `f64`.
 //
-// A driver may regroup sums and need not fuse `fma`. So unlike the CPU's formulas, these rely on neither.
+// A driver need not fuse `fma`, so unlike the CPU's formulas these do not rely on it.
 
 fn mantissa_bits_f32() -> u32 { return 23u; }
 fn mantissa_bits_f64() -> u32 { return 52u; }
@@ -10,8 +10,10 @@ fn nan_float() -> T { return bitcast<T>(~sign_bit_T() | bitcast<U>(infinity_T())
 fn is_nan_float(x: T) -> bool { return bitcast<U>(abs_T(x)) > bitcast<U>(infinity_T()); }
 fn is_finite_float(x: T) -> bool { return bitcast<U>(abs_T(x)) < bitcast<U>(infinity_T()); }
 fn or_nan_float(result: T, x: T) -> T { return select(result, x, is_nan_T(x)); }
-// Hides a constant from the driver, which would take `0 * x` for 0 and `0 + x` for `x`. There are under 2^31 groups.
-fn opaque_float(x: T) -> T { return bitcast<T>(bitcast<U>(x) | U(u32(groups) >> 31u)); }
+// Hides a value from the driver, which would take `0 * x` for 0, and regroup sums. There are under 2^31 groups.
+fn opaque_float(x: T) -> T { return bitcast<T>(bitcast<U>(x) + U(u32(groups) >> 31u)); }
+// Or else `x - x` would be 0 for an infinity too.
+fn sub_float(x: T, y: T) -> T { return x - opaque_T(y); }
 fn round_f32(x: f32) -> f32 { return round(x); }
 // Some drivers make these of other operations, and lose the sign of a zero.
 fn round_f64(x: f64) -> f64 { return copysign_f64(round(x), x); }
@@ -67,14 +69,14 @@ fn near_expm1_float(x: T) -> T { return fma(polynomial_exp_T(x) * x, x, x); }
 fn shifted_exp_float(x: T, shift: i32) -> T {
     let kept = clamp(x, T(-800), T(800));
     let power = round(kept * T(LOG2_E));
-    let rest = fma(power, T(-LN_2_LOW), fma(power, T(-LN_2_HIGH), kept));
+    let rest = fma(power, T(-LN_2_LOW), opaque_T(fma(power, T(-LN_2_HIGH), kept)));
     return or_nan_T(scale_T(near_expm1_T(rest) + T(1), i32(power) + shift), x);
 }
 fn exp_float(x: T) -> T { return shifted_exp_T(x, 0); }
 // `2^(large + small)`, without rounding the sum.
 fn split_exp2_float(large: T, small: T) -> T {
     let power = round(large + small);
-    let rest = (large - power) + small;
+    let rest = opaque_T(large - power) + small;
     return scale_T(fma(polynomial_exp2_T(rest), rest, T(1)), i32(power));
 }
 fn exp2_float(x: T) -> T { return or_nan_T(split_exp2_T(clamp(x, T(-1200), T(1200)), T(0)), x); }

@@ -10,6 +10,8 @@ use frit_ir::{DType, Layout, PerAxis, ReduceOp, ScalarOp};
 use crate::operand::{Location, Operand};
 use crate::signature::Arguments;
 
+pub const NEAR_BITS: u32 = 29;
+
 #[derive(Clone)]
 pub struct Access {
     /// `None` if the kernel wants only the position.
@@ -61,7 +63,11 @@ impl<'a> Nest<'a> {
             let is_store = self.kernel.stores.iter().any(|store| store.access == number);
             match self.operand(number) {
                 Some(operand) => arguments.vectors(format_args!("a{number}"), &operand, lanes(number), is_store),
-                None => arguments.number(format_args!("a{number}_offset"), *offset),
+                // In two parts, so that the far end of a long range does not make every position wide.
+                None => {
+                    arguments.number(format_args!("a{number}_far"), offset >> NEAR_BITS);
+                    arguments.number(format_args!("a{number}_offset"), offset & ((1 << NEAR_BITS) - 1));
+                }
             }
             for axis in self.kernel.accesses[number].iter() {
                 arguments.number(format_args!("a{number}_stride{axis}"), strides[axis]);

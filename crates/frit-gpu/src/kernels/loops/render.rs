@@ -6,6 +6,7 @@ use frit_ir::kernel::{Axis, AxisSet, Kernel, Operation, Store, ValueId};
 use frit_ir::{DType, ReduceOp, ScalarOp};
 use rustc_hash::FxHashMap;
 
+use super::nest::NEAR_BITS;
 use super::reductions::{Reduction, reductions};
 use super::schedule::Schedule;
 use crate::language::{computing_type, emit, values};
@@ -244,7 +245,8 @@ impl<'a> Renderer<'a> {
             }
             Operation::Load(access) => each.map(|at| format!("load_a{access}({})", self.address(access, at))).collect(),
             Operation::Index(access) => {
-                each.map(|at| format!("i64(a{access}_offset + {})", self.address(access, at))).collect()
+                let far = format!("i64(a{access}_far) * {}", 1 << NEAR_BITS);
+                each.map(|at| format!("{far} + i64(a{access}_offset + {})", self.address(access, at))).collect()
             }
             Operation::Scalar(slot) => vec![format!("decode_{}(scalar{slot}_low, scalar{slot}_high)", value.dtype)],
             Operation::Constant(bits) if value.dtype.is_float() => {
