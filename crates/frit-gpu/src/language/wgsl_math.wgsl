@@ -15,8 +15,12 @@ fn opaque_float(x: T) -> T { return bitcast<T>(bitcast<U>(x) + U(u32(groups) >> 
 // Or else `x - x` would be 0 for an infinity too.
 fn sub_float(x: T, y: T) -> T { return x - opaque_T(y); }
 fn round_f32(x: f32) -> f32 { return round(x); }
-// Some drivers make these of other operations, and lose the sign of a zero.
-fn round_f64(x: f64) -> f64 { return copysign_f64(round(x), x); }
+// Some drivers make these of other operations, and get ties or the sign of a zero wrong.
+fn round_f64(x: f64) -> f64 {
+    let low = floor(abs_f64(x));
+    let is_odd = floor(low * 0.5) != low * 0.5;
+    return copysign_f64(low + f64(abs_f64(x) - low > 0.5 || (abs_f64(x) - low == 0.5 && is_odd)), x);
+}
 fn trunc_f64(x: f64) -> f64 { return copysign_f64(trunc(x), x); }
 
 fn power_of_two_float(power: i32) -> T { return bitcast<T>(U(u32(power + exponent_bias_T())) << mantissa_bits_T()); }

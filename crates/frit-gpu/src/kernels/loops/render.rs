@@ -11,7 +11,7 @@ use super::reductions::{Reduction, reductions};
 use super::schedule::Schedule;
 use crate::language::{computing_type, emit, values};
 
-/// Where the loop over an axis stands. Its variable is `i` and its number.
+/// Where the loop over an axis stands. Its variable is `at` and its number.
 #[derive(Clone, Copy, Default)]
 struct Position {
     number: usize,
@@ -85,7 +85,7 @@ impl<'a> Renderer<'a> {
             this.line(&format!("let step{axis} = {tile}{within};\nrest = quotient(rest, {tiles});"));
             // A thread too many repeats the work of another, since all must come to each barrier.
             this.line(&format!("is_real = is_real && step{axis} < size{axis};"));
-            this.line(&format!("let i{axis} = min(step{axis}, size{axis} - 1) * {};", this.width(AxisSet::of(axis))));
+            this.line(&format!("let at{axis} = min(step{axis}, size{axis} - 1) * {};", this.width(AxisSet::of(axis))));
         }
         if axes.is_empty() {
             this.line("is_real = rest == 0;");
@@ -94,12 +94,12 @@ impl<'a> Renderer<'a> {
         format!("fn run(group: Index, thread: Index) {{\n{}}}\n", this.blocks[0])
     }
 
-    /// The function `finish(i0, i1, .., product)`, which does the nest's work at one point.
+    /// The function `finish(at0, at1, .., product)`, which does the nest's work at one point.
     pub fn ending(kernel: &'a Kernel, schedule: &'a Schedule, product: ValueId) -> String {
         let mut this = Self::new(kernel, schedule);
         this.known.insert(this.key(product), vec!["product".to_owned()]);
         this.stores(&kernel.stores, "true");
-        let positions: String = (0..schedule.order.len()).map(|axis| format!("i{axis}: Index, ")).collect();
+        let positions: String = (0..schedule.order.len()).map(|axis| format!("at{axis}: Index, ")).collect();
         format!("fn finish({positions}product: {}) {{\n{}}}\n", kernel.values[product].dtype, this.blocks[0])
     }
 
@@ -213,7 +213,7 @@ impl<'a> Renderer<'a> {
         let position = |&axis: &Axis| {
             let own = if Some(&axis) == order.last() { rest.clone() } else { format!("modulo({rest}, size{axis})") };
             (self.names, rest) = (self.names + 1, format!("quotient({rest}, size{axis})"));
-            self.line(&format!("let i{} = {own} * {};", self.names, self.width(AxisSet::of(axis))));
+            self.line(&format!("let at{} = {own} * {};", self.names, self.width(AxisSet::of(axis))));
             (axis, Position { number: self.names, block, is_shared })
         };
         order.iter().map(position).collect()
@@ -221,9 +221,9 @@ impl<'a> Renderer<'a> {
 
     fn address(&self, access: usize, lane: usize) -> String {
         let term = |axis: Axis| match (self.positions[axis].number, self.schedule.has_lanes(AxisSet::of(axis))) {
-            (number, true) if self.schedule.is_vector[access] => format!("i{number}"),
-            (number, true) => format!("(i{number} + {lane}) * a{access}_stride{axis}"),
-            (number, false) => format!("i{number} * a{access}_stride{axis}"),
+            (number, true) if self.schedule.is_vector[access] => format!("at{number}"),
+            (number, true) => format!("(at{number} + {lane}) * a{access}_stride{axis}"),
+            (number, false) => format!("at{number} * a{access}_stride{axis}"),
         };
         self.kernel.accesses[access].iter().map(term).reduce(|sum, term| sum + " + " + &term).unwrap_or("0".into())
     }
