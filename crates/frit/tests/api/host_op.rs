@@ -66,3 +66,14 @@ fn no_plan_keeps_a_closure_alive() -> Result<()> {
     assert_eq!(Arc::strong_count(&held), 1);
     Ok(())
 }
+
+#[test]
+fn explain_says_that_it_runs_on_the_host() -> frit::Result<()> {
+    let copied = frit::host_op("copy", [tensor![1.0, 2.0]], [2], |[x]: [&[f32]; 1], y: &mut [f32]| {
+        y.copy_from_slice(x);
+        Ok(())
+    });
+    let text = frit::explain([copied.exp()])?.to_string();
+    assert!(text.contains("copy (on the host)") && !text.contains("exp (on"), "{text}");
+    Ok(())
+}
