@@ -21,8 +21,8 @@ Speeds = tuple[float, float]
 """Tokens a second in prefill and in decoding."""
 
 
-def frit_speeds() -> Speeds:
-    command = [str(FRIT), "bench", MODEL, f"--prompt-tokens={PROMPT_TOKENS}", f"--new-tokens={NEW_TOKENS}", "--json"]
+def frit_speeds(model: str = MODEL) -> Speeds:
+    command = [str(FRIT), "bench", model, f"--prompt-tokens={PROMPT_TOKENS}", f"--new-tokens={NEW_TOKENS}", "--json"]
     report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return report["prefill_tokens_per_s"], report["decode_tokens_per_s"]
 
@@ -35,11 +35,16 @@ def frit_peak_megabytes() -> float:
 
 @torch.inference_mode()
 def transformers_speeds(model: torch.nn.Module, new_tokens: int) -> Speeds:
+    """Each token is read, as it is when it is streamed."""
     started = time.perf_counter()
-    output = model(torch.arange(PROMPT_TOKENS)[None], logits_to_keep=1)
+    output = model(torch.arange(PROMPT_TOKENS, device=next(model.parameters()).device)[None], logits_to_keep=1)
+    # Older releases have the second name.
+    cache = "cache" if "cache" in output else "past_key_values"
+    int(token := output.logits.argmax(-1))
     prefilled = time.perf_counter()
     for _ in range(new_tokens):
-        output = model(output.logits.argmax(-1), cache=output.cache)
+        output = model(token, **{cache: output[cache]})
+        int(token := output.logits.argmax(-1))
     return PROMPT_TOKENS / (prefilled - started), new_tokens / (time.perf_counter() - prefilled)
 
 

@@ -57,3 +57,30 @@ ROWS = {
         Row("resnet50", "models", ((1, 3, 224, 224),), 1000, 8.18e9, model="microsoft/resnet-50", weights=25_500_000),
     ]
 }
+
+SIDE = 8192
+SQUARE = (SIDE, SIDE)
+HEADS = ((8, 16, 2048, 64),) * 3
+
+GPU_ROWS = {
+    row.name: row
+    for row in [
+        Row("copy", "fused", (SQUARE,), SIDE**2),
+        Row("chain", "fused", (SQUARE,) * 3, SIDE**2),
+        Row("gelu", "fused", ((16384, 3072), (3072,)), 16384 * 3072),
+        Row("softmax", "fused", ((65536, 1024),), 65536 * 1024),
+        Row("layernorm", "fused", ((65536, 768), (768,), (768,)), 65536 * 768),
+        Row("colsum", "fused", (SQUARE,), SIDE),
+        Row("transpose", "fused", (SQUARE,) * 2, SIDE**2),
+        Row("kmeans", "fused", ((262144, 32), (64, 32)), 262144, operations=4 * 262144 * 64 * 32),
+        Row("nbody", "fused", ((16384, 3), (1, 16384, 1)), 16384 * 3, operations=25 * 16384**2),
+        Row("matmul", "dense", ((4096, 4096),) * 2, 4096**2, operations=2 * 4096**3),
+        Row("matmul-bf16", "dense", (SQUARE,) * 2, SIDE**2, operations=2 * SIDE**3),
+        Row("linear-bf16", "dense", ((SIDE, 1024), (4096, 1024), (4096,)), SIDE * 4096, SIDE * 2**23, constants=2),
+        Row("gemv", "dense", ((1, SIDE), SQUARE), SIDE, constants=1),
+        Row("attention", "dense", HEADS, 2**24, operations=2 * 2**24 * 2048),
+        Row("attention-bf16", "dense", HEADS, 2**24, operations=2 * 2**24 * 2048),
+        Row("conv", "dense", ((128, 64, 56, 56), (64, 64, 3, 3), (64,)), SIDE * 3136, SIDE * 3136 * 1152, constants=2),
+    ]
+}
+"""The same functions at sizes that fill a large GPU. `copy` measures its bandwidth."""

@@ -38,6 +38,7 @@ def tiny(x: Tensor) -> Tensor:
 
 
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "copy": lambda x: -x,
     "chain": lambda a, b, c: (((a * b + c).relu() * 0.5 - a) ** 2 + 1) * b,
     "gelu": lambda x, bias: functional.gelu(x + bias),
     "softmax": softmax,
@@ -73,8 +74,11 @@ class Model(torch.nn.Module):
 
     def __init__(self, row: Row, folder: Path) -> None:
         super().__init__()
-        tensors = [tensor.clone() for _, tensor in sorted(load_file(folder / f"{row.name}.safetensors").items())]
-        self.function = Pretrained(row.model) if row.model else FUNCTIONS[row.name]
+        path = folder / f"{row.name}.safetensors"
+        tensors = [tensor.clone() for _, tensor in sorted(load_file(path, str(torch.get_default_device())).items())]
+        if row.name.endswith("-bf16"):
+            tensors = [tensor.bfloat16() for tensor in tensors]
+        self.function = Pretrained(row.model) if row.model else FUNCTIONS[row.name.removesuffix("-bf16")]
         self.inputs = tuple(tensors[: len(tensors) - row.constants])
         self.weights = torch.nn.ParameterList(tensors[len(self.inputs) :])
 

@@ -28,7 +28,7 @@ class Gpt(nn.Module):
         self.mask = nn.Transformer.generate_square_subsequent_mask(128)
 
     def forward(self, ids: Tensor) -> Tensor:
-        x = self.tokens(ids) + self.positions(torch.arange(ids.shape[1]))
+        x = self.tokens(ids) + self.positions(torch.arange(ids.shape[1], device=ids.device))
         for block in self.blocks:
             x = block(x, self.mask, is_causal=True)
         logits: Tensor = self.head(self.norm(x))

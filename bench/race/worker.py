@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,9 @@ Run = Callable[[], object]
 
 ROUND_SECONDS = 0.2
 LEAST_RUNS = 3
+
+BURST = 20
+"""On a GPU, one run is this many, back to back, and then a wait."""
 
 
 def timed(run: Run) -> tuple[float, object]:
@@ -38,7 +42,7 @@ def median_seconds(run: Run, round_seconds: float = ROUND_SECONDS) -> float:
     return statistics.median(times)
 
 
-def serve(prepare: Callable[[str, Path], Run | None]) -> None:
+def serve(prepare: Callable[[str, Path], Run | None], on_host: Callable[[Any], object] = np.asarray) -> None:
     folder = Path(sys.argv[-1])
     run, loading = None, 0.0
     for line in sys.stdin:
@@ -49,7 +53,7 @@ def serve(prepare: Callable[[str, Path], Run | None]) -> None:
         answer: float | str = {"ready": 0.0, "loading": loading}.get(command, "absent")
         if run and command in ("load", "run"):
             answer, output = timed(run)
-            np.asarray(output, dtype="<f4").tofile(folder / "output")
+            np.asarray(on_host(output), dtype="<f4").tofile(folder / "output")
         elif run and command == "time":
             answer = median_seconds(run, float(row or ROUND_SECONDS))
         print(answer, flush=True)

@@ -1,6 +1,7 @@
 //! frit's side of the race: plain code on the public API, or with `--compile` the same code compiled.
 //!
-//! With `--limits` it measures the machine instead, and with `--scaling` or `--compile-time` the compiler.
+//! With `--gpu` a run is a burst of runs and then a wait, as `race/gpu.py` describes. With `--limits` it measures
+//! the machine instead, and with `--scaling` or `--compile-time` the compiler.
 
 mod compiling;
 mod limits;
@@ -13,10 +14,14 @@ use frit::nn;
 use frit::prelude::*;
 use worker::{Result, Run};
 
+/// As in `race/worker.py`.
+const BURST: usize = 20;
+
 type Row = fn(&[Tensor]) -> Tensor;
 
 fn row(name: &str) -> Option<Row> {
-    Some(match name {
+    Some(match name.trim_end_matches("-bf16") {
+        "copy" => |t| -&t[0],
         "chain" => |t| (((&t[0] * &t[1] + &t[2]).relu() * 0.5 - &t[0]).pow(2) + 1.0) * &t[1],
         "gelu" => |t| (&t[0] + &t[1]).gelu(),
         "softmax" => |t| {
@@ -46,7 +51,7 @@ fn row(name: &str) -> Option<Row> {
 
 /// How many of a row's last inputs are weights.
 fn constants(name: &str) -> usize {
-    match name {
+    match name.trim_end_matches("-bf16") {
         "linear" | "conv" => 2,
         "gemv" => 1,
         _ => 0,
@@ -58,7 +63,8 @@ fn prepare(name: &str, folder: &Path, is_compiled: bool) -> Result<Option<Run<Te
         return Ok(Some(Box::new(move || Ok(workload.step()?))));
     }
     let file = frit::load(folder.join(format!("{name}.safetensors")))?;
-    let mut inputs: Vec<Tensor> = file.names().map(|name| file.get(name)).collect();
+    let narrowed = |input: Tensor| if name.ends_with("-bf16") { input.to_dtype(DType::BF16) } else { input };
+    let mut inputs: Vec<Tensor> = file.names().map(|name| narrowed(file.get(name))).collect();
     frit::eval(&inputs)?;
     Ok(match (row(name), is_compiled) {
         (Some(row), false) => Some(Box::new(move || {
@@ -85,6 +91,15 @@ fn prepare(name: &str, folder: &Path, is_compiled: bool) -> Result<Option<Run<Te
     })
 }
 
+fn in_bursts(mut run: Run<Tensor>) -> Run<Tensor> {
+    Box::new(move || {
+        (1..BURST).try_for_each(|_| run().map(drop))?;
+        let output = run()?;
+        output.device()?.synchronize()?;
+        Ok(output)
+    })
+}
+
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -95,7 +110,10 @@ fn main() -> Result<()> {
             println!("{}", compiling::seconds_within(|| run().map(drop))?);
         }
         ref others => {
-            let prepare = |name: &str, folder: &Path| prepare(name, folder, others.contains(&"--compile"));
+            let prepare = |name: &str, folder: &Path| {
+                let run = prepare(name, folder, others.contains(&"--compile"))?;
+                Ok(if others.contains(&"--gpu") { run.map(in_bursts) } else { run })
+            };
             worker::serve(prepare, |output| Ok(output.to_dtype(DType::F32).to_vec()?))?;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use frit::__private::{Comparison, GROUPS};
+use frit::__private::{Comparison, GROUPS, survey};
 use frit::nn::{Attention, Convolution};
 use frit::prelude::*;
 
@@ -12,7 +12,8 @@ use crate::{Failure, output};
 /// More would bury the rest of the report.
 const MOST_FAILURES_SHOWN: usize = 20;
 
-/// A workload is made twice as large until a run takes this long, so that it fills a large device and spares a small one.
+/// A workload is made twice as large until a run takes this long, so that it fills a large device and spares a small
+/// one.
 const LONG_ENOUGH: Duration = Duration::from_millis(20);
 const LARGEST_SIDE: usize = 8192;
 
@@ -61,11 +62,12 @@ fn workloads() -> [Workload; 10] {
 }
 
 pub fn run(Doctor { check }: Doctor) -> Result<(), Failure> {
-    for (kind, devices) in Device::survey() {
-        match devices {
-            Ok(devices) => {
-                devices.iter().try_for_each(|(device, line)| output::print(format_args!("{device:8}{line}\n")))?
-            }
+    for (kind, lines) in survey() {
+        match lines {
+            Ok(lines) => lines.iter().enumerate().try_for_each(|(number, line)| {
+                let device = if kind == "cpu" { kind.to_owned() } else { format!("{kind}:{number}") };
+                output::print(format_args!("{device:8}{line}\n"))
+            })?,
             Err(lack) => output::print(format_args!("{kind:8}none: {}\n", output::message(&lack)))?,
         }
     }

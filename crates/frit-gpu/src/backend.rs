@@ -156,9 +156,8 @@ impl<D: Driver> Backend for Gpu<D> {
     fn upload(&self, vector: HostVector) -> Result<Buffer> {
         let lease = self.pool.lease(vector.byte_count())?;
         // SAFETY: the vector lives, and its elements have no padding.
-        self.pool
-            .driver
-            .write(lease.memory(), unsafe { slice::from_raw_parts(vector.address(), vector.byte_count()) })?;
+        let bytes = unsafe { slice::from_raw_parts(vector.address(), vector.byte_count()) };
+        self.pool.driver.write(lease.memory(), bytes)?;
         Ok(Arc::new(lease))
     }
 

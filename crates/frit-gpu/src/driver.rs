@@ -13,8 +13,8 @@ pub struct Submission<'a, Memory> {
     pub scalars: &'a [u64],
 }
 
-/// A device with one queue. Each call takes effect after all that came before it, so memory may be used again as soon as
-/// the last command that needs it has been submitted.
+/// A device with one queue. Each call takes effect after all that came before it, so memory may be used again as soon
+/// as the last command that needs it has been submitted.
 pub trait Driver: Send + Sync + 'static {
     type Memory: Send + Sync;
     type Kernel: Send + Sync;

@@ -15,7 +15,10 @@ pub const THREADS: usize = 256;
 
 pub enum Command {
     Launch(Launch),
-    Product(Product),
+    /// For the device's library: left, right and result, each `[batch, rows, columns]`. The first two have one dtype
+    /// and a contiguous axis, and the last is row-major.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA has such a library"))]
+    Product(Box<[Operand; 3]>),
 }
 
 pub struct Launch {
@@ -37,11 +40,6 @@ impl Launch {
         }
     }
 }
-
-/// A product for the device's library: left, right and result, each `[batch, rows, columns]`. The first two have one
-/// dtype and a contiguous axis, and the last is row-major.
-#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only CUDA has such a library"))]
-pub struct Product(pub [Operand; 3]);
 
 #[derive(Default)]
 pub struct Recipe {

@@ -106,7 +106,8 @@ pub struct Arguments<'a> {
     pub observer: Option<&'a dyn Observer>,
 }
 
-/// The same inputs, with a copy in place of each that `plan` overwrites, so that a run leaves the originals as they are.
+/// The same inputs, with a copy in place of each that `plan` overwrites, so that a run leaves the originals as they
+/// are.
 pub fn spare_inputs(backend: &dyn Backend, plan: &Plan, inputs: &[Buffer]) -> Result<Vec<Buffer>> {
     let mut spared = inputs.to_vec();
     for input in plan.overwritten_arguments() {

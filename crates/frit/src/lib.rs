@@ -113,5 +113,7 @@ pub mod __private {
     pub use crate::arguments::slice::position;
     #[cfg(feature = "doctor")]
     pub use crate::cases::comparison::{Comparison, GROUPS};
+    #[cfg(feature = "doctor")]
+    pub use crate::device::survey;
     pub use crate::ops::create::literal;
 }

@@ -1,4 +1,5 @@
-//! What only a GPU has. These need one in `FRIT_DEVICE`, and take turns, since they count and change the default device.
+//! What only a GPU has. These need one in `FRIT_DEVICE`, and take turns, since they count and change the default
+//! device.
 //!
 //! The other tests run on it too: see `.ci/gpu`.
 
@@ -24,8 +25,9 @@ fn stored(tensor: Tensor) -> Tensor {
 
 /// On any machine: where there is no driver that is what it says, and else it lists the devices that there are.
 #[test]
+#[cfg(feature = "doctor")]
 fn a_device_that_is_not_there_is_an_error_that_says_what_to_do() {
-    for (kind, devices) in Device::survey().into_iter().filter(|(kind, _)| ["cuda", "wgpu"].contains(kind)) {
+    for (kind, devices) in frit::__private::survey().filter(|(kind, _)| ["cuda", "wgpu"].contains(kind)) {
         let error = Tensor::ones([1]).to(&format!("{kind}:200").parse().unwrap()).check().unwrap_err();
         let advice = devices.map_or_else(|lack| lack.to_string(), |_| format!("choose from `{kind}:0` ("));
         assert!(error.kind() == ErrorKind::Device && error.to_string().contains(&advice), "{error}");

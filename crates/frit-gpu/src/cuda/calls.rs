@@ -16,7 +16,7 @@ use super::blas::{self, Blas, Matrices};
 use super::context::{Handle, Memory, check, output};
 use crate::driver::{Driver, Submission};
 use crate::program::Program;
-use crate::recipe::{Command, Product};
+use crate::recipe::Command;
 
 /// Fewer calls than this are as quick one by one.
 const FEWEST_CALLS: usize = 4;
@@ -50,7 +50,7 @@ impl Call {
                     arguments,
                 })
             }
-            Command::Product(Product(operands)) => {
+            Command::Product(operands) => {
                 let recipe =
                     blas.expect("a product brings the library").recipe(operands.each_ref().map(Matrices::of))?;
                 let addresses = operands.each_ref().map(|operand| {
@@ -128,7 +128,8 @@ struct Graph {
 
 impl Graph {
     unsafe fn capture(calls: &[Call], stream: CUstream, blas: Option<&Blas>) -> Result<Self> {
-        // SAFETY: the caller's promise, each call writes its results, and a stream that has had a call depends on a node.
+        // SAFETY: the caller's promise, each call writes its results, and a stream that has had a call depends on a
+        // node.
         unsafe {
             check(sys::cuStreamBeginCapture_v2(stream, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
             let node = |call: &Call| {
@@ -189,7 +190,8 @@ impl Drop for Graph {
 pub struct Replay(Vec<(Option<Graph>, Vec<Call>)>);
 
 impl Replay {
-    /// `unneeded` gets the earlier calls that it forgets. Dropping one may unload a kernel, so the context must be left first.
+    /// `unneeded` gets the earlier calls that it forgets. Dropping one may unload a kernel, so the context must be left
+    /// first.
     ///
     /// # Safety
     /// The context must have been entered, and all that the calls reach must lie inside their memory.

@@ -20,7 +20,8 @@ impl Compiler {
         // SAFETY: it is NVIDIA's library that is loaded.
         if !unsafe { sys::is_culib_present() } {
             let message = "NVRTC, the library that compiles kernels for CUDA, is missing: install the CUDA toolkit, \
-                           or `pip install nvidia-cuda-nvrtc` and put its libraries on LD_LIBRARY_PATH (PATH on Windows)";
+                           or `pip install nvidia-cuda-nvrtc` and put its libraries on LD_LIBRARY_PATH \
+                           (PATH on Windows)";
             return Err(Error::new(ErrorKind::Device, message));
         }
         let [mut major, mut minor] = [0; 2];

@@ -17,9 +17,7 @@ pub fn check(code: CUresult) -> Result<()> {
         CUresult::CUDA_ERROR_NO_DEVICE => {
             "see that `nvidia-smi` lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it"
         }
-        _ => {
-            "if the device was lost its tensors are gone, so check it with `nvidia-smi` and start again from a checkpoint"
-        }
+        _ => "a lost device has lost its tensors, so check it with `nvidia-smi` and start again from a checkpoint",
     };
     Err(Error::new(ErrorKind::Device, format!("CUDA failed with {code:?}: {advice}")))
 }

@@ -1,7 +1,7 @@
 //! Runs a plan: works out its launches, allocates, and submits them in one go.
 //!
-//! A kernel that finds an index out of range says so in a few words of memory, and each later kernel that would overwrite
-//! an input looks there first. So only a plan that checks indices has to be waited for, and only at its end.
+//! A kernel that finds an index out of range says so in a few words of memory, and each later kernel that would
+//! overwrite an input looks there first. So only a plan that checks indices has to be waited for, and only at its end.
 
 mod host;
 mod shadow;

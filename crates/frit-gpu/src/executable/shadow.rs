@@ -1,5 +1,5 @@
-//! `FRIT_CUDA_SOURCES=FOLDER` also writes there what each step would be on CUDA, whatever device it runs on. So a machine
-//! with no NVIDIA GPU can see that all of it compiles.
+//! `FRIT_CUDA_SOURCES=FOLDER` also writes there what each step would be on CUDA, whatever device it runs on. So a
+//! machine with no NVIDIA GPU can see that all of it compiles.
 
 use std::hash::BuildHasher;
 use std::path::PathBuf;

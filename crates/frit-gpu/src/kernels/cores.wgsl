@@ -3,8 +3,8 @@
 // A warp holds 16 rows of a matrix. Of each 8 columns a thread has four elements: two neighbours, and the two that are
 // eight rows further down. As halves, each two neighbours are one word.
 
-fn row_in_warp(thread: Index, element: i32) -> i32 { return (i32(thread) & 31) / 4 + (element & 2) * 4; }
-fn column_in_warp(thread: Index, element: i32) -> i32 { return (i32(thread) & 3) * 2 + (element & 1) + element / 4 * 8; }
+fn row_in_warp(thread: Index, element: i32) -> i32 { return i32(thread & 31) / 4 + (element & 2) * 4; }
+fn column_in_warp(thread: Index, element: i32) -> i32 { return i32(thread & 3) * 2 + element % 2 + element / 4 * 8; }
 
 fn packed(low: f32, high: f32) -> u32 {
     u32 word;

@@ -1,4 +1,5 @@
-// The heart of a tiled product. A workgroup of 16 by 16 threads holds 64 by 64 sums, and adds 16 terms at a time to each.
+// The heart of a tiled product. A workgroup of 16 by 16 threads holds 64 by 64 sums, and adds 16 terms at a time to
+// each.
 
 const TILE = 64;
 const TERMS = 16;

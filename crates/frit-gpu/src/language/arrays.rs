@@ -1,7 +1,7 @@
 //! The functions through which a kernel reaches its arguments, as far as both dialects share them.
 //!
-//! A dialect moves the bits of one vector as words, with `fetch_NAME` and `put_NAME`. Those under a word long are in its
-//! low bits.
+//! A dialect moves the bits of one vector as words, with `fetch_NAME` and `put_NAME`. Those under a word long are in
+//! its low bits.
 
 use super::{computing_type, emit};
 use crate::signature::{Array, Names, Signature};

@@ -1,8 +1,8 @@
 //! The language that kernels are written in, and its two dialects.
 //!
-//! It is the part of WGSL that a short prelude makes into CUDA C++ too. A text is a list of *items*, each of which starts
-//! at the left margin: `fn`, `const`, `alias` or `var<workgroup>`. Only the first line of an item differs between the
-//! dialects. So inside a function there are no type annotations, no pointers and no vector types.
+//! It is the part of WGSL that a short prelude makes into CUDA C++ too. A text is a list of *items*, each of which
+//! starts at the left margin: `fn`, `const`, `alias` or `var<workgroup>`. Only the first line of an item differs
+//! between the dialects. So inside a function there are no type annotations, no pointers and no vector types.
 //!
 //! A kernel defines `run(group: Index, thread: Index)`. It is given:
 //!

@@ -12,9 +12,11 @@ const SEEDS: u64 = 60;
 
 pub(super) type Operation = fn(&[Tensor]) -> Tensor;
 
+type Group = fn(&mut Comparison) -> Result<()>;
+
 /// The name of each group of cases, and what runs it. That changes the default device for a while, so nothing else may
 /// be making tensors.
-pub const GROUPS: [(&str, fn(&mut Comparison) -> Result<()>); 3] =
+pub const GROUPS: [(&str, Group); 3] =
     [("operations", operations), ("random graphs", random_graphs), ("large shapes", large_shapes)];
 
 /// How a device has done so far.

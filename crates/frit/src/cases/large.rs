@@ -160,7 +160,7 @@ fn attention() -> Cases {
 /// each group of 32, which the CPU's rounding to 8 bits leaves as they are.
 fn quantized() -> Cases {
     let left = |rows: usize, depth: usize| {
-        let element = |at: usize| if at % 32 == 0 { 127.0 } else { (at * 7919 % 255) as f32 - 127.0 };
+        let element = |at: usize| if at.is_multiple_of(32) { 127.0 } else { (at * 7919 % 255) as f32 - 127.0 };
         Tensor::from_vec((0..rows * depth).map(element).collect(), [rows, depth])
     };
     let cases = |format: crate::Quantization| {

@@ -15,6 +15,8 @@ use frit_ir::graph::Op;
 use frit_ir::{Error, ErrorKind, Result, error};
 use smallvec::smallvec;
 
+#[cfg(feature = "doctor")]
+pub use self::registry::survey;
 use self::registry::{BACKENDS, OPTIONAL};
 pub(crate) use self::runtime::{Runtime, runtime};
 pub use self::runtime::{set_default_device, set_threads};
@@ -46,20 +48,8 @@ impl Device {
         Self(DeviceId::CPU)
     }
 
-    /// For each kind of device in this build, its name, and either its devices with a line about each, or an error that
-    /// says what is missing and how to get it.
-    pub fn survey() -> Vec<(&'static str, Result<Vec<(Self, String)>>)> {
-        let devices = |backend, lines: Vec<String>| {
-            (0..=u8::MAX).map(|number| Self(DeviceId { backend, number })).zip(lines).collect()
-        };
-        (0..)
-            .zip(BACKENDS)
-            .map(|(backend, it)| (it.name, (it.describe)().map(|lines| devices(backend, lines))))
-            .collect()
-    }
-
     /// Waits until it has finished all that was asked of it. A GPU goes on working after [`eval`](crate::eval) returns.
-    /// Reading a tensor waits by itself, so this is for timing.
+    /// Reading a tensor waits by itself, so this is for timing, or to see whether the device can be used.
     pub fn synchronize(&self) -> Result<()> {
         self.0.runtime()?.backend.wait()
     }

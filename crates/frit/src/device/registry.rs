@@ -13,6 +13,7 @@ pub(super) struct Registration {
     /// Called when a device is first used. An error should say what is missing, and how to get it.
     pub open: fn(Request) -> Result<Box<dyn Backend>>,
     /// A line about each device, or an error as from `open`.
+    #[cfg_attr(not(feature = "doctor"), expect(dead_code, reason = "only the doctor asks"))]
     pub describe: fn() -> Result<Vec<String>>,
 }
 
@@ -49,6 +50,12 @@ pub(super) const BACKENDS: &[Registration] = &[
 
 /// The kinds that a feature of the same name adds.
 pub(super) const OPTIONAL: [&str; 2] = ["cuda", "wgpu"];
+
+/// For each kind of device its name, and a line about each device or an error that says what is missing.
+#[cfg(feature = "doctor")]
+pub fn survey() -> impl Iterator<Item = (&'static str, Result<Vec<String>>)> {
+    BACKENDS.iter().map(|backend| (backend.name, (backend.describe)()))
+}
 
 fn describe_cpu() -> Result<Vec<String>> {
     let levels: Vec<String> = Isa::available().into_iter().map(|isa| isa.to_string()).collect();

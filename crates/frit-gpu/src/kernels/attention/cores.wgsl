@@ -96,17 +96,20 @@ fn weigh(sums: Sums&, weights: const Scores&, slot: i32, thread: Index) {
     }
 }
 
-// From products to scores, for a warp's 16 rows from `own` and `STEP` rows from `other`. Most need no look at the edges.
+// From products to scores, for a warp's 16 rows from `own` and `STEP` rows from `other`. Most need no look at the
+// edges.
 fn score(scores: Scores&, item: Index, head: Index, own: Index, other: Index, has_queries: bool, thread: Index) {
     let query = select(other, own, has_queries);
     let key = select(own, other, has_queries);
-    let is_inside = query + select(STEP, 16, has_queries) <= queries && key + select(16, STEP, has_queries) <= reach(query);
+    let is_seen = key + select(16, STEP, has_queries) <= reach(query);
+    let is_inside = is_seen && query + select(STEP, 16, has_queries) <= queries;
     for (var is_quick = 0; is_quick < 2; is_quick++) { // unroll
         if (is_quick != is_inside) { continue; }
         for (var at = 0; at < STEP / 2; at++) { // unroll
             let row = query + select(column_in_warp(thread, at), row_in_warp(thread, at), has_queries);
             let column = key + select(row_in_warp(thread, at), column_in_warp(thread, at), has_queries);
-            scores[at] = is_quick ? seen_score(scores[at], item, head, row, column) : score_of(scores[at], item, head, row, column);
+            if (is_quick) { scores[at] = seen_score(scores[at], item, head, row, column); }
+            else { scores[at] = score_of(scores[at], item, head, row, column); }
         }
     }
 }
@@ -167,7 +170,7 @@ fn attend_tile(group: Index, thread: Index) {
 }
 
 // Adds what one head of the query gives to the gradient of `OPERAND`.
-fn add_gradient(sums: Sums&, tile: array<Index, 4>, head: Index, thread: Index) {
+fn add_gradient(sums: Sums&, tile: Tile, head: Index, thread: Index) {
     let has_queries = OPERAND == QUERY;
     let own = tile[2] + thread / 32 * 16;
     let start = select(0, max(tile[2] + queries - keys, 0), IS_CAUSAL && !has_queries);
@@ -181,7 +184,8 @@ fn add_gradient(sums: Sums&, tile: array<Index, 4>, head: Index, thread: Index) 
         arrive();
         stage(slot ^ 2, select(QUERY, KEY, has_queries), tile[0], head, first + STEP, thread);
         stage(slot ^ 3, select(UPSTREAM, VALUE, has_queries), tile[0], head, first + STEP, thread);
-        if (own >= result_rows || (has_queries ? first >= reach(own + 15) : own >= reach(first + STEP - 1))) { continue; }
+        let is_hidden = has_queries ? first >= reach(own + 15) : own >= reach(first + STEP - 1);
+        if (own >= result_rows || is_hidden) { continue; }
         var slopes = products(own_scores, slot, thread);
         score(slopes, tile[0], head, own, first, has_queries, thread);
         let effects = OPERAND == VALUE ? Scores() : products(own_effects, slot + 1, thread);
@@ -204,6 +208,8 @@ fn query_gradient(group: Index, thread: Index) {
 fn key_gradient(group: Index, thread: Index) {
     let tile = tile_of(group);
     var sums = Sums();
-    for (var head = tile[1] * sharing; head < (tile[1] + 1) * sharing; head++) { add_gradient(sums, tile, head, thread); }
+    for (var head = tile[1] * sharing; head < (tile[1] + 1) * sharing; head++) {
+        add_gradient(sums, tile, head, thread);
+    }
     store_tile(sums, tile, thread);
 }

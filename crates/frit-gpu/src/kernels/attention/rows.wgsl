@@ -49,7 +49,8 @@ fn attend_row(group: Index, thread: Index) {
     for (var lane = 0; lane < LANES; lane++) { // unroll
         let sum = team_add_f32(sums[lane], thread);
         if (team_member(thread) == 0 && column < value_size) {
-            store_result(result_at(item, head, row, column + lane) + modulo(group, slices) * value_size, share_of(sum, total));
+            let at = result_at(item, head, row, column + lane) + modulo(group, slices) * value_size;
+            store_result(at, share_of(sum, total));
         }
     }
     if (thread == 0) { store_totals(group, log_f32(total) + greatest); }

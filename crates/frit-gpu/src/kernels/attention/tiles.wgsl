@@ -1,6 +1,9 @@
 // Attention and its gradients in tiles. A workgroup makes 64 rows and 64 columns of a result. For each 64 rows of the
 // other side it works out a tile of scores, which is never stored, and adds its product with those rows.
 
+// The item, head, first row and first column of a workgroup.
+alias Tile = array<Index, 4>;
+
 // 0 outside the operand.
 fn element(operand: i32, item: Index, head: Index, row: Index, column: Index) -> f32 {
     if (operand == QUERY && row < queries && column < head_size) {
@@ -30,8 +33,8 @@ fn products(own: i32, other: i32, item: Index, head: Index, own_row: Index, othe
     return sums;
 }
 
-// Adds the product of a tile of weights with 64 rows and 64 columns of an operand.
-fn weigh(before: Sums, given: Sums, operand: i32, item: Index, head: Index, row: Index, column: Index, thread: Index) -> Sums {
+// Adds the product of a tile of weights with 64 rows of an operand, in the columns of `tile`.
+fn weigh(before: Sums, given: Sums, operand: i32, tile: Tile, head: Index, row: Index, thread: Index) -> Sums {
     var sums = before;
     var weights = given;
     for (var first = 0; first < TILE; first += TERMS) {
@@ -43,20 +46,20 @@ fn weigh(before: Sums, given: Sums, operand: i32, item: Index, head: Index, row:
         }
         for (var part = 0; part < 4; part++) { // unroll
             let own_row = row + first + term_of(thread, part, false);
-            let own_column = column + line_of(thread, part, false);
-            tile_right[slot_of(thread, part, false)] = element(operand, item, head, own_row, own_column);
+            let own_column = tile[3] + line_of(thread, part, false);
+            tile_right[slot_of(thread, part, false)] = element(operand, tile[0], head, own_row, own_column);
         }
         sums = accumulate(sums, thread);
     }
     return sums;
 }
 
-// The item, head, first row and first column of a workgroup. The last rows, which see the most keys, go first.
-fn tile_of(group: Index) -> array<Index, 4> {
+// The last rows, which see the most keys, go first.
+fn tile_of(group: Index) -> Tile {
     let across = max(quotient(result_columns + TILE - 1, TILE), 1);
     let down = quotient(result_rows + TILE - 1, TILE);
     let matrices = quotient(groups, across * down);
-    var tile = array<Index, 4>();
+    var tile = Tile();
     tile[0] = quotient(modulo(group, matrices), result_heads);
     tile[1] = modulo(group, result_heads);
     tile[2] = (down - 1 - quotient(group, matrices * across)) * TILE;
@@ -64,12 +67,14 @@ fn tile_of(group: Index) -> array<Index, 4> {
     return tile;
 }
 
-fn store_tile(given: Sums, tile: array<Index, 4>, thread: Index) {
+fn store_tile(given: Sums, tile: Tile, thread: Index) {
     var sums = given;
     for (var sum = 0; sum < SUMS; sum++) { // unroll
         let row = tile[2] + row_of(thread, sum);
         let column = tile[3] + column_of(thread, sum);
-        if (row < result_rows && column < result_columns) { store_result(result_at(tile[0], tile[1], row, column), sums[sum]); }
+        if (row < result_rows && column < result_columns) {
+            store_result(result_at(tile[0], tile[1], row, column), sums[sum]);
+        }
     }
 }
 
@@ -86,7 +91,8 @@ fn attend_tile(group: Index, thread: Index) {
         for (var row = 0; row < 4; row++) { // unroll
             var shift = greatest[row];
             for (var sum = 4 * row; sum < 4 * row + 4; sum++) { // unroll
-                scores[sum] = score_of(scores[sum], tile[0], tile[1], tile[2] + row_of(thread, sum), first + column_of(thread, sum));
+                let key = first + column_of(thread, sum);
+                scores[sum] = score_of(scores[sum], tile[0], tile[1], tile[2] + row_of(thread, sum), key);
                 shift = maximum_f32(shift, scores[sum]);
             }
             shift = team_maximum_f32(shift, thread);
@@ -99,7 +105,7 @@ fn attend_tile(group: Index, thread: Index) {
                 sums[sum] *= kept;
             }
         }
-        sums = weigh(sums, scores, VALUE, tile[0], tile[1], first, tile[3], thread);
+        sums = weigh(sums, scores, VALUE, tile, tile[1], first, thread);
     }
     for (var row = 0; row < 4; row++) { // unroll
         let total = team_add_f32(totals[row], thread);
@@ -136,7 +142,7 @@ fn query_gradient(group: Index, thread: Index) {
             let row = tile[2] + row_of(thread, sum);
             slopes[sum] = slope_of(slopes[sum], effects[sum], tile[0], tile[1], row, first + column_of(thread, sum));
         }
-        sums = weigh(sums, slopes, KEY, tile[0], tile[1], first, tile[3], thread);
+        sums = weigh(sums, slopes, KEY, tile, tile[1], first, thread);
     }
     store_tile(sums, tile, thread);
 }
@@ -154,7 +160,7 @@ fn key_gradient(group: Index, thread: Index) {
                 let row = first + column_of(thread, sum);
                 slopes[sum] = slope_of(slopes[sum], effects[sum], tile[0], head, row, tile[2] + row_of(thread, sum));
             }
-            sums = weigh(sums, slopes, select(UPSTREAM, QUERY, OPERAND == KEY), tile[0], head, first, tile[3], thread);
+            sums = weigh(sums, slopes, select(UPSTREAM, QUERY, OPERAND == KEY), tile, head, first, thread);
         }
     }
     store_tile(sums, tile, thread);

@@ -48,7 +48,8 @@ fn launch_whole(launcher: &mut Launcher<'_>, nest: &Nest<'_>, schedule: &Schedul
     })
 }
 
-/// The function `finish(at0, at1, .., product)`, for a nest with one level and no reduction whose value `product` is given.
+/// The function `finish(at0, at1, .., product)`, for a nest with one level and no reduction whose value `product` is
+/// given.
 pub fn ending(kernel: &Kernel, axes: usize, product: ValueId) -> String {
     Renderer::ending(kernel, &Schedule::plain(axes, kernel.accesses.len()), product)
 }

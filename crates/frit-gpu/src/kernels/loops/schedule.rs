@@ -1,7 +1,7 @@
 //! How the points of a loop nest are dealt out to threads.
 //!
-//! Each point of the parallel axes goes to a [`Team`], which shares the loops directly inside them. Deeper loops are each
-//! thread's own. Along one axis a thread takes several *lanes* at a time, which it loads and stores as a vector.
+//! Each point of the parallel axes goes to a [`Team`], which shares the loops directly inside them. Deeper loops are
+//! each thread's own. Along one axis a thread takes several *lanes* at a time, which it loads and stores as a vector.
 //! Neighbouring threads take neighbouring memory.
 
 use std::cmp::Reverse;

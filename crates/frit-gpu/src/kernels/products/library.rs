@@ -7,7 +7,7 @@ use super::{Ending, FEW, Shape};
 use crate::kernels::loops::{self, Nest};
 use crate::limits::Limits;
 use crate::operand::{Operand, coalesced, row_major};
-use crate::recipe::{Command, Launcher, Product};
+use crate::recipe::{Command, Launcher};
 
 /// Under this many multiplications, one fused launch is quicker than the library's and an epilogue's.
 const LIBRARY_WORK: i64 = 1 << 19;
@@ -43,7 +43,7 @@ pub fn matmul(launcher: &mut Launcher<'_>, operands: [&Operand; 3], shape: Shape
     }
     let narrow = ending.cast_target(dtype);
     let target = narrow.as_ref().unwrap_or(result).viewed(&sizes, &row_major(&sizes));
-    launcher.recipe.commands.push(Command::Product(Product([left, right, target])));
+    launcher.recipe.commands.push(Command::Product(Box::new([left, right, target])));
     ending.afterwards().filter(|_| narrow.is_none()).map_or(Ok(()), |nest| loops::launch(launcher, nest))
 }
 
@@ -80,7 +80,7 @@ fn in_parts(
     let rank = right.sizes.len() - 2;
     let right = for_library(launcher, &right.viewed(&right.sizes[rank..], &right.strides[rank..]), DType::BF16)?;
     let products = launcher.scratch(DType::F32, &[1, PARTS * items * rows, columns]);
-    launcher.recipe.commands.push(Command::Product(Product([parts, right, products.clone()])));
+    launcher.recipe.commands.push(Command::Product(Box::new([parts, right, products.clone()])));
 
     let mut nest = ending.nest.clone();
     nest.substitute(|nest, id| {

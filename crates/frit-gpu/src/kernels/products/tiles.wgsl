@@ -1,10 +1,12 @@
-// A product of `left(item, row, term)` and `right(item, column, term)`, a tile and a slice of the terms to each workgroup.
+// A product of `left(item, row, term)` and `right(item, column, term)`, a tile and a slice of the terms to each
+// workgroup.
 
 fn left_part(item: Index, row: Index, first: Index, end: Index, thread: Index) -> array<Real, 4> {
     var parts = array<Real, 4>();
     for (var part = 0; part < 4; part++) { // unroll
         let term = first + term_of(thread, part, LEFT_ALONG_TERMS);
-        if (term < end) { parts[part] = left(item, min(row + line_of(thread, part, LEFT_ALONG_TERMS), rows - 1), term); }
+        let own = min(row + line_of(thread, part, LEFT_ALONG_TERMS), rows - 1);
+        if (term < end) { parts[part] = left(item, own, term); }
     }
     return parts;
 }
