@@ -33,7 +33,8 @@ fn workloads() -> [Workload; 10] {
     let fused = |name, shapes, function| Workload { name, dtype: DType::F32, shapes, function, operations: None };
     let dense =
         |name, dtype, shapes, function, count| Workload { name, dtype, shapes, function, operations: Some(count) };
-    let (one, two): (fn(usize) -> _, fn(usize) -> _) = (|side| vec![vec![side; 2]], |side| vec![vec![side; 2]; 2]);
+    let one: fn(usize) -> _ = |side| vec![vec![side; 2]];
+    let two: fn(usize) -> _ = |side| vec![vec![side; 2]; 2];
     let product = |name, dtype| dense(name, dtype, two, |x| x[0].matmul(&x[1]), |side| 2.0 * side.powi(3));
     [
         fused("copy", one, |x| -&x[0]),

@@ -23,6 +23,8 @@ fn erf_float(x: T) -> T { return erf(x); }
 fn atan2_float(x: T, y: T) -> T { return atan2(x, y); }
 fn fmod_float(x: T, y: T) -> T { return fmod(x, y); }
 fn pow_float(x: T, y: T) -> T { return pow(x, y); }
+// In `f32`, a quotient of over 22 bits could be off by one.
+fn floor_div_f32(x: f32, y: f32) -> f32 { return f32(floor_div_f64(x, y)); }
 fn opaque_float(x: T) -> T { return x; }
 fn round_float(x: T) -> T { return rint(x); }
 fn is_nan_float(x: T) -> bool { return x != x; }
