@@ -100,6 +100,9 @@ def main() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("PyTorch finds no NVIDIA GPU")
     os.environ["FRIT_DEVICE"] = arguments.device
+    # frit gets the NVRTC and the cuBLASLt that came with PyTorch.
+    libraries = map(str, Path(torch.__file__).parents[1].glob("nvidia/*/lib"))
+    os.environ["LD_LIBRARY_PATH"] = ":".join(filter(None, [*libraries, os.environ.get("LD_LIBRARY_PATH")]))
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, transformers {transformers.__version__}")
     chosen = arguments.rows or names
     if rows := [name for name in chosen if name != "language"]:
