@@ -27,11 +27,13 @@ const SPARE_BINDINGS: usize = 6;
 pub struct Gpu<D: Driver> {
     pub pool: Arc<Pool<D>>,
     pub programs: Arc<Programs>,
+    /// For the steps in `f64`, if the device lacks that.
+    pub stand_in: Option<Arc<dyn Backend>>,
 }
 
 impl<D: Driver> Clone for Gpu<D> {
     fn clone(&self) -> Self {
-        Self { pool: self.pool.clone(), programs: self.programs.clone() }
+        Self { pool: self.pool.clone(), programs: self.programs.clone(), stand_in: self.stand_in.clone() }
     }
 }
 
@@ -69,7 +71,7 @@ pub fn host_words(byte_count: usize) -> Result<Vec<u64>> {
 
 impl<D: Driver> Gpu<D> {
     pub fn new(driver: D, limits: Limits) -> Self {
-        Self { pool: Pool::new(driver), programs: Arc::new(Programs::new(limits)) }
+        Self { pool: Pool::new(driver), programs: Arc::new(Programs::new(limits)), stand_in: None }
     }
 
     /// Compiles what these commands still lack, on all cores.
@@ -146,7 +148,7 @@ fn stored(dtype: DType, layout: &Layout<i64>) -> Operand {
 impl<D: Driver> Backend for Gpu<D> {
     fn capabilities(&self) -> Capabilities {
         let max_kernel_inputs = self.programs.limits.bindings.saturating_sub(SPARE_BINDINGS).clamp(2, 48);
-        Capabilities { max_kernel_inputs, wants_notes: false }
+        Capabilities { max_kernel_inputs, wants_notes: false, has_f64: self.programs.limits.has_f64 }
     }
 
     fn allocate(&self, byte_count: usize) -> Result<Buffer> {
@@ -181,6 +183,6 @@ impl<D: Driver> Backend for Gpu<D> {
     }
 
     fn prepare(&self, plan: Arc<Plan>) -> Result<Box<dyn Executable>> {
-        Ok(Box::new(GpuPlan::new(self.clone(), plan)))
+        Ok(Box::new(GpuPlan::new(self.clone(), plan)?))
     }
 }

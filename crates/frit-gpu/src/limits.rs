@@ -82,7 +82,7 @@ impl Limits {
             ("piece_bytes", 256..) if is_wgsl => self.piece_bytes = self.piece_bytes.min(1 << value.ilog2()),
             ("row_groups", 1..) if is_wgsl => self.row_groups = self.row_groups.min(value),
             ("has_f16", 0) => self.has_f16 = false,
-            ("has_f64", 0) => self.has_f64 = false,
+            ("has_f64", 0) if is_wgsl => self.has_f64 = false,
             ("has_product_library", 0) => self.has_product_library = false,
             ("has_tensor_cores", 0) => self.has_tensor_cores = false,
             _ => return None,

@@ -62,12 +62,8 @@ impl Programs {
         if let Some(program) = cache.get(&key.0) {
             return Ok(program.clone());
         }
-        let refusal = |lack| Error::new(ErrorKind::Device, lack);
-        self.check(&signature).map_err(refusal)?;
+        self.check(&signature).map_err(|lack| Error::new(ErrorKind::Device, lack))?;
         let source = language::source(&template.text(&self.limits), &signature, &names(), &self.limits);
-        if !self.limits.has_f64 && source.contains("_f64(") {
-            return Err(refusal("this device cannot compute in f64: cast to f32, or use another device".to_owned()));
-        }
         let program = Arc::new(Program { source, signature, compiled: OnceLock::new() });
         cache.insert(key.0, program.clone(), program.source.len());
         Ok(program)

@@ -9,6 +9,9 @@ use frit_gpu::cuda::Compiler;
 /// Starting NVRTC costs more than a small kernel does, so each of its programs is this many.
 const BATCH: usize = 32;
 
+/// Fewer optimisations save a third of the time.
+const QUICKLY: [&str; 1] = ["--Ofast-compile=mid"];
+
 #[test]
 #[ignore = "needs NVRTC, and kernels in FRIT_CUDA_SOURCES"]
 fn every_kernel_compiles_for_ampere_and_hopper() {
@@ -21,7 +24,8 @@ fn every_kernel_compiles_for_ampere_and_hopper() {
     };
     let programs: Vec<String> =
         paths.chunks(BATCH).map(|paths| paths.iter().enumerate().map(renamed).collect()).collect();
-    let compile = |architecture| programs.iter().try_for_each(|it| compiler.cubin(it, architecture).map(drop));
+    let compile =
+        |architecture| programs.iter().try_for_each(|it| compiler.cubin(it, architecture, &QUICKLY).map(drop));
     thread::scope(|scope| [80, 90].map(|it| scope.spawn(move || compile(it))).map(|it| it.join().unwrap().unwrap()));
     println!("{} kernels", paths.len());
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use crate::host::Closure;
-use crate::plan::{Plan, Region};
+use crate::plan::{Plan, Region, Step, Work};
 use crate::symbols::Bindings;
 use crate::{DType, Dim, Layout, Result};
 
@@ -56,6 +56,17 @@ pub struct Capabilities {
     pub max_kernel_inputs: usize,
     /// Whether plans carry [notes](crate::notes), which reports and checks need and running does not.
     pub wants_notes: bool,
+    /// Whether it computes in `f64` itself.
+    pub has_f64: bool,
+}
+
+impl Capabilities {
+    /// Whether the host does this step, on copies of its operands if the device is another.
+    pub fn leaves_to_host(self, step: &Step) -> bool {
+        let regions = step.operands.iter().chain(&step.results).map(|region| region.dtype);
+        let values = step.loops().into_iter().flat_map(|nest| &nest.kernel.values).map(|value| value.dtype);
+        matches!(step.work, Work::Host(_)) || (!self.has_f64 && regions.chain(values).any(|it| it == DType::F64))
+    }
 }
 
 /// A device that can hold tensors and run plans.

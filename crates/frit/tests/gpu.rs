@@ -137,3 +137,16 @@ fn a_new_length_or_number_compiles_nothing_and_a_replay_sees_its_arguments() -> 
     assert_eq!(compiled[1..], [compiled[1]; 7]);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs a GPU in FRIT_DEVICE, and FRIT_GPU_LIMITS=has_f64=0"]
+fn without_f64_those_steps_run_on_the_host_and_a_report_says_so() -> Result<()> {
+    let (_turn, _) = gpu();
+    let steps = Tensor::linspace(0.0, 3.0, 4).reshape([2, 2]).cumsum(1).to_dtype(DType::F64);
+    let result = (steps + 1e-12).sort(1).0.flatten().index_select(0, tensor![3i64, 0]);
+    let text = frit::explain([&result])?.to_string();
+    assert!(text.contains("sort (on the host)") && text.contains("cumsum") && !text.contains("cumsum (on"), "{text}");
+    assert_eq!(result.to_vec::<f64>()?, [5.0 + 1e-12, 1e-12]);
+    assert_eq!(frit::eval([result.index_select(0, tensor![2i64])]).unwrap_err().kind(), ErrorKind::Index);
+    Ok(())
+}

@@ -31,10 +31,10 @@ impl Compiler {
     }
 
     /// Machine code for an architecture such as 90. A driver may refuse the PTX of a newer NVRTC, but not this.
-    pub fn cubin(self, source: &str, architecture: c_int) -> Result<Vec<u8>> {
+    pub fn cubin(self, source: &str, architecture: c_int, more_options: &[&str]) -> Result<Vec<u8>> {
         let source = CString::new(source).map_err(Error::other)?;
-        let options: Vec<String> =
-            OPTIONS.map(String::from).into_iter().chain([format!("-arch=sm_{architecture}")]).collect();
+        let target = format!("-arch=sm_{architecture}");
+        let options = [&OPTIONS[..], more_options, &[&target]].concat();
         let program = result::create_program(&source, Some(c"frit")).map_err(failure)?;
         // SAFETY: the program lives until the last line, and the cubin has the size that it asks for.
         unsafe {

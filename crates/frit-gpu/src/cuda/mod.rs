@@ -118,7 +118,7 @@ impl Driver for Cuda {
         let cubin = match self.cache.as_ref().and_then(|cache| cache.get(&key)) {
             Some(cubin) => cubin,
             None => {
-                let cubin = self.compiler.cubin(&program.source, self.architecture)?;
+                let cubin = self.compiler.cubin(&program.source, self.architecture, &[])?;
                 self.cache.iter().for_each(|cache| drop(cache.put(&key, &cubin)));
                 cubin
             }

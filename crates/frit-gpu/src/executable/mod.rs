@@ -5,16 +5,18 @@
 
 mod host;
 mod shadow;
+mod stand_in;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use frit_ir::backend::{Arguments, Buffer, Buffers, Executable};
+use frit_ir::backend::{Arguments, Backend, Buffer, Buffers, Executable, Memory};
 use frit_ir::diagnostics::Switch;
 use frit_ir::plan::{Place, Plan, Region, Step, Work};
 use frit_ir::symbols::Bindings;
 use frit_ir::{Dim, Result, error};
 
+use self::stand_in::StandIn;
 use crate::backend::{Gpu, host_words};
 use crate::driver::{Driver, Submission};
 use crate::kernels;
@@ -27,6 +29,8 @@ pub struct GpuPlan<D: Driver> {
     plan: Arc<Plan>,
     /// For each step, its sizes that are no plain numbers.
     symbolic: Vec<Vec<Dim>>,
+    /// For each step, what runs it if it has no kernel here.
+    stand_ins: Vec<Option<StandIn>>,
     /// The first step that checks indices, or the number of steps.
     first_check: usize,
     /// One for each thread that has run it at the same time.
@@ -73,6 +77,14 @@ struct Placed<'a, D: Driver> {
 }
 
 impl<D: Driver> Placed<'_, D> {
+    fn byte_count(&self, place: Place, arguments: &Arguments<'_>) -> usize {
+        match place {
+            Place::Input(input) => arguments.inputs[input].byte_count(),
+            Place::Allocation(allocation) => self.allocations[allocation].byte_count(),
+            Place::Slot(slot) => self.temporary[slot].byte_count(),
+        }
+    }
+
     fn memory(&self, location: Location) -> &D::Memory {
         match location {
             Location::Planned(Place::Input(input)) => self.inputs[input],
@@ -92,10 +104,15 @@ impl<D: Driver> Drop for Placed<'_, D> {
 }
 
 impl<D: Driver> GpuPlan<D> {
-    pub fn new(gpu: Gpu<D>, plan: Arc<Plan>) -> Self {
+    pub fn new(gpu: Gpu<D>, plan: Arc<Plan>) -> Result<Self> {
         let first_check = plan.steps.iter().position(|step| indexed_axis(step).is_some()).unwrap_or(plan.steps.len());
         let symbolic = plan.steps.iter().map(symbolic_sizes).collect();
-        Self { gpu, plan, symbolic, first_check, states: Mutex::default() }
+        let stand_in = |step: &Step| {
+            let is_needed = |_: &_| !matches!(step.work, Work::Host(_)) && gpu.capabilities().leaves_to_host(step);
+            gpu.stand_in.as_ref().filter(is_needed).map(|host| StandIn::new(host, &plan, step)).transpose()
+        };
+        let stand_ins = plan.steps.iter().map(stand_in).collect::<Result<_>>()?;
+        Ok(Self { gpu, plan, symbolic, stand_ins, first_check, states: Mutex::default() })
     }
 
     /// Brings each step's recipe up to date, and compiles its kernels.
@@ -106,7 +123,9 @@ impl<D: Driver> GpuPlan<D> {
             if kept.as_ref().is_none_or(|kept| !sizes.clone().eq(kept.0.iter().copied())) {
                 let recipe =
                     |programs: &_| kernels::recipe(&self.plan, number, bindings, programs, number >= self.first_check);
-                fresh.push((number, sizes.collect(), recipe(&self.gpu.programs)?));
+                let own =
+                    if self.stand_ins[number].is_some() { Recipe::default() } else { recipe(&self.gpu.programs)? };
+                fresh.push((number, sizes.collect(), own));
                 shadow::write_sources(recipe)?;
             }
         }
@@ -173,12 +192,16 @@ impl<D: Driver> GpuPlan<D> {
         self.add_scratch(&recipes, &mut placed)?;
 
         let (is_timed, mut first) = (Switch::Timings.is_on() || arguments.observer.is_some(), 0);
-        let is_host = |step: &Step| matches!(step.work, Work::Host(_));
+        let capabilities = self.gpu.capabilities();
+        let is_host = |step: &Step| capabilities.leaves_to_host(step);
         for (number, run) in steps.chunk_by(|one, next| !is_timed && !is_host(one) && !is_host(next)).enumerate() {
             let started = is_timed.then(|| driver.wait().map(|()| Instant::now())).transpose()?;
             if let Work::Host(host) = &run[0].work {
                 self.check(first, &placed, bindings)?;
                 self.call(host, &run[0], &placed, arguments)?;
+            } else if let Some(stand_in) = &self.stand_ins[first] {
+                self.check(first, &placed, bindings)?;
+                stand_in.run(driver, &placed, arguments)?;
             } else {
                 let commands: Vec<&Command> =
                     recipes[first..][..run.len()].iter().flat_map(|it| &it.commands).collect();

@@ -32,10 +32,14 @@ pub fn devices() -> Result<Vec<String>> {
     Ok(adapters::adapters()?.iter().map(line).collect())
 }
 
-/// The device with this number.
-pub fn open(number: usize) -> Result<Box<dyn Backend>> {
+/// The device with this number. If it lacks `f64`, those steps go to the back end that `host` gives.
+pub fn open(number: usize, host: impl FnOnce() -> Result<Box<dyn Backend>>) -> Result<Box<dyn Backend>> {
     static OPENED: Opened<Wgpu> = Opened::new();
-    OPENED.get(number, || Wgpu::open(number))
+    OPENED.get(number, || {
+        let gpu = Wgpu::open(number)?;
+        let stand_in = (!gpu.programs.limits.has_f64).then(host).transpose()?;
+        Ok(Gpu { stand_in: stand_in.map(Arc::from), ..gpu })
+    })
 }
 
 struct Wgpu {

@@ -134,9 +134,10 @@ impl<'a> Call<'a> {
         self.gather(&mut gathered, &runtime)?;
         let Gathered { buffers, strided, scalars } = &gathered;
         let sizes = Sizes { symbols: &self.symbols, strided };
-        let (plan, guards) = sizes.plan(trace, Capabilities { wants_notes: true, ..runtime.backend.capabilities() });
+        let capabilities = Capabilities { wants_notes: true, ..runtime.backend.capabilities() };
+        let (plan, guards) = sizes.plan(trace, capabilities);
         let bindings = &guards.bind(sizes.values()).expect("a plan holds for the sizes that it was built for");
-        let mut report = Report::new(plan, bindings)?;
+        let mut report = Report::new(plan, bindings, capabilities)?;
         for (argument, (source, _)) in trace.program.sources.iter().enumerate() {
             match source {
                 Source::Input(input) => report.identify(End::Input(argument), self.inputs[*input]),

@@ -41,7 +41,7 @@ pub(super) const BACKENDS: &[Registration] = &[
     Registration {
         name: "wgpu",
         is_numbered: true,
-        open: |request| frit_gpu::wgpu::open(request.number.into()),
+        open: |request| frit_gpu::wgpu::open(request.number.into(), || open_cpu(request)),
         describe: frit_gpu::wgpu::devices,
     },
     #[cfg(test)]

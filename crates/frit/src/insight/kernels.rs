@@ -4,7 +4,7 @@ use std::fmt;
 
 use frit_ir::graph::{Graph, NodeId, Op, Origin};
 use frit_ir::notes::{Cut, StepNotes, operation_name, summary};
-use frit_ir::plan::{BufferId, Place, Plan, Step, Work};
+use frit_ir::plan::{BufferId, Place, Plan, Step};
 use frit_ir::symbols::Bindings;
 use frit_ir::{DType, Dim};
 use rustc_hash::FxHashMap;
@@ -160,8 +160,7 @@ impl Builder<'_> {
         lines.extend(lines.is_empty().then_some(step.origin));
         lines.sort_by_key(|origin| (origin.file(), origin.line()));
         lines.dedup_by_key(|origin| (origin.file(), origin.line()));
-        let place = if matches!(step.work, Work::Host(_)) { " (on the host)" } else { "" };
-        let summary = printable(&summary(graph, &computed)) + place;
+        let summary = printable(&summary(graph, &computed));
         Kernel { summary, operations, reads, writes, lines, cost: Cost::of(step, self.bindings) }
     }
 

@@ -79,7 +79,7 @@ fn runtime_of(roots: &[&Value]) -> Result<Arc<Runtime>> {
 fn report_on(capture: &Capture, runtime: &Runtime) -> Result<Report> {
     let (graph, values) = capture.graph_and_values();
     let capabilities = Capabilities { wants_notes: true, ..runtime.backend.capabilities() };
-    let mut report = Report::new(frit_compiler::compile(&graph, capabilities), &Bindings::default())?;
+    let mut report = Report::new(frit_compiler::compile(&graph, capabilities), &Bindings::default(), capabilities)?;
     for (end, value) in ends(&graph).zip(&values).filter_map(|(end, value)| end.zip(value.as_ref())) {
         report.identify(end, value);
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use frit_ir::backend::Capabilities;
 use frit_ir::plan::{BufferId, Plan};
 use frit_ir::symbols::Bindings;
 use rustc_hash::FxHashMap;
@@ -56,9 +57,11 @@ pub(crate) enum End {
 
 impl Report {
     /// Describes a plan that was compiled with `wants_notes`, at the sizes that `bindings` gives.
-    pub(crate) fn new(plan: Plan, bindings: &Bindings) -> Result<Self> {
-        let dataflow =
+    pub(crate) fn new(plan: Plan, bindings: &Bindings, capabilities: Capabilities) -> Result<Self> {
+        let mut dataflow =
             Dataflow::of(&plan, bindings).ok_or_else(|| Error::msg("the plan was compiled without notes"))?;
+        let on_host = dataflow.kernels.iter_mut().zip(&plan.steps).filter(|it| capabilities.leaves_to_host(it.1));
+        on_host.for_each(|(kernel, _)| kernel.summary += " (on the host)");
         let sizes = plan.allocations.iter().chain(&plan.slots).map(|&bytes| bindings.value(bytes) as usize);
         let (Dataflow { kernels, tensors, ends }, peak_bytes) = (dataflow, sizes.fold(0, usize::saturating_add));
         let plan = Arc::new(plan);
