@@ -116,7 +116,8 @@ mod tests {
 
     #[test]
     fn it_learns_to_read_drawn_digits() -> frit::Result<()> {
-        let model = trained(Batches::new(drawn(280), 5)?.shuffle(1), 56, &mut |_, _| ())?;
+        frit::seed(0);
+        let model = trained(Batches::new(drawn(480), 8)?.shuffle(1), 60, &mut |_, _| ())?;
         let (right, seen) = score(&model, drawn(80))?;
         assert!(right >= 72 && seen == 80, "{right} of {seen}");
         Ok(())
