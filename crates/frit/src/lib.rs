@@ -39,7 +39,7 @@
 //! # frit::Result::Ok(())
 //! ```
 //!
-//! The feature `linalg` adds decompositions and solvers, and `ndarray` adds conversions.
+//! The feature `linalg` adds decompositions and solvers, `ndarray` adds conversions, and `cuda` and `wgpu` add GPUs.
 
 #![forbid(unsafe_code)]
 
