@@ -12,6 +12,7 @@ use std::time::Instant;
 
 use frit_ir::backend::{Arguments, Backend, Buffer, Buffers, Executable, Memory};
 use frit_ir::diagnostics::Switch;
+use frit_ir::host::Host;
 use frit_ir::plan::{Place, Plan, Region, Step, Work};
 use frit_ir::symbols::Bindings;
 use frit_ir::{Dim, Result, error};
@@ -29,12 +30,18 @@ pub struct GpuPlan<D: Driver> {
     plan: Arc<Plan>,
     /// For each step, its sizes that are no plain numbers.
     symbolic: Vec<Vec<Dim>>,
-    /// For each step, what runs it if it has no kernel here.
-    stand_ins: Vec<Option<StandIn>>,
+    /// For each step.
+    runners: Vec<Runner>,
     /// The first step that checks indices, or the number of steps.
     first_check: usize,
     /// One for each thread that has run it at the same time.
     states: Mutex<Vec<State<D>>>,
+}
+
+enum Runner {
+    Kernels,
+    Function(Box<Host>),
+    StandIn(StandIn),
 }
 
 /// What one run leaves for the next.
@@ -107,12 +114,15 @@ impl<D: Driver> GpuPlan<D> {
     pub fn new(gpu: Gpu<D>, plan: Arc<Plan>) -> Result<Self> {
         let first_check = plan.steps.iter().position(|step| indexed_axis(step).is_some()).unwrap_or(plan.steps.len());
         let symbolic = plan.steps.iter().map(symbolic_sizes).collect();
-        let stand_in = |step: &Step| {
-            let is_needed = |_: &_| !matches!(step.work, Work::Host(_)) && gpu.capabilities().leaves_to_host(step);
-            gpu.stand_in.as_ref().filter(is_needed).map(|host| StandIn::new(host, &plan, step)).transpose()
+        let runner = |step: &Step| match (&step.work, &gpu.stand_in) {
+            (Work::Host(host), _) => Ok(Runner::Function(host.clone())),
+            (_, Some(host)) if gpu.capabilities().leaves_to_host(step) => {
+                StandIn::new(host, &plan, step).map(Runner::StandIn)
+            }
+            _ => Ok(Runner::Kernels),
         };
-        let stand_ins = plan.steps.iter().map(stand_in).collect::<Result<_>>()?;
-        Ok(Self { gpu, plan, symbolic, stand_ins, first_check, states: Mutex::default() })
+        let runners = plan.steps.iter().map(runner).collect::<Result<_>>()?;
+        Ok(Self { gpu, plan, symbolic, runners, first_check, states: Mutex::default() })
     }
 
     /// Brings each step's recipe up to date, and compiles its kernels.
@@ -123,8 +133,10 @@ impl<D: Driver> GpuPlan<D> {
             if kept.as_ref().is_none_or(|kept| !sizes.clone().eq(kept.0.iter().copied())) {
                 let recipe =
                     |programs: &_| kernels::recipe(&self.plan, number, bindings, programs, number >= self.first_check);
-                let own =
-                    if self.stand_ins[number].is_some() { Recipe::default() } else { recipe(&self.gpu.programs)? };
+                let own = match self.runners[number] {
+                    Runner::Kernels => recipe(&self.gpu.programs)?,
+                    _ => Recipe::default(),
+                };
                 fresh.push((number, sizes.collect(), own));
                 shadow::write_sources(recipe)?;
             }
@@ -134,7 +146,7 @@ impl<D: Driver> GpuPlan<D> {
         Ok(())
     }
 
-    /// All but the scratch memory. It comes first, so that no kernel is written for sizes that no device could hold.
+    /// The plan's own memory. It comes before the recipes, so that no kernel is written for sizes that nothing holds.
     fn place<'a>(&self, arguments: &Arguments<'a>) -> Result<Placed<'a, D>> {
         let pool = &self.gpu.pool;
         let lease = |&size: &Dim| pool.lease(arguments.bindings.value(size) as usize);
@@ -192,28 +204,33 @@ impl<D: Driver> GpuPlan<D> {
         self.add_scratch(&recipes, &mut placed)?;
 
         let (is_timed, mut first) = (Switch::Timings.is_on() || arguments.observer.is_some(), 0);
-        let capabilities = self.gpu.capabilities();
-        let is_host = |step: &Step| capabilities.leaves_to_host(step);
-        for (number, run) in steps.chunk_by(|one, next| !is_timed && !is_host(one) && !is_host(next)).enumerate() {
+        let runs =
+            self.runners.chunk_by(|one, next| !is_timed && matches!((one, next), (Runner::Kernels, Runner::Kernels)));
+        for (number, run) in runs.enumerate() {
+            let step = &steps[first];
             let started = is_timed.then(|| driver.wait().map(|()| Instant::now())).transpose()?;
-            if let Work::Host(host) = &run[0].work {
-                self.check(first, &placed, bindings)?;
-                self.call(host, &run[0], &placed, arguments)?;
-            } else if let Some(stand_in) = &self.stand_ins[first] {
-                self.check(first, &placed, bindings)?;
-                stand_in.run(driver, &placed, arguments)?;
-            } else {
-                let commands: Vec<&Command> =
-                    recipes[first..][..run.len()].iter().flat_map(|it| &it.commands).collect();
-                state.replays.resize_with(state.replays.len().max(number + 1), D::Replay::default);
-                let submission =
-                    Submission { commands: &commands, memory: &|at| placed.memory(at), scalars: arguments.scalars };
-                driver.submit(submission, &mut state.replays[number])?;
+            match &run[0] {
+                Runner::Kernels => {
+                    let commands: Vec<&Command> =
+                        recipes[first..][..run.len()].iter().flat_map(|it| &it.commands).collect();
+                    state.replays.resize_with(state.replays.len().max(number + 1), D::Replay::default);
+                    let submission =
+                        Submission { commands: &commands, memory: &|at| placed.memory(at), scalars: arguments.scalars };
+                    driver.submit(submission, &mut state.replays[number])?;
+                }
+                Runner::Function(host) => {
+                    self.check(first, &placed, bindings)?;
+                    self.call(host, step, &placed, arguments)?;
+                }
+                Runner::StandIn(stand_in) => {
+                    self.check(first, &placed, bindings)?;
+                    stand_in.run(driver, &placed, arguments)?;
+                }
             }
             first += run.len();
             if let Some(started) = started {
                 let elapsed = driver.wait().map(|()| started.elapsed())?;
-                Switch::Timings.report(format_args!("{elapsed:>10.1?}  {}  // {}\n", run[0].name(), run[0].origin));
+                Switch::Timings.report(format_args!("{elapsed:>10.1?}  {}  // {}\n", step.name(), step.origin));
                 self.check(first, &placed, bindings)?;
                 let bytes = |(words, length): (Vec<u64>, usize)| bytemuck::cast_slice(&words)[..length].to_vec();
                 let read = |region: &Region| self.read(region, &placed, bindings).map(bytes);
