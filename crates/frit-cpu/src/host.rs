@@ -25,7 +25,7 @@ pub unsafe fn call(
     origin: Origin,
 ) -> Result<()> {
     // A batch of empty items takes no memory, so it may be too long to walk.
-    if results.iter().all(|result| result.sizes.contains(&0)) {
+    if !host.is_effect && results.iter().all(|result| result.sizes.contains(&0)) {
         return Ok(());
     }
     let batch = &results[0].sizes[..host.batch_rank];
@@ -55,7 +55,7 @@ pub unsafe fn call(
     };
 
     let count: usize = batch.iter().product();
-    let per_task = TASK_ELEMENTS.div_ceil(operands.iter().chain(results).map(elements).sum());
+    let per_task = TASK_ELEMENTS.div_ceil(operands.iter().chain(results).map(elements).sum::<usize>().max(1));
     let first_failure = Mutex::new(None);
     pool.run(count.div_ceil(per_task), &|task| {
         if let Err(failure) = (task * per_task..count).take(per_task).try_for_each(call_on) {

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Io,
     /// A file is damaged, or is not what it should be.
     Format,
+    /// The ranks of a job disagree, or one of them has failed or ended.
+    Distributed,
     /// Anything else, including users' own errors.
     Other,
 }

@@ -136,6 +136,12 @@ impl Slide {
 }
 
 impl Op {
+    /// Whether it is a function with an [effect](Host::is_effect).
+    #[inline]
+    pub fn is_effect(&self) -> bool {
+        matches!(self, Self::Host(host) if host.is_effect)
+    }
+
     /// Visits each `Dim`, in the order in which `Hash` does.
     pub fn for_each_dim(&mut self, visit: &mut impl FnMut(&mut Dim)) {
         match self {

@@ -45,9 +45,17 @@ pub struct Host {
     pub batch_rank: usize,
     /// The type of each output after the first.
     pub further_outputs: Vec<(DType, Shape)>,
+    /// Whether something outside sees the call, as other ranks see a collective. An effect has no batch, and is called
+    /// exactly once in each run that reaches it, in the order of the graph, even if it is empty.
+    pub is_effect: bool,
 }
 
 impl Host {
+    /// A function with one result, no batch and no effect.
+    pub fn new(name: &'static str, closure: Closure) -> Self {
+        Self { name, callee: Callee::Held(closure), batch_rank: 0, further_outputs: Vec::new(), is_effect: false }
+    }
+
     /// Its function, given those among the arguments.
     pub fn function<'a>(&'a self, arguments: &'a [Closure]) -> &'a Closure {
         match &self.callee {

@@ -5,6 +5,8 @@
 //! ```
 //!
 //! With no file it learns frit's own manual. Stop it at any time: the next run goes on from the last checkpoint.
+//!
+//! Built with the feature `mpi` and started by `mpirun`, it shares each batch among the processes.
 
 mod support;
 
@@ -13,7 +15,7 @@ use std::path::Path;
 
 use frit::optim::{AdamW, Schedule};
 use frit::prelude::*;
-use frit::{Error, nn};
+use frit::{Error, distributed, nn};
 
 const MANUAL: &str = concat!(
     include_str!("../../../docs/architecture.md"),
@@ -134,22 +136,33 @@ fn main() -> frit::Result<()> {
 
     let name = path.as_deref().and_then(Path::file_name).map_or("manual".into(), |name| name.to_string_lossy());
     let checkpoint = support::output(&format!("gpt-{name}.safetensors"))?;
-    let done = if checkpoint.exists() { frit::load_checkpoint(&checkpoint, &model, &optimizer)? } else { 0 };
-    println!("starting at step {done}, with the checkpoint {}", checkpoint.display());
+    let done = distributed::resume(&checkpoint, &model, &optimizer)?;
+    let (is_first, batch_size) = (distributed::rank() == 0, BATCH_SIZE.max(distributed::size()));
+    if is_first {
+        println!("starting at step {done}, with the checkpoint {}", checkpoint.display());
+    }
 
     let mut progress = support::Progress::new(steps);
     for step in done..steps {
-        let positions = Tensor::randint(0, length - CONTEXT, [BATCH_SIZE, 1]) + Tensor::arange(CONTEXT + 1);
-        let passages = text.index_select(0, positions).reshape([BATCH_SIZE, CONTEXT + 1]).to_dtype(DType::I64);
+        // Every rank has the same seed, so each draws the same batch, and takes its own rows of it.
+        let starts = distributed::shard(Tensor::randint(0, length - CONTEXT, [batch_size, 1]));
+        let (rows, positions) = (starts.size(0), starts + Tensor::arange(CONTEXT + 1));
+        let passages = text.index_select(0, positions).reshape((rows, CONTEXT + 1)).to_dtype(DType::I64);
         let scores = model.forward(&passages.slice(s![.., ..CONTEXT]));
         let loss = nn::cross_entropy(scores.reshape((-1, BYTES)), passages.slice(s![.., 1..]).reshape([-1]));
 
         optimizer.set_lr(schedule.at(step));
-        optimizer.step(&loss.backward()?.clip_norm(1.0))?;
-        progress.record(step, loss.item()?);
-        if (step + 1) % STEPS_PER_CHECKPOINT == 0 || step + 1 == steps {
-            frit::save_checkpoint(&checkpoint, &model, &optimizer, step + 1)?;
+        optimizer.step(&distributed::average_weighted(loss.backward()?, &model, rows)?.clip_norm(1.0))?;
+        let loss = distributed::all_reduce(loss * rows / batch_size).item()?;
+        if is_first {
+            progress.record(step, loss);
         }
+        if (step + 1) % STEPS_PER_CHECKPOINT == 0 || step + 1 == steps {
+            distributed::save_checkpoint(&checkpoint, &model, &optimizer, step + 1)?;
+        }
+    }
+    if !is_first {
+        return Ok(());
     }
     progress.finish("gpt.svg")?;
 

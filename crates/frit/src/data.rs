@@ -3,7 +3,7 @@
 use frit_ir::scalar::threefry;
 
 use crate::record::{earliest_error, named, require};
-use crate::{Operand, Result, Tensor, eval};
+use crate::{Operand, Result, Tensor, distributed, eval};
 
 /// The rows of some tensors, such as inputs and their labels, a batch at a time.
 ///
@@ -30,6 +30,7 @@ pub struct Batches<const N: usize> {
     size: usize,
     seed: Option<u64>,
     drops_last: bool,
+    is_sharded: bool,
 }
 
 impl<const N: usize> Batches<N> {
@@ -44,7 +45,7 @@ impl<const N: usize> Batches<N> {
             let agree = shapes.iter().all(|shape| shape.first() == Some(&rows));
             require!(rows > 0 && agree, Shape, "needs as many rows in each tensor, at least one, but has {shapes:?}");
             require!(size > 0, Shape, "a batch has at least one row");
-            eval(&tensors).map(|()| Self { tensors, rows, size, seed: None, drops_last: false })
+            eval(&tensors).map(|()| Self { tensors, rows, size, seed: None, drops_last: false, is_sharded: false })
         })
     }
 
@@ -56,6 +57,11 @@ impl<const N: usize> Batches<N> {
     /// Leaves out each epoch's last batch if it is short.
     pub fn drop_last(self) -> Self {
         Self { drops_last: true, ..self }
+    }
+
+    /// Gives this rank only its [`shard`](distributed::shard) of each batch. The size stays that of the whole batch.
+    pub fn shard(self) -> Self {
+        Self { is_sharded: true, ..self }
     }
 
     /// The number of batches in an epoch.
@@ -80,6 +86,7 @@ impl<const N: usize> Batches<N> {
         (first..self.per_epoch()).map(move |batch| {
             let rows = order.chunks(self.size).nth(batch).expect("the batch is in the epoch");
             let rows = Tensor::from_vec(rows.to_vec(), [rows.len()]);
+            let rows = if self.is_sharded { distributed::shard(rows) } else { rows };
             self.tensors.each_ref().map(|tensor| tensor.index_select(0, &rows))
         })
     }

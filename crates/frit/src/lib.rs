@@ -39,7 +39,8 @@
 //! # frit::Result::Ok(())
 //! ```
 //!
-//! The feature `linalg` adds decompositions and solvers, `ndarray` adds conversions, and `cuda` and `wgpu` add GPUs.
+//! The feature `linalg` adds decompositions and solvers, `ndarray` adds conversions, `cuda` and `wgpu` add GPUs, and
+//! `mpi` lets [`distributed`] span several processes.
 
 #![forbid(unsafe_code)]
 
@@ -58,6 +59,7 @@ mod device;
 mod dim;
 mod dim_var;
 mod display;
+pub mod distributed;
 mod element;
 mod evaluate;
 mod files;

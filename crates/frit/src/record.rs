@@ -13,7 +13,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::Tensor;
 use crate::autograd::Role;
 use crate::device::DeviceId;
-use crate::evaluate::evaluate;
+use crate::evaluate::{evaluate, issue};
 use crate::node::{Content, Input, Node, Stored, Type, Value};
 
 const MOST_AXES: usize = 32;
@@ -154,7 +154,8 @@ pub(crate) fn node_on(
     role: Role,
 ) -> Result<Tensor> {
     check_shape(&outputs[0].shape)?;
-    tensor_of(Node::new(device, op, content, outputs, origin(), role))
+    let node = Node::new(device, op, content, outputs, origin(), role);
+    if node.op.as_ref().is_some_and(Op::is_effect) { issue(Value { node, port: 0 }) } else { tensor_of(node) }
 }
 
 /// The first output of a new node, which evaluates itself if too much is pending behind it.

@@ -8,7 +8,7 @@ use std::thread;
 
 use frit_cpu::Executor;
 use frit_ir::graph::Attention;
-use frit_ir::host::{Callee, Host};
+use frit_ir::host::{Closure, Host};
 use frit_ir::symbols::{self, Guards};
 use frit_ir::{ReduceOp, View};
 
@@ -54,12 +54,12 @@ fn every_kind(cpu: &Cpu, rounds: usize, meet: Arc<dyn Fn() + Send + Sync>) -> (A
         let matrix = graph.input(DType::F32, &shape(&[16, 16]), Role::Constant);
         let filters =
             [Role::Constant, Role::Plain].map(|role| graph.input(DType::F32, &shape(&[1, 16, 16, 3, 3]), role));
-        let callee = Callee::Held(Arc::new(move |operands, results| {
+        let closure: Closure = Arc::new(move |operands, results| {
             meet();
             results[0].bytes.copy_from_slice(operands[0].bytes);
             Ok(())
-        }));
-        let host = Host { name: "meet", callee, batch_rank: 0, further_outputs: Vec::new() };
+        });
+        let host = Host::new("meet", closure);
         for _ in 0..rounds {
             x = graph.node(Op::Reshape, &[x], &[images * (WIDTH / 16), Dim::new(16)]);
             x = graph.like(Op::Matmul, &[x, matrix]);

@@ -47,7 +47,7 @@ impl<D: Driver> GpuPlan<D> {
             region.layout.shape.iter().map(|&size| arguments.bindings.value(size) as usize).collect()
         };
         // A batch of empty items takes no memory, so it may be too long to walk.
-        if step.results.iter().all(|result| sizes(result).contains(&0)) {
+        if !host.is_effect && step.results.iter().all(|result| sizes(result).contains(&0)) {
             return Ok(());
         }
         let count: usize = sizes(&step.results[0])[..host.batch_rank].iter().product();

@@ -82,8 +82,11 @@ impl Evaluator<'_> {
         Ok(dot(&elements, &weights))
     }
 
-    /// Calls the function on the item that holds `position`.
+    /// Calls the function on the item that holds `position`, unless the call would be seen.
     pub fn host(&mut self, id: NodeId, host: &Host, port: usize, position: &[i64]) -> Result<Bounds> {
+        if host.is_effect {
+            return Ok(Bounds::OPEN);
+        }
         let (node, (batch, within)) = (&self.graph.nodes[id], position.split_at(host.batch_rank));
         let further = host.further_outputs.iter().map(|(dtype, shape)| (*dtype, self.sizes(shape)));
         let types: Vec<_> = [(node.dtype, self.shape(id))].into_iter().chain(further).collect();

@@ -140,6 +140,12 @@ impl Grads {
         Ok(())
     }
 
+    /// Makes all that the loss was computed from stale, as a step would, so that a tensor which is still held, such as
+    /// the logits, keeps no activations alive.
+    pub(crate) fn spend(&self) {
+        self.loss.iter().flat_map(Tensor::value).for_each(|loss| History::outdate_ancestors(&loss.node));
+    }
+
     /// What a step computes before it overwrites any parameter.
     pub(crate) fn groundwork(&self) -> Vec<Tensor> {
         self.loss.iter().chain(&self.unclipped).cloned().collect()

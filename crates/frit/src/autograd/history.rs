@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use frit_ir::Result;
+use rustc_hash::FxHashMap;
 
 use crate::Tensor;
 use crate::node::{Input, Inputs, Node, Type, Value};
@@ -196,6 +197,21 @@ impl History {
 
     pub fn recipe_mut(&mut self) -> Option<&mut Inputs> {
         self.state.get_mut().unwrap_or_else(PoisonError::into_inner).recipe.as_mut()
+    }
+
+    /// Makes a node stale, and all between it and the parameters, which stay as they are.
+    pub fn outdate_ancestors(node: &Arc<Node>) {
+        let is_between = |node: &Node| {
+            let history = node.history.as_ref().filter(|history| history.source == Some(PARAMETERS));
+            history.is_some_and(|history| !matches!(history.role, Role::Parameter { .. }))
+        };
+        let (mut waiting, mut found) = (vec![node.clone()], FxHashMap::default());
+        while let Some(node) = waiting.pop() {
+            if is_between(&node) && found.insert(Arc::as_ptr(&node), node.clone()).is_none() {
+                waiting.extend(node.inputs().iter().flat_map(|inputs| values(inputs)).map(|input| input.node.clone()));
+            }
+        }
+        found.values().for_each(Self::outdate);
     }
 
     /// Makes a node stale, and all that came from it.

@@ -108,7 +108,7 @@ fn inputs_of(node: &Node, source: u64) -> Result<Inputs> {
 }
 
 pub(super) fn stale() -> frit_ir::Error {
-    let message = "it depends on a parameter that has since been set or stepped, or on a loss that was accumulated: \
-                   run the forward pass again, or `detach` what is kept from an earlier step";
+    let message = "it depends on a parameter that has since been set or stepped, or on a loss that was accumulated or \
+                   averaged: run the forward pass again, or `detach` what is kept from an earlier step";
     fault(ErrorKind::Other, message)
 }

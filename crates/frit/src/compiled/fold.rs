@@ -54,7 +54,7 @@ struct Constant {
 pub(super) fn choose(graph: &Graph, is_constant: impl Fn(usize) -> bool) -> Vec<Fate> {
     let mut constants: Vec<Option<Constant>> = Vec::with_capacity(graph.nodes.len());
     for node in &graph.nodes {
-        let is_variable = matches!(&node.op, Op::Input(input) if !is_constant(input.index));
+        let is_variable = node.op.is_effect() || matches!(&node.op, Op::Input(input) if !is_constant(input.index));
         let inputs: Option<Vec<&Constant>> = node.inputs.iter().map(|&input| constants[input].as_ref()).collect();
         constants
             .push(inputs.filter(|_| !is_variable && has_fixed_sizes(node)).map(|it| Constant::new(graph, node, &it)));

@@ -12,7 +12,7 @@ use crate::node::Value;
 use crate::ops::host::is_in_host_op;
 use crate::record::{fault, require};
 use crate::transforms::item_number;
-use crate::{ErrorKind, Report, Result, Tensor, Var, tracer};
+use crate::{Error, ErrorKind, Report, Result, Tensor, Var, distributed, tracer};
 
 /// Past this many, the oldest is forgotten.
 const MOST_TRACES: usize = 64;
@@ -73,6 +73,13 @@ impl<'a> Function<'a> {
             return plain().map(List::from);
         }
         self.with_call(inputs, |call| call.run())?.map_or_else(|| Var::all_or_nothing(plain).map(List::from), Ok)
+    }
+
+    /// After a call has failed, other ranks may be waiting for its collectives.
+    pub fn note_failure(&self, error: &Error) {
+        if self.traces().iter().flat_map(|trace| &trace.program.graph.nodes).any(|node| node.op.is_effect()) {
+            distributed::note_failure(error);
+        }
     }
 
     pub fn report(&self, inputs: &[&Value], is_timed: bool) -> Result<Report> {

@@ -136,7 +136,8 @@ macro_rules! methods {
         /// is just a call of the closure.
         #[track_caller]
         pub fn call(&self, inputs: $inputs) -> Result<O> {
-            with_values("compile", inputs, |inputs| self.function.call(inputs)).map(O::from_list)
+            let outcome = with_values("compile", inputs, |inputs| self.function.call(inputs));
+            outcome.inspect_err(|error| self.function.note_failure(error)).map(O::from_list)
         }
 
         /// As [`explain`](crate::explain), for the plan that a call on these inputs would run.

@@ -18,7 +18,7 @@ use smallvec::smallvec;
 #[cfg(feature = "doctor")]
 pub use self::registry::survey;
 use self::registry::{BACKENDS, OPTIONAL};
-pub(crate) use self::runtime::{Runtime, runtime};
+pub(crate) use self::runtime::{Runtime, runtime, set_cores};
 pub use self::runtime::{set_default_device, set_threads};
 use crate::Tensor;
 use crate::autograd::{Role, Rule};

@@ -52,11 +52,14 @@ impl Stored {
 struct Settings {
     device: Option<DeviceId>,
     threads: Option<usize>,
+    /// This rank's share of its host.
+    cores: Option<usize>,
     open: Vec<Arc<Runtime>>,
 }
 
 fn settings() -> MutexGuard<'static, Settings> {
-    static SETTINGS: Mutex<Settings> = Mutex::new(Settings { device: None, threads: None, open: Vec::new() });
+    static SETTINGS: Mutex<Settings> =
+        Mutex::new(Settings { device: None, threads: None, cores: None, open: Vec::new() });
     SETTINGS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -66,7 +69,7 @@ pub fn set_default_device(device: &Device) {
 }
 
 /// Sets how many threads the CPU uses, in place of `FRIT_THREADS`. The default is one for each core that the process
-/// may use. Results do not depend on it.
+/// may use, or for each in its share once it has used [`distributed`](crate::distributed). Results do not depend on it.
 ///
 /// Plans and kernels are compiled afresh after a change, so call it early.
 pub fn set_threads(threads: usize) -> Result<()> {
@@ -75,6 +78,15 @@ pub fn set_threads(threads: usize) -> Result<()> {
         (settings.threads, settings.open) = (threads, Vec::new());
     }
     Ok(())
+}
+
+/// Sets the default number of threads.
+pub(crate) fn set_cores(cores: usize) {
+    let mut settings = settings();
+    settings.cores = Some(cores);
+    if settings.threads.is_none() {
+        settings.open.retain(|runtime| runtime.device != DeviceId::CPU);
+    }
 }
 
 fn check_threads(threads: usize) -> Result<usize> {
@@ -125,7 +137,8 @@ impl Settings {
                 |text: &str| text.parse().map_err(|_| Error::msg(format!("`{text}` is not a number of threads")));
             self.threads = variable("FRIT_THREADS", |text| check_threads(count(text)?))?;
         }
-        let threads = self.threads.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
+        let threads =
+            self.threads.or(self.cores).unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from));
         let backend = (BACKENDS[usize::from(device.backend)].open)(Request { number: device.number, threads })?;
         let runtime = Arc::new(Runtime::new(device, backend));
         self.open.push(runtime.clone());

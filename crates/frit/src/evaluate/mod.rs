@@ -1,6 +1,7 @@
 //! From pending nodes to stored ones: capture the graph, find its plan, run it, and hand each node its result.
 
 mod capture;
+mod effects;
 mod encode;
 mod plans;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::capture::Capture;
 use self::capture::{Claim, Outputs};
+pub(crate) use self::effects::{issue, with_batched_effects};
 pub(crate) use self::plans::{PlanCache, Prepared};
 pub(crate) use self::unsettled::settle_with_its_inputs;
 use crate::device::Runtime;

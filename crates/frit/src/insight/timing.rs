@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use frit_ir::backend::{Arguments, Observer, spare_inputs};
-use frit_ir::plan::{Place, Region};
+use frit_ir::host::{Callee, Closure, Host};
+use frit_ir::plan::{Place, Plan, Region, Work};
 use rustc_hash::FxHashMap;
 
 use super::Report;
@@ -82,9 +83,10 @@ impl Report {
     /// Adds the time of each kernel. The plan runs on copies of the arguments that it overwrites.
     pub(crate) fn timed(mut self, runtime: &Arc<Runtime>, arguments: Arguments) -> Result<Self> {
         let (machine, executable) = (Machine::of(runtime)?, runtime.backend.prepare(self.plan.clone())?);
+        let functions = &without_effects(&self.plan, arguments.functions);
         let run = |observer: &dyn Observer| {
             let inputs = &spare_inputs(&*runtime.backend, &self.plan, arguments.inputs)?;
-            executable.run(Arguments { inputs, observer: Some(observer), ..arguments }).map(drop)
+            executable.run(Arguments { inputs, functions, observer: Some(observer), ..arguments }).map(drop)
         };
         run(&Stopwatch(|_, _| {}))?;
         let samples = RefCell::new(vec![Vec::with_capacity(MOST_RUNS); self.kernels.len()]);
@@ -131,4 +133,17 @@ impl Report {
     pub(super) fn timing(&self, kernel: usize) -> Option<Timing> {
         self.timings.as_ref().map(|timings| timings.kernels[kernel])
     }
+}
+
+/// The same functions, but that each effect does nothing and gives zeros. No other rank expects these runs.
+fn without_effects(plan: &Plan, functions: &[Closure]) -> Vec<Closure> {
+    let mut functions = functions.to_vec();
+    for step in &plan.steps {
+        if let Work::Host(host) = &step.work
+            && let Host { is_effect: true, callee: Callee::Argument(slot), .. } = **host
+        {
+            functions[slot] = Arc::new(|_, _| Ok(()));
+        }
+    }
+    functions
 }

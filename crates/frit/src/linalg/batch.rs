@@ -4,7 +4,7 @@ use std::array;
 use std::sync::Arc;
 
 use frit_ir::graph::Op;
-use frit_ir::host::{Callee, Function, Host};
+use frit_ir::host::{Function, Host};
 use frit_ir::{DType, Dim, Result, Shape};
 
 use crate::Tensor;
@@ -63,8 +63,7 @@ impl Matrices {
         let shapes = shapes.map(|shape| Shape::from([&self.batch, shape].concat()));
         shapes.iter().try_for_each(|shape| check_shape(shape))?;
         let further_outputs = shapes[1..].iter().map(|shape| (DType::F64, shape.clone())).collect();
-        let callee = Callee::Held(Arc::new(function));
-        let host = Host { name: self.name, callee, batch_rank: self.batch.len(), further_outputs };
+        let host = Host { batch_rank: self.batch.len(), further_outputs, ..Host::new(self.name, Arc::new(function)) };
 
         let operands = [&self.tensor].into_iter().chain(other);
         let inputs = operands.map(|operand| operand.to_dtype(DType::F64).0.map(Input::Value)).collect::<Result<_>>()?;

@@ -15,6 +15,7 @@ pub use self::loading::Unmatched;
 pub use self::mode::Mode;
 pub use self::persist::Persist;
 pub use self::visitor::Visitor;
+pub(crate) use self::visitor::saved_members;
 use self::visitor::{Leaf, members};
 use crate::{Device, Result, Tensor, Var};
 

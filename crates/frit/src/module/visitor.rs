@@ -96,7 +96,7 @@ pub(super) fn members(module: &(impl Module + ?Sized)) -> Vec<Member> {
 }
 
 /// Every `Var` that is not transient, by name. A name that two of them share has an error instead.
-pub(super) fn saved_members(module: &(impl Module + ?Sized)) -> BTreeMap<String, Result<Var>> {
+pub(crate) fn saved_members(module: &(impl Module + ?Sized)) -> BTreeMap<String, Result<Var>> {
     let mut by_name = BTreeMap::new();
     for Member { name, var, .. } in members(module).into_iter().filter(|member| !member.is_transient) {
         let entry = by_name.entry(name.clone()).or_insert_with(|| Ok(var.clone()));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::checked::{cast_slice, cast_slice_mut};
 use frit_ir::graph::Op;
-use frit_ir::host::{Callee, Closure, Host};
+use frit_ir::host::{Closure, Host};
 
 use crate::record::{in_name_of, node, record, require, values};
 use crate::{Element, Error, IntoShape, Operand, Result, Tensor};
@@ -58,8 +58,7 @@ pub fn host_op<const N: usize, T: Element, U: Element>(
             let operands = std::array::from_fn(|number| cast_slice(operands[number].bytes));
             guarded(|| function(operands, cast_slice_mut(results[0].bytes)))
         });
-        let host = Host { name, callee: Callee::Held(closure), batch_rank: 0, further_outputs: Vec::new() };
-        node(Op::Host(Box::new(host)), inputs, U::DTYPE, shape.sizes()?)
+        node(Op::Host(Box::new(Host::new(name, closure))), inputs, U::DTYPE, shape.sizes()?)
     })
 }
 

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use frit_ir::graph::Op;
-use frit_ir::host::{Callee, Closure, Host};
+use frit_ir::host::{Closure, Host};
 use frit_ir::quantized::{PANEL_ROWS, can_encode, deinterleave, encode, interleave};
 use frit_ir::{DType, Dim, ErrorKind, Quantization, Result, Shape};
 
@@ -146,8 +146,7 @@ impl Tensor {
         convert: impl Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Self> {
         let closure: Closure = Arc::new(move |source, target| convert(source[0].bytes, target[0].bytes));
-        let host =
-            Host { name, callee: Callee::Held(closure), batch_rank: shape.len() - 1, further_outputs: Vec::new() };
+        let host = Host { batch_rank: shape.len() - 1, ..Host::new(name, closure) };
         node(Op::Host(Box::new(host)), [self.value()?], DType::U8, shape)
     }
 }

@@ -113,10 +113,16 @@ fn next_key() -> [Argument; 2] {
 
 /// 32 random bits for each element.
 fn bits(shape: &[Dim]) -> Result<Tensor> {
+    bits_of_part(shape, 0)
+}
+
+/// The bits of one part of a longer draw, which is cut along its first axis into parts of this shape.
+fn bits_of_part(shape: &[Dim], part: usize) -> Result<Tensor> {
     check_shape(shape)?;
     let count = element_count(shape);
     require!(count <= 1i64 << 32, Shape, "one draw has at most 2^32 elements, and {shape:?} has more");
-    let counters = Tensor::arange(count).to_dtype(DType::U32).reshaped(shape.into())?;
+    let positions = if part == 0 { Tensor::arange(count) } else { Tensor::arange(count) + count * part as i64 };
+    let counters = positions.to_dtype(DType::U32).reshaped(shape.into())?;
     let [low, high] = next_key();
     // Under `vmap` each item draws for itself.
     let high = item_number().map_or(high.clone(), |number| (number ^ high).argument());
@@ -142,7 +148,17 @@ fn uniform(shape: &[Dim], dtype: DType) -> Result<Tensor> {
         DType::F16 => (bits(shape)?.to_dtype(DType::I32), f16::MANTISSA_DIGITS),
         _ => (bits(shape)?.to_dtype(DType::I32), bf16::MANTISSA_DIGITS),
     };
-    Ok((whole & ((1u64 << digits) - 1)).to_dtype(dtype) / (1u64 << digits))
+    Ok(fraction(whole, digits, dtype))
+}
+
+/// As [`Tensor::rand`], for one part of a longer draw.
+pub(crate) fn uniform_part(shape: &[Dim], part: usize) -> Result<Tensor> {
+    Ok(fraction(bits_of_part(shape, part)?.to_dtype(DType::I32), f32::MANTISSA_DIGITS, DType::F32))
+}
+
+/// The lowest binary digits of `whole`, after the point.
+fn fraction(whole: Tensor, digits: u32, dtype: DType) -> Tensor {
+    (whole & ((1u64 << digits) - 1)).to_dtype(dtype) / (1u64 << digits)
 }
 
 /// By the Box-Muller transform.

@@ -3,14 +3,13 @@
 /// A `bool` scalar that is true, unless some of `$holds` is false. Then the evaluation that needs it fails.
 macro_rules! verified {
     ($name:literal, $holds:expr, $kind:ident, $message:literal) => {{
-        use frit_ir::host::{Callee, Function, Host};
+        use frit_ir::host::{Function, Host};
         use frit_ir::{DType, ErrorKind, Shape, error, graph::Op};
         let function: Function = |holds, verified| {
             verified[0].bytes[0] = holds[0].bytes[0];
             if holds[0].bytes[0] == 0 { Err(error::new(ErrorKind::$kind, $message)) } else { Ok(()) }
         };
-        let callee = Callee::Held(std::sync::Arc::new(function));
-        let host = Host { name: $name, callee, batch_rank: 0, further_outputs: Vec::new() };
+        let host = Host::new($name, std::sync::Arc::new(function));
         $crate::record::node(Op::Host(Box::new(host)), [$holds.all(..).value()?], DType::Bool, Shape::new())?
     }};
 }

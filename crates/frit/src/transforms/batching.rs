@@ -91,7 +91,8 @@ fn shifted(op: &Op, size: Dim) -> Op {
         Op::Reduce(_, axis) | Op::Scan(_, axis) | Op::Concat(axis) | Op::Gather(axis) => *axis += 1,
         Op::Sort { axis, .. } | Op::Scatter { axis, .. } => *axis += 1,
         Op::View(own) | Op::Update(own) => *own = view(own),
-        Op::Host(host) => {
+        // An effect is called once for the whole batch.
+        Op::Host(host) if !host.is_effect => {
             let Host { batch_rank, further_outputs, .. } = &mut **host;
             *batch_rank += 1;
             further_outputs.iter_mut().for_each(|(_, shape)| shape.insert(0, size));

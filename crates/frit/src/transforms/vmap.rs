@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use frit_ir::graph::Op;
 use frit_ir::{DType, Dim, Result};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -10,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use super::batching::{Argument, batched};
 use super::{Outputs, on_lists, tensors};
 use crate::autograd::{Role, Rule, next_serial};
+use crate::evaluate::{issue, with_batched_effects};
 use crate::node::{Content, Input, Node, Type, Unreadable, Value};
 use crate::record::{in_name_of, named, node_on, require};
 use crate::{Operand, Tensor};
@@ -57,18 +59,23 @@ fn map_list(function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>, inputs: &
 
     let batches: Vec<Tensor> = inputs.iter().cloned().chain([Tensor::arange(size).to_dtype(DType::U32)]).collect();
     let items: Vec<Tensor> = batches.iter().map(item_of).collect::<Result<_>>()?;
-    let outputs = numbered(&items[inputs.len()], size, || function(items[..inputs.len()].to_vec()))?;
+    let on_item = || numbered(&items[inputs.len()], size, || function(items[..inputs.len()].to_vec()));
+    let (outputs, effects) = with_batched_effects(on_item);
+    let outputs = outputs?;
 
     let mut rewritten = Rewritten::default();
     for (item, batch) in items.iter().zip(batches) {
         rewritten.insert(Arc::as_ptr(&item.value()?.node), smallvec![batch]);
     }
-    let nodes = batched_since(serial, &outputs)?;
+    let nodes = batched_since(serial, outputs.iter().chain(&effects))?;
     for node in &nodes {
         let arguments: Vec<Argument> = node.inputs().iter().flatten().map(|it| argument(it, &rewritten)).collect();
         if arguments.iter().any(|argument| matches!(argument, Argument::Batch(_))) {
             let outputs = in_name_of(Some(("vmap", node.origin)), || batched(node, &arguments, size, role_for(node)))?;
             rewritten.insert(Arc::as_ptr(node), outputs);
+        } else if node.op.as_ref().is_some_and(Op::is_effect) {
+            // It belongs to an outer batch alone.
+            issue(Value { node: node.clone(), port: 0 })?.check()?;
         }
     }
     let stacked = |output: &Tensor| argument(&Input::Value(output.value()?.clone()), &rewritten).batch(size);
@@ -96,8 +103,8 @@ fn item_of(batch: &Tensor) -> Result<Tensor> {
 }
 
 /// The batched nodes behind `outputs` that were made after `serial`, each after its inputs.
-fn batched_since(serial: u64, outputs: &[Tensor]) -> Result<Vec<Arc<Node>>> {
-    let mut waiting: Vec<Value> = outputs.iter().map(|output| output.0.clone()).collect::<Result<_>>()?;
+fn batched_since<'a>(serial: u64, outputs: impl Iterator<Item = &'a Tensor>) -> Result<Vec<Arc<Node>>> {
+    let mut waiting: Vec<Value> = outputs.map(|output| output.0.clone()).collect::<Result<_>>()?;
     let mut found = std::collections::BTreeMap::new();
     while let Some(Value { node, .. }) = waiting.pop() {
         if let Some(history) = node.history.as_ref().filter(|history| history.is_batched && history.serial > serial)

@@ -1,7 +1,7 @@
 //! The three models of the training benchmark, with the weights and batches that `bench/race/training_peer.py` has too.
 
 use frit::prelude::*;
-use frit::{Result, nn, optim};
+use frit::{Result, distributed, nn, optim};
 
 const BATCHES: usize = 4;
 
@@ -58,7 +58,7 @@ fn noise(shape: &[usize], salt: usize) -> Tensor {
 
 type Step = Box<dyn Fn(&[Tensor; 2]) -> Result<Tensor>>;
 
-/// A model in training.
+/// A model in training. Under `mpirun` each rank takes its part of each batch, and has the loss of that part.
 pub struct Workload {
     step: Step,
     batches: Vec<[Tensor; 2]>,
@@ -84,13 +84,14 @@ impl Workload {
         }
         let classes = |shape: &[usize], salt| (noise(shape, salt) * classes).to_dtype(DType::I64);
         let input = |salt| if name == "train-gpt" { classes(shape, salt) } else { noise(shape, salt) * 2 - 1 };
-        let batches: Vec<_> = (0..BATCHES).map(|batch| [input(100 + batch), classes(&[labels], 200 + batch)]).collect();
+        let batch = |number| [input(100 + number), classes(&[labels], 200 + number)].map(distributed::shard);
+        let batches: Vec<_> = (0..BATCHES).map(batch).collect();
         frit::eval(batches.iter().flatten())?;
         frit::eval(model.parameters())?;
         let optimizer = optim::AdamW::new(model.parameters(), 1e-3);
         let plain = move |[input, labels]: [Tensor; 2]| {
             let loss = nn::cross_entropy(model.forward(&input), labels);
-            optimizer.step(&loss.backward()?).map(|()| loss)
+            optimizer.step(&distributed::average(loss.backward()?, &model)?).map(|()| loss)
         };
         let step: Step = if is_compiled {
             let compiled = frit::compile(plain);

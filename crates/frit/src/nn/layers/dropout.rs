@@ -2,8 +2,9 @@
 
 use super::{Site, shape_of_floats};
 use crate::nn::Mode;
+use crate::ops::random::uniform_part;
 use crate::record::{record, require};
-use crate::{Layer, Module, Operand, Tensor};
+use crate::{Layer, Module, Operand, Tensor, distributed};
 
 /// In training mode, zeroes elements at random and scales up the rest, so that the mean stays. Otherwise does nothing.
 ///
@@ -55,7 +56,8 @@ pub fn dropout(x: impl Operand, probability: f64, is_training: bool) -> Tensor {
         if !is_training || probability == 0.0 {
             return Ok(x);
         }
-        let is_kept = Tensor::rand(&shape_of_floats(&x)?[..]).ge(probability);
+        // Ranks with one seed draw the parts of the mask that one process would draw for the whole batch.
+        let is_kept = uniform_part(&shape_of_floats(&x)?, distributed::rank_so_far())?.ge(probability);
         let scale = if probability < 1.0 { (1.0 - probability).recip() } else { 0.0 };
         Ok(is_kept.select(x * scale, 0))
     })
