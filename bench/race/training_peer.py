@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from .worker import serve
@@ -56,7 +56,7 @@ def noise(shape: tuple[int, ...], salt: int) -> Tensor:
 
 
 def workload(name: str) -> Callable[[], Tensor]:
-    """A function that takes a step on the next batch, and gives its loss."""
+    """A function that takes a step on the next batch, or on this rank's part of it, and gives its loss."""
     make, shape, labels, classes = {
         "train-mlp": (mlp, (64, 784), 64, 10),
         "train-cnn": (cnn, (64, 1, 28, 28), 64, 10),
@@ -68,12 +68,14 @@ def workload(name: str) -> Callable[[], Tensor]:
         parameter.data = centred / 10 + path.endswith("weight") if inputs == 1 else centred / math.sqrt(inputs)
     if name == "train-cnn":
         model = model.to(memory_format=torch.channels_last)
+    rank, size = (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    if size > 1:
+        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True, static_graph=True)
 
     def batch(number: int) -> tuple[Tensor, Tensor]:
-        values = noise(shape, 100 + number)
-        return (values * classes).long() if make is Gpt else values * 2 - 1, (
-            noise((labels,), 200 + number) * classes
-        ).long()
+        values, targets = noise(shape, 100 + number), (noise((labels,), 200 + number) * classes).long()
+        inputs = (values * classes).long() if make is Gpt else values * 2 - 1
+        return inputs.chunk(size)[rank], targets.chunk(size)[rank]
 
     def score(inputs: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(model(inputs), targets)

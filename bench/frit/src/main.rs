@@ -1,10 +1,11 @@
 //! frit's side of the race: plain code on the public API, or with `--compile` the same code compiled.
 //!
 //! With `--gpu` a run is a burst of runs and then a wait, as `race/gpu.py` describes. With `--limits` it measures
-//! the machine instead, and with `--scaling` or `--compile-time` the compiler.
+//! the machine instead, and with `--scaling` or `--compile-time` the compiler. With `--rank` it is a rank of a job.
 
 mod compiling;
 mod limits;
+mod ranks;
 #[path = "../../../crates/frit/tests/workloads/models.rs"]
 mod training;
 
@@ -109,6 +110,7 @@ fn main() -> Result<()> {
             let mut run = prepare(name, Path::new(folder), true)?.ok_or("there is no such row")?;
             println!("{}", compiling::seconds_within(|| run().map(drop))?);
         }
+        ["--rank", name, ref flags @ ..] => ranks::serve(name, flags == ["--compile"])?,
         ref others => {
             let prepare = |name: &str, folder: &Path| {
                 let run = prepare(name, folder, others.contains(&"--compile"))?;

@@ -1,4 +1,6 @@
-//! Moving the bytes of a collective on which the ranks have agreed.
+//! Every call of MPI that moves bytes.
+//!
+//! The `mpi` crate does not check that the two buffers of a call have one type, so here each states it.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use frit_ir::DType;
@@ -11,7 +13,7 @@ use crate::Transfer;
 /// The most that one call moves. MPI counts in 32 bits, and may allocate as much again for itself.
 const MOST_BYTES: usize = 32 << 20;
 
-/// Neither slice may be empty.
+/// The ranks must have agreed on it, and neither slice may be empty.
 pub fn run(world: &SimpleCommunicator, transfer: Transfer, input: &[u8], output: &mut [u8]) {
     match transfer {
         Transfer::Nothing => {}
@@ -46,7 +48,7 @@ fn piece_length<T>(world: &SimpleCommunicator) -> usize {
 }
 
 fn gather(world: &SimpleCommunicator, input: &[u8], output: &mut [u8]) {
-    let (length, mut gathered) = (piece_length::<u8>(world), Vec::new());
+    let (length, mut gathered) = (piece_length::<u8>(world), Vec::<u8>::new());
     if input.len() <= length {
         return world.all_gather_into(input, output);
     }
@@ -61,7 +63,7 @@ fn gather(world: &SimpleCommunicator, input: &[u8], output: &mut [u8]) {
 
 fn sum_and_scatter<T: Equivalence + Pod>(world: &SimpleCommunicator, input: &[u8], output: &mut [u8]) {
     let (input, output): (&[T], &mut [T]) = (cast_slice(input), cast_slice_mut(output));
-    let (length, parts, mut pieces) = (piece_length::<T>(world), input.chunks(output.len()), Vec::new());
+    let (length, parts, mut pieces) = (piece_length::<T>(world), input.chunks(output.len()), Vec::<T>::new());
     if output.len() <= length {
         return world.reduce_scatter_block_into(input, output, SystemOperation::sum());
     }
@@ -72,9 +74,16 @@ fn sum_and_scatter<T: Equivalence + Pod>(world: &SimpleCommunicator, input: &[u8
     }
 }
 
+/// Whether every rank has this number: then the greatest is also the least, which the complements give.
+pub fn all_equal(ranks: &SimpleCommunicator, number: i64) -> bool {
+    let mut greatest = [0i64; 2];
+    ranks.all_reduce_into(&[number, !number], &mut greatest, SystemOperation::max());
+    greatest[0] == !greatest[1]
+}
+
 /// The elements of each rank, which may differ in number.
 pub fn gather_lists<T: Equivalence + Pod>(ranks: &SimpleCommunicator, own: &[T]) -> Vec<Vec<T>> {
-    let mut lengths = vec![0; ranks.size() as usize];
+    let mut lengths: Vec<usize> = vec![0; ranks.size() as usize];
     ranks.all_gather_into(&own.len(), &mut lengths[..]);
     let longest = lengths.iter().copied().fold(1, usize::max);
     let (mut padded, mut all) = (own.to_vec(), vec![T::zeroed(); longest * lengths.len()]);

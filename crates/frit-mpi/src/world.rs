@@ -6,14 +6,13 @@ use std::{fs, thread};
 
 use frit_ir::{Error, ErrorKind, Result};
 use mpi::Threading;
-use mpi::collective::SystemOperation;
 use mpi::environment::{Universe, is_finalized};
 use mpi::topology::SimpleCommunicator;
-use mpi::traits::{Communicator, CommunicatorCollectives};
+use mpi::traits::Communicator;
 
 use crate::intent::{Intent, conflict};
 use crate::launcher::Launch;
-use crate::transfer::{self, gather_lists};
+use crate::transfer::{self, all_equal, gather_lists};
 use crate::{Job, Place, Request, cores};
 
 static WORLD: OnceLock<World> = OnceLock::new();
@@ -77,13 +76,14 @@ extern "C" fn leave() {
 
 /// Waits for every rank. Unless they differ, only their digests are sent.
 fn agree(intent: &Intent) -> Result<()> {
-    let (world, digest, mut greatest) = (SimpleCommunicator::world(), intent.digest(), [0; 2]);
-    world.all_reduce_into(&[digest, !digest], &mut greatest, SystemOperation::max());
-    if greatest[0] == !greatest[1] {
+    let world = SimpleCommunicator::world();
+    if all_equal(&world, intent.digest()) {
         return Ok(());
     }
     let intents: Vec<_> = gather_lists(&world, &intent.to_bytes()).iter().map(|it| Intent::from_bytes(it)).collect();
-    conflict(&intents).map(failure).map_or(Ok(()), Err)
+    let conflict = conflict(&intents);
+    debug_assert!(conflict.is_some(), "only ranks of two builds give one intent two digests");
+    conflict.map(failure).map_or(Ok(()), Err)
 }
 
 fn check_running() -> Result<()> {

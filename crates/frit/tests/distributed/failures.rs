@@ -124,7 +124,7 @@ fn a_killed_rank_ends_the_job_and_the_last_checkpoint_resumes() -> Result<()> {
             (distributed::resume(&path, &run.model, &run.optimizer)?, Tensor::load(folder.join("losses.npy"))?);
         for step in done..12 {
             if (done, step, rank()) == (0, 7, 1) {
-                Command::new("kill").args(["-KILL", &process::id().to_string()]).status()?;
+                Command::new("sh").args(["-c", "kill -KILL $PPID"]).status()?;
             }
             assert_near(&run.losses(step..step + 1)?, &expected.narrow(0, step, 1), 1e-4);
             if (step + 1) % 3 == 0 {

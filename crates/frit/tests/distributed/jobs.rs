@@ -22,6 +22,8 @@ pub fn folder() -> Option<PathBuf> {
 pub fn run_again(launcher: &[&str], folder: &Path) -> (bool, String) {
     let mut command = Command::new(launcher[0]);
     command.args(&launcher[1..]).arg(env::current_exe().unwrap()).env("FRIT_TEST_FOLDER", folder);
+    // A hang is then a failure.
+    command.env("MPIEXEC_TIMEOUT", "300");
     let output = command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]).output().unwrap();
     (output.status.success(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
 }
