@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 use std::{fs, thread};
 
 use frit_ir::{Error, ErrorKind, Result};
@@ -14,6 +15,10 @@ use crate::intent::{Intent, conflict};
 use crate::launcher::Launch;
 use crate::transfer::{self, all_equal, gather_lists};
 use crate::{Job, Place, Request, cores};
+
+/// Lets every rank leave the last meeting before any ends MPI. Otherwise MPICH 4.0 over UCX may wait for ever, on a rank
+/// that has stopped answering.
+const LAST_PAUSE: Duration = Duration::from_millis(50);
 
 static WORLD: OnceLock<World> = OnceLock::new();
 
@@ -70,6 +75,7 @@ extern "C" fn leave() {
     if let Some(universe) = state.universe.take().filter(|_| !is_finalized()) {
         state.intent.description.clear();
         while agree(&state.intent).is_err() {}
+        thread::sleep(LAST_PAUSE);
         drop(universe);
     }
 }

@@ -32,3 +32,43 @@ pub(crate) fn with_batched_effects<T>(body: impl FnOnce() -> T) -> (T, Vec<Tenso
     let outer = BATCHED.with_borrow(Vec::len);
     (body(), BATCHED.with_borrow_mut(|batched| batched.split_off(outer)))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use frit_ir::graph::Op;
+    use frit_ir::host::{Closure, Host};
+
+    use crate::record::node;
+    use crate::{DType, Result, Tensor, compile, no_grad, vmap};
+
+    #[test]
+    fn each_happens_once_and_in_its_turn() -> Result<()> {
+        let log = Arc::new(Mutex::new(Vec::new()));
+        let writer = log.clone();
+        let closure: Closure = Arc::new(move |operands, _| {
+            writer.lock().unwrap().push(operands[0].shape.to_vec());
+            Ok(())
+        });
+        let effect = |x: &Tensor| {
+            let host = Host { is_effect: true, ..Host::new("log", closure.clone()) };
+            no_grad(|| node(Op::Host(Box::new(host)), [x.value()?], DType::F32, x.value()?.shape().clone()))
+        };
+        // Twins, constants, an empty one and a batch. Most are unused, and the others are used out of turn.
+        let function = |[x]: [Tensor; 1]| {
+            let (constant, empty) = (Tensor::ones([1]), Tensor::ones([0]));
+            let results = [&constant, &constant, &x, &empty].map(effect);
+            vmap(|[row]| effect(&row).map(drop), [Tensor::ones([3, 4])])?;
+            Ok(effect(&constant)? + results[2].clone()? + results[0].clone()?)
+        };
+        let (x, compiled) = (Tensor::ones([2]), compile(function));
+        for is_compiled in [false, true, true] {
+            let _unread = if is_compiled { compiled.call([&x]) } else { function([x.clone()]) }?;
+            assert_eq!(std::mem::take(&mut *log.lock().unwrap()), [&[1][..], &[1], &[2], &[0], &[3, 4], &[1]]);
+        }
+        compiled.profile([&x])?;
+        assert!(log.lock().unwrap().is_empty());
+        Ok(())
+    }
+}
