@@ -31,7 +31,7 @@ class Job:
         environment = {**os.environ, "FRIT_THREADS": "1", "OMP_NUM_THREADS": "1"}
         # The launcher passes its own input to rank 0 alone, so each rank gets a named pipe.
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        pipes = [f"{folder}/{rank}" for rank in range(ranks)]
+        pipes = [Path(folder, str(rank)) for rank in range(ranks)]
         for pipe in pipes:
             os.mkfifo(pipe)
         redirect = ["sh", "-c", 'exec "$@" <"$0/$OMPI_COMM_WORLD_RANK"', folder]
@@ -40,7 +40,7 @@ class Job:
             subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment, text=True)
         )
         # Opened to read as well, since that does not wait for a rank that may never start.
-        self.inputs = [stack.enter_context(open(pipe, "r+b", buffering=0)) for pipe in pipes]
+        self.inputs = [stack.enter_context(pipe.open("r+b", buffering=0)) for pipe in pipes]
         self.begin(CHECKED_STEPS)
         self.losses = self.results()[0]
 
