@@ -153,7 +153,7 @@ fn none_is_merged_dropped_or_moved_whatever_each_rank_reads() -> Result<()> {
         for call in 1..7 {
             let x = Tensor::from_vec(vec![call as f32; 2], [2]);
             // A rank may be replaying while another runs the closure.
-            let sums = if (call + rank()) % 3 == 0 { function([x]) } else { compiled.call([x]) }?;
+            let sums = if (call + rank()).is_multiple_of(3) { function([x]) } else { compiled.call([x]) }?;
             let turns = if rank() == 0 { &[0, 1, 2, 3][..] } else { &[3, 1] };
             for (sum, &turn) in sums.iter().zip(turns) {
                 assert_eq!(floats(sum), [(call * (size() - 1)) as f64 * 10f64.powi(turn); 2]);

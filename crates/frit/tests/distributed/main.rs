@@ -37,6 +37,6 @@ fn assert_fails<T: std::fmt::Debug>(outcome: frit::Result<T>, message: &str) -> 
 fn assert_same_on_every_rank(module: &impl Module) {
     for (name, tensor) in module.state_dict().iter() {
         let all = all_gather(tensor.unsqueeze(0));
-        assert!(all.eq(&tensor).all(..).item::<bool>().unwrap(), "the ranks differ in {name}");
+        assert!(all.eq(tensor).all(..).item::<bool>().unwrap(), "the ranks differ in {name}");
     }
 }

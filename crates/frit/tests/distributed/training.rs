@@ -144,7 +144,7 @@ fn a_broadcast_reaches_state_and_keeps_each_kind_of_var() -> Result<()> {
     alone_and_in(TWO, |_| {
         let (module, first) = (make(rank())?, make(0)?.state_dict());
         broadcast_module(&module)?;
-        module.state_dict().iter().for_each(|(name, tensor)| assert_near(&tensor, &first.get(name), 0.0));
+        module.state_dict().iter().for_each(|(name, tensor)| assert_near(tensor, &first.get(name), 0.0));
         assert_eq!(module.quantized.get().quantization(), Some(Quantization::Q8_0));
         assert_eq!((module.parameters().len(), module.cache.get().item::<i64>()?), (3, rank() as i64));
         Ok(())
