@@ -21,7 +21,7 @@ use crate::{host, scan, sort};
 /// What is known of a step's loop nest before any run.
 pub struct Nest {
     kernel: Arc<CompiledKernel>,
-    may_stream: bool,
+    stores_apart: bool,
     /// Whether some scalar must be widened to its lane.
     has_narrow_scalars: bool,
     /// The sizes on which its launch depends, but for plain numbers.
@@ -33,12 +33,12 @@ impl Nest {
         let nest = step.loops()?;
         let places: Vec<Place> = step.buffers().map(|buffer| plan.places[buffer]).collect();
         let mut stored = nest.kernel.stores.iter().filter_map(|store| nest.accesses[store.access].buffer);
-        let may_stream = matches!(step.work, Work::Loops(_))
+        let stores_apart = matches!(step.work, Work::Loops(_))
             && stored.all(|(buffer, _)| places.iter().filter(|&&place| place == plan.places[buffer]).count() == 1);
         let symbolic = Launch::sizes(nest).filter(|size| !size.is_number()).collect();
         let kernel = kernels.get(&nest.kernel);
         let has_narrow_scalars = kernel.scalars.iter().any(|dtype| dtype.size_in_bytes() < size_of::<f32>());
-        Some(Self { kernel, may_stream, has_narrow_scalars, symbolic })
+        Some(Self { kernel, stores_apart, has_narrow_scalars, symbolic })
     }
 }
 
@@ -78,7 +78,7 @@ impl Run<'_> {
         let (bindings, old) = (self.arguments.bindings, kept.launch.take());
         kept.sizes.clear();
         kept.sizes.extend(nest.symbolic.iter().map(|&size| bindings.value(size)));
-        kept.launch = Some(Launch::new(loops, &nest.kernel, bindings, self.pool.threads(), nest.may_stream, old));
+        kept.launch = Some(Launch::new(loops, &nest.kernel, bindings, self.pool.threads(), nest.stores_apart, old));
     }
 
     /// `constant` is the argument in which its weight lies, if a packed form may be kept there.

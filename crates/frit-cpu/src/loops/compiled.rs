@@ -81,6 +81,12 @@ impl CompiledKernel {
         Self { kernel, groups, scalars, executor, variants: Mutex::default() }
     }
 
+    /// Its source and its target, if all that it does is copy.
+    pub fn copied_accesses(&self) -> Option<[usize; 2]> {
+        let ([value], [store]) = (&self.kernel.values[..], &self.kernel.stores[..]) else { return None };
+        if let Operation::Load(source) = value.operation { Some([source, store.access]) } else { None }
+    }
+
     pub fn variant(&self, variant: Variant) -> Arc<Executable> {
         let mut variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = variants.iter().find(|known| known.program.variant == variant) {

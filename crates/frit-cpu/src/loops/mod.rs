@@ -48,18 +48,18 @@ unsafe impl Pod for Line {}
 const KEPT_FRAME_WORDS: usize = 128;
 
 impl Launch {
-    /// `may_stream` says that the output is not a buffer that the step also reads. The memory of `old` is reused.
+    /// `stores_apart` says that the output is not a buffer that the step also reads. The memory of `old` is reused.
     pub fn new(
         nest: &LoopNest,
         kernel: &CompiledKernel,
         bindings: &Bindings,
         threads: usize,
-        may_stream: bool,
+        stores_apart: bool,
         old: Option<Self>,
     ) -> Self {
         let (geometry, strategy, frame) = old.map(|old| (old.geometry, old.strategy, old.frame)).unwrap_or_default();
-        let geometry = Geometry::new(nest, bindings, geometry);
-        let executable = kernel.variant(strategy::choose_variant(kernel, &geometry, may_stream));
+        let geometry = Geometry::new(nest, bindings, stores_apart, geometry);
+        let executable = kernel.variant(strategy::choose_variant(kernel, &geometry));
         let strategy = Strategy::new(kernel, &geometry, &executable.program, threads, strategy);
 
         let layout = executable.program.frame;
@@ -171,6 +171,13 @@ impl Launch {
                 block.iter().zip(&access.strides).map(|(range, stride)| range.start as isize * stride).sum();
             header[layout.origin(id)].wrapping_add_signed((skipped * access.unit() as isize) as i64)
         };
+        if let Some(ends) = self.strategy.direct_copy {
+            let sizes: PerAxis<usize> = block.iter().map(Range::len).collect();
+            let [source, target] = ends.map(|id| &self.geometry.accesses[id]);
+            let [from, to] = ends.map(|id| std::ptr::with_exposed_provenance_mut::<u8>(origin(id) as usize));
+            // SAFETY: both buffers hold the block, and they lie apart.
+            return unsafe { strided::copy(source.unit(), &sizes, from, &source.strides, to, &target.strides) };
+        }
         let exchange = |stores: bool| {
             for (id, (access, staged)) in accesses().filter(|(_, (access, _))| access.is_store == stores) {
                 let Some(staged) = staged else { continue };

@@ -54,6 +54,7 @@ pub struct Geometry {
     pub sizes: PerAxis<usize>,
     pub accesses: Vec<Access>,
     narrow_positions: bool,
+    stores_apart: bool,
 }
 
 pub struct Access {
@@ -77,7 +78,7 @@ impl Access {
 
 impl Geometry {
     /// Takes over the memory of `old`.
-    pub fn new(nest: &LoopNest, bindings: &Bindings, old: Self) -> Self {
+    pub fn new(nest: &LoopNest, bindings: &Bindings, stores_apart: bool, old: Self) -> Self {
         let sizes: PerAxis<usize> = nest.sizes.iter().map(|&size| bindings.value(size) as usize).collect();
         let mut narrow_positions = true;
         let bind = |(id, access): (usize, &frit_ir::plan::Access)| {
@@ -91,7 +92,7 @@ impl Geometry {
             Access { dtype, axes: nest.kernel.accesses[id], strides, is_store: nest.is_store(id) }
         };
         let accesses = refilled(old.accesses, nest.accesses.iter().enumerate().map(bind));
-        Self { sizes, accesses, narrow_positions }
+        Self { sizes, accesses, narrow_positions, stores_apart }
     }
 
     fn count(&self, axes: AxisSet) -> f64 {
@@ -158,7 +159,7 @@ impl Geometry {
     }
 }
 
-pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream: bool) -> Variant {
+pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry) -> Variant {
     let kernel = &compiled.kernel;
     let reduced = kernel.reduced_axes();
     let can_stage = |&axis: &Option<Axis>| {
@@ -186,7 +187,7 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry, may_stream
         single_tile: vector_axis.is_some_and(|axis| reduced.contains(axis)) && length <= LONGEST_TILE,
         narrow_positions: geometry.narrow_positions,
         // Short rows would leave cache lines half written.
-        streaming: may_stream && length >= 4 * VECTOR_RUN && stores.all(|it| is_large(it, STREAMED_BYTES)),
+        streaming: geometry.stores_apart && length >= 4 * VECTOR_RUN && stores.all(|it| is_large(it, STREAMED_BYTES)),
         prefetching: !only_reads_long_rows && loads.any(|it| is_large(it, PREFETCHED_BYTES)),
     }
 }
@@ -206,6 +207,8 @@ pub struct Strategy {
     pub tasks: usize,
     pub staged: Vec<Option<Staged>>,
     pub staging_words: usize,
+    /// If the nest only copies, and its target would have to be staged: the two accesses. It then needs no code.
+    pub direct_copy: Option<[usize; 2]>,
 }
 
 impl Strategy {
@@ -251,7 +254,11 @@ impl Strategy {
             }
             _ => LONGEST_TILE,
         };
-        Self { block, tile, tasks, staged, staging_words }
+        // Staging copies a source that repeats only once, which is quicker.
+        let direct_copy = compiled.copied_accesses().filter(|&[source, target]| {
+            geometry.stores_apart && staged[target].is_some() && !geometry.accesses[source].strides.contains(&0)
+        });
+        Self { block, tile, tasks, staged, staging_words, direct_copy }
     }
 }
 
