@@ -27,13 +27,37 @@ impl LaneKernel {
         match (dtype, &self.values[value]) {
             (DType::Bool, _) => self.with_number(And, Lane::I32, value, 1),
             (DType::I64, _) => self.convert(value, self.lane(value, dtype), Lane::I64),
-            (DType::BF16, _) => self.apply(ShiftRight(16), Lane::I32, &[value]),
+            (DType::BF16, _) => self.apply(ShiftRight(16), Lane::I32, &[self.before_fitting(value, dtype)]),
             (DType::F16, Value::Plain(rounded)) if rounded.operation == Operation::Apply(FromHalf, Lane::I32) => {
                 rounded.operands[0]
             }
             (DType::F16, _) => self.apply(ToHalf, Lane::F32, &[value]),
-            _ => value,
+            _ => self.before_fitting(value, dtype),
         }
+    }
+
+    /// Undoes the last step of [`Self::fit`], where it only set bits that a store leaves out.
+    fn before_fitting(&self, value: Id, dtype: DType) -> Id {
+        let operands = |id: Id, op| match &self.values[id] {
+            Value::Plain(it) if it.operation == Operation::Apply(op, Lane::I32) => Some(&it.operands[..]),
+            _ => None,
+        };
+        let unmasked = |mask: u64| {
+            let &[unmasked, found] = operands(value, And)? else { return None };
+            matches!(&self.values[found], Value::Plain(it) if it.operation == Operation::Constant(mask))
+                .then_some(unmasked)
+        };
+        let spare = 32u8.saturating_sub(8 * dtype.size_in_bytes() as u8);
+        let before = match dtype {
+            DType::U8 | DType::U16 => unmasked(integer_range(dtype).1 as u64),
+            DType::I8 | DType::I16 => {
+                let raised = operands(value, ShiftRightSigned(spare));
+                raised.and_then(|raised| Some(operands(raised[0], ShiftLeft(spare))?[0]))
+            }
+            DType::BF16 => unmasked(0xffff_0000),
+            _ => None,
+        };
+        before.unwrap_or(value)
     }
 
     /// Rounds or wraps a lane to a value that `dtype` can hold.
