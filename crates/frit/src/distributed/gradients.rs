@@ -22,8 +22,8 @@ const BUCKET_BYTES: usize = 25 << 20;
 #[track_caller]
 pub fn average(grads: Grads, module: &(impl Module + ?Sized)) -> Result<Grads> {
     Collective::call("average", |collective| {
-        let (collective, vars) = prepare(&collective, &grads, module)?;
-        if size() == 1 { Ok(grads) } else { summed(&collective, grads, vars, |gradient| gradient / size()) }
+        let named = prepare(&grads, module)?;
+        if size() == 1 { Ok(grads) } else { summed(&collective, grads, named, |gradient| gradient / size()) }
     })
 }
 
@@ -35,7 +35,7 @@ pub fn average(grads: Grads, module: &(impl Module + ?Sized)) -> Result<Grads> {
 #[track_caller]
 pub fn average_weighted(grads: Grads, module: &(impl Module + ?Sized), weight: impl Operand) -> Result<Grads> {
     Collective::call("average_weighted", |collective| {
-        let (listed, vars) = prepare(&collective, &grads, module)?;
+        let named = prepare(&grads, module)?;
         let weight = weight.tensor().detach().to_dtype(DType::F32);
         require!(weight.numel()? == 1, Shape, "a weight has one element, but the shape is {:?}", weight.shape()?);
         let is_valid = weight.ge(0) & weight.isfinite();
@@ -45,35 +45,41 @@ pub fn average_weighted(grads: Grads, module: &(impl Module + ?Sized), weight: i
             return eval([weight]).map(|()| grads);
         }
         let total = collective.sum(&weight)?;
-        summed(&listed, grads, vars, |gradient| weight.gt(0).select(gradient * &weight / &total, 0))
+        summed(&collective, grads, named, |gradient| weight.gt(0).select(gradient * &weight / &total, 0))
     })
 }
 
-/// The `Var`s that have gradients, in the module's order, and a collective that lists them. Without their names, two
-/// ranks that each used another of several equal layers would mix those up.
-fn prepare(collective: &Collective, grads: &Grads, module: &(impl Module + ?Sized)) -> Result<(Collective, Vec<Var>)> {
-    let (mut listing, mut vars) = (String::new(), Vec::new());
-    for (name, var) in module.named_parameters() {
-        if let Some(gradient) = grads.get(&var) {
-            listing += &line(&name, &gradient)?;
-            vars.push(var);
-        }
-    }
-    let (strays, count) = (grads.iter().len() - vars.len(), grads.iter().len());
+/// A parameter's name, the parameter, and its gradient.
+type Named = (String, Var, Tensor);
+
+/// Checks and spends the gradients, and gives them in the module's order.
+fn prepare(grads: &Grads, module: &(impl Module + ?Sized)) -> Result<Vec<Named>> {
+    let with_gradient = |(name, var)| grads.get(&var).map(|gradient| (name, var, gradient));
+    let named: Vec<Named> = module.named_parameters().into_iter().filter_map(with_gradient).collect();
+    named.iter().try_for_each(|(.., gradient)| gradient.check())?;
+    let (strays, count) = (grads.iter().len() - named.len(), grads.iter().len());
     require!(
         strays == 0,
         Other,
         "{strays} of the {count} gradients are not for the module's parameters: give a tuple of all that is trained"
     );
     grads.spend();
-    Ok((collective.and(listing).and("\na bucket of "), vars))
+    Ok(named)
 }
 
 /// The sum over the ranks of what `scaled` makes of each gradient.
-fn summed(collective: &Collective, grads: Grads, vars: Vec<Var>, scaled: impl Fn(Tensor) -> Tensor) -> Result<Grads> {
+fn summed(
+    collective: &Collective,
+    grads: Grads,
+    named: Vec<Named>,
+    scaled: impl Fn(Tensor) -> Tensor,
+) -> Result<Grads> {
+    // Without the names, two ranks that each used another of several equal layers would mix those up.
+    let listing: String = named.iter().map(|(name, _, gradient)| line(name, gradient)).collect::<Result<_>>()?;
+    let collective = collective.and(format_args!("{listing}\na bucket of "));
     // In one plan, and each as early as it can be, which frees the activations behind it.
     eval(grads.groundwork().iter().chain(grads.iter().map(|pair| pair.1)))?;
-    let buckets = Bucket::fill(vars.into_iter().filter_map(|var| grads.get(&var).map(|gradient| (var, gradient))))?;
+    let buckets = Bucket::fill(named.into_iter().map(|(_, var, gradient)| (var, gradient)))?;
     // Each bucket's own gradients are then freed as soon as it has been sent.
     drop(grads);
     let mut sums = Vec::new();
