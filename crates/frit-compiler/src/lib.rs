@@ -1,4 +1,4 @@
-//! frit's compiler: a graph goes in and a plan comes out. Each module is one pass.
+//! frit's compiler: a graph goes in and a plan comes out. Each module is one pass, but for `affine` and `notes`.
 //!
 //! Sizes may be symbolic. Every choice that changes a plan's meaning or rounding comes from comparing
 //! [`Dim`](frit_ir::Dim)s, and so is guarded.

@@ -1,7 +1,6 @@
 //! Calls a Rust function on each item of a batch.
 
 use std::slice;
-use std::sync::{Mutex, PoisonError};
 
 use frit_ir::Result;
 use frit_ir::graph::Origin;
@@ -9,7 +8,7 @@ use frit_ir::host::{Closure, Host, Item};
 use smallvec::SmallVec;
 
 use crate::operand::Operand;
-use crate::pool::Pool;
+use crate::pool::{Pool, share};
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 1 << 10;
@@ -51,19 +50,10 @@ pub unsafe fn call(
             };
             written.push(Item { dtype: *dtype, shape: &sizes[batch.len()..], bytes });
         }
-        function(&read, &mut written).map_err(|cause| (number, cause))
+        function(&read, &mut written).map_err(|cause| host.failure(number, &cause, origin))
     };
 
     let count: usize = batch.iter().product();
     let per_task = TASK_ELEMENTS.div_ceil(operands.iter().chain(results).map(elements).sum::<usize>().max(1));
-    let first_failure = Mutex::new(None);
-    pool.run(count.div_ceil(per_task), &|task| {
-        if let Err(failure) = (task * per_task..count).take(per_task).try_for_each(call_on) {
-            // Whichever thread gets here first, the error is the same.
-            let mut first = first_failure.lock().unwrap_or_else(PoisonError::into_inner);
-            *first = first.take().into_iter().chain([failure]).min_by_key(|(number, _)| *number);
-        }
-    });
-    let first_failure = first_failure.into_inner().unwrap_or_else(PoisonError::into_inner);
-    first_failure.map_or(Ok(()), |(number, cause)| Err(host.failure(number, &cause, origin)))
+    share(pool, count, per_task, |mut numbers| numbers.try_for_each(call_on))
 }

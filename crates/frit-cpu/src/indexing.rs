@@ -7,9 +7,9 @@ use frit_ir::Result;
 use frit_ir::error::out_of_range;
 use frit_ir::graph::Origin;
 
-use crate::dense::simd::vectorized;
-use crate::operand::{Offsets, Operand, share, with_addition, with_bits};
-use crate::pool::Pool;
+use crate::operand::{Offsets, Operand, with_addition, with_bits};
+use crate::pool::{Pool, share};
+use crate::vector::vectorized;
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 16 << 10;

@@ -136,7 +136,7 @@ mod tests {
     fn the_kernels_get_the_chosen_level() {
         use fearless_simd::Simd;
 
-        use crate::dense::simd::vectorized;
+        use crate::vector::vectorized;
         let chosen = Isa::chosen().unwrap();
         assert_eq!(vectorized!(simd => simd.level().as_avx2().is_some()), chosen != Baseline);
         assert_eq!(vectorized!(wide simd => simd.level().as_avx512().is_some()), chosen == Avx512);

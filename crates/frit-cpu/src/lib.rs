@@ -1,6 +1,8 @@
 //! frit's CPU back end: a JIT and an interpreter for fused loop nests, tuned kernels for the rest, and their threads.
 //!
 //! This crate is internal to frit and may change in any release. Use the `frit` crate.
+//!
+//! It trusts what `frit` gives it: plans from `frit-compiler`, and buffers with the layouts that they were made with.
 
 mod dense;
 mod executable;
@@ -16,8 +18,10 @@ mod operand;
 mod pool;
 mod program;
 mod scan;
+mod scratch;
 mod sort;
 mod strided;
+mod vector;
 mod weighted;
 
 use std::slice;

@@ -1,6 +1,6 @@
 //! Vectors that each thread keeps between uses, so that a warm kernel never calls the allocator.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::{Deref, DerefMut};
 use std::thread::LocalKey;
 
@@ -64,4 +64,12 @@ impl<T: Lendable> Drop for Loan<T> {
             let _ = T::IDLE.try_with(|idle| idle.borrow_mut().push(std::mem::take(&mut self.0)));
         }
     }
+}
+
+/// Lends `body` a value that this thread keeps whatever its size, or a new one if the thread is ending.
+#[inline]
+pub fn with_kept<T: Default>(store: &'static LocalKey<Cell<T>>, body: impl FnOnce(&mut T)) {
+    let mut value = store.try_with(Cell::take).unwrap_or_default();
+    body(&mut value);
+    let _ = store.try_with(|store| store.set(value));
 }

@@ -1,27 +1,19 @@
 //! A tensor in host memory, for the kernels that are written by hand.
 
-use std::ops::Range;
-use std::sync::OnceLock;
-
 use frit_ir::plan::Region;
 use frit_ir::symbols::Bindings;
-use frit_ir::{DType, Dim, Layout, Result, Shape};
-use smallvec::SmallVec;
+use frit_ir::{DType, Dim, Layout, Shape};
 
-use crate::pool::Pool;
-use crate::strided;
-
-/// One value for each axis. Kernels see more axes than tensors usually have: a convolution has up to six.
-pub type PerAxis<T> = SmallVec<[T; 8]>;
+use crate::strided::{self, AxisList};
 
 /// Its address and strides come from a plan, so every position inside `sizes` is inside a live buffer.
 #[derive(Clone)]
 pub struct Operand {
     pub address: *mut u8,
     pub dtype: DType,
-    pub sizes: PerAxis<usize>,
+    pub sizes: AxisList<usize>,
     /// In elements.
-    pub strides: PerAxis<isize>,
+    pub strides: AxisList<isize>,
 }
 
 // SAFETY: the pointer is only an address. The kernels see to it that no two threads write the same element.
@@ -58,7 +50,7 @@ impl Operand {
     }
 
     /// The sizes with `axis` cut to 1, whose positions are the starts of the lines along that axis.
-    pub fn line_starts(&self, axis: usize) -> PerAxis<usize> {
+    pub fn line_starts(&self, axis: usize) -> AxisList<usize> {
         let mut sizes = self.sizes.clone();
         sizes[axis] = 1;
         sizes
@@ -93,7 +85,7 @@ pub struct Offsets<const N: usize> {
     next: [isize; N],
     /// The innermost axis that moves, and the others from there outwards.
     inner: Counter<N>,
-    outer: PerAxis<Counter<N>>,
+    outer: AxisList<Counter<N>>,
 }
 
 #[derive(Clone, Copy)]
@@ -139,22 +131,6 @@ impl<const N: usize> Offsets<N> {
     }
 }
 
-/// Hands `0..count` to the pool in runs of `per_task`, and gives the error of a run that failed, if one did.
-pub fn share(
-    pool: &Pool,
-    count: usize,
-    per_task: usize,
-    run: impl Fn(Range<usize>) -> Result<()> + Sync,
-) -> Result<()> {
-    let failure = OnceLock::new();
-    pool.run(count.div_ceil(per_task), &|task| {
-        if let Err(error) = run(task * per_task..count.min((task + 1) * per_task)) {
-            let _ = failure.set(error);
-        }
-    });
-    failure.into_inner().map_or(Ok(()), Err)
-}
-
 /// Evaluates `$body` with `$type` standing for the unsigned integer as wide as `$dtype`.
 macro_rules! with_bits {
     ($dtype:expr, $type:ident => $body:expr) => {
@@ -194,11 +170,12 @@ macro_rules! with_addition {
                 let $add = |x: f64, y: f64| x + y;
                 $body
             }
-            _ => {
+            frit_ir::DType::I64 | frit_ir::DType::U64 => {
                 type $type = i64;
                 let $add = i64::wrapping_add;
                 $body
             }
+            other => unreachable!("a sum of {other} is widened first"),
         }
     };
 }

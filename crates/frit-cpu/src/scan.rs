@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use frit_ir::{DType, ReduceOp};
 
-use crate::dense::simd::vectorized;
 use crate::operand::{Offsets, Operand};
 use crate::pool::Pool;
+use crate::vector::vectorized;
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 16 << 10;
@@ -53,7 +53,8 @@ pub unsafe fn scan(pool: &Pool, op: ReduceOp, source: &Operand, result: &Operand
             DType::F32 => each_op!(f32, f64, |x, y| x + y, |x, y| x * y),
             DType::F64 => each_op!(f64, f64, |x, y| x + y, |x, y| x * y),
             DType::U64 => each_op!(u64, u64, u64::wrapping_add, u64::wrapping_mul),
-            _ => each_op!(i64, i64, i64::wrapping_add, i64::wrapping_mul),
+            DType::I64 => each_op!(i64, i64, i64::wrapping_add, i64::wrapping_mul),
+            other => unreachable!("a scan of {other} is widened first"),
         }
     }
 }

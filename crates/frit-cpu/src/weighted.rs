@@ -3,12 +3,12 @@
 use std::ops::{Add, Mul};
 
 use frit_ir::graph::Origin;
-use frit_ir::{DType, ErrorKind, Result, error};
+use frit_ir::{DType, Error, ErrorKind, Result};
 
-use crate::dense::simd::{Element, vectorized, with_element};
 use crate::loan::{Lendable, Loan, lendable};
-use crate::operand::{Offsets, Operand, share};
-use crate::pool::Pool;
+use crate::operand::{Offsets, Operand};
+use crate::pool::{Pool, share};
+use crate::vector::{Element, vectorized, with_element};
 use frit_ir::error::out_of_range;
 
 /// Terms that are worth a task.
@@ -68,7 +68,7 @@ impl Sums<'_> {
         let &Self { table, index, weights, axis, origin, .. } = self;
         let (count, size) = (index.sizes[0] * index.sizes[1], table.sizes[axis] as i64);
         taps.try_reserve_exact(count)
-            .map_err(|_| error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot list {count} indices")))?;
+            .map_err(|_| Error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot list {count} indices")))?;
         let mut offsets = Offsets::new([index, weights], &index.sizes, 0);
         for _ in 0..count {
             let [in_index, in_weights] = offsets.advance();

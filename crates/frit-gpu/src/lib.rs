@@ -12,8 +12,10 @@
 mod backend;
 #[cfg(feature = "cuda")]
 pub mod cuda;
+mod devices;
 mod driver;
 mod executable;
+mod gpu;
 mod kernels;
 mod language;
 mod limits;

@@ -73,7 +73,8 @@ impl Programs {
         let Limits { bindings, piece_bytes, .. } = self.limits;
         let pieces: usize = signature.bindings.iter().map(|binding| binding.pieces as usize).sum();
         if signature.is_wide && self.limits.dialect == Dialect::Wgsl {
-            Err("a wgpu device takes tensors of up to 2^30 elements: split the tensor, or use another device"
+            Err("a wgpu device takes tensors of up to 2^30 elements, and kernels of as many threads: \
+                 split the tensor, or use another device"
                 .to_owned())
         } else if pieces > bindings {
             Err(format!(

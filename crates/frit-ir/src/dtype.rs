@@ -3,6 +3,7 @@
 use std::fmt;
 
 /// The type of a tensor's elements.
+// Users can cast a variant to a number, so new ones go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DType {

@@ -9,6 +9,7 @@ use std::{fmt, io};
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// What sort of thing went wrong.
+// Users can cast a variant to a number, so new ones go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -24,7 +25,7 @@ pub enum ErrorKind {
     OutOfMemory,
     /// Reading or writing failed.
     Io,
-    /// A file is damaged, or is not what it should be.
+    /// A file or a name is damaged, or is not what it should be.
     Format,
     /// The ranks of a job disagree, or one of them has failed or ended.
     Distributed,
@@ -47,30 +48,45 @@ struct Details {
 enum Cause {
     Message(String),
     Foreign(Box<dyn std::error::Error + Send + Sync>),
+    /// Words before another error's.
+    Context(String, Error),
 }
 
 impl Error {
     /// An error with a message of your own.
     pub fn msg(message: impl fmt::Display) -> Self {
-        new(ErrorKind::Other, message)
+        Self::new(ErrorKind::Other, message)
     }
 
     /// As [`msg`](Self::msg), with a kind of your choice.
+    #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        new(kind, message)
+        Self::from_parts(kind, Cause::Message(message.to_string()), None)
     }
 
     /// The same error, with `context` and a colon before its message.
     #[must_use]
     pub fn context(self, context: impl fmt::Display) -> Self {
-        let Details { kind, cause, location, serial } = &*self.0;
-        let cause = Cause::Message(format!("{context}: {cause}"));
-        Self(Arc::new(Details { kind: *kind, cause, location: *location, serial: *serial }))
+        let Details { kind, location, serial, .. } = *self.0;
+        Self(Arc::new(Details { kind, cause: Cause::Context(context.to_string(), self), location, serial }))
     }
 
     /// Wraps another library's error.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         Self::from_parts(ErrorKind::Other, Cause::Foreign(error.into()), None)
+    }
+
+    /// The error that was given to [`other`](Self::other), or the `io::Error` that was converted, if it is an `E`.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.foreign()?.downcast_ref()
+    }
+
+    fn foreign(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        match &self.0.cause {
+            Cause::Message(_) => None,
+            Cause::Foreign(error) => Some(&**error),
+            Cause::Context(_, inner) => inner.foreign(),
+        }
     }
 
     /// What sort of thing went wrong.
@@ -89,12 +105,6 @@ impl Error {
     }
 }
 
-/// An error of the given kind that points at no line.
-#[cold]
-pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Error {
-    Error::from_parts(kind, Cause::Message(message.to_string()), None)
-}
-
 /// An error of the given kind that points at `location`.
 #[cold]
 pub fn at(location: &'static Location<'static>, kind: ErrorKind, message: impl fmt::Display) -> Error {
@@ -104,6 +114,11 @@ pub fn at(location: &'static Location<'static>, kind: ErrorKind, message: impl f
 /// The error of an index that a tensor holds.
 pub fn out_of_range(chosen: i64, axis: usize, size: i64, location: &'static Location<'static>) -> Error {
     at(location, ErrorKind::Index, format!("index {chosen} is out of range for axis {axis}, which has size {size}"))
+}
+
+/// What an error says, without its line.
+pub fn message(error: &Error) -> &dyn fmt::Display {
+    &error.0.cause
 }
 
 /// A number that is unique to this error and its clones, and greater for errors made later.
@@ -116,6 +131,7 @@ impl fmt::Display for Cause {
         match self {
             Self::Message(message) => formatter.write_str(message),
             Self::Foreign(error) => write!(formatter, "{error}"),
+            Self::Context(context, inner) => write!(formatter, "{context}: {}", message(inner)),
         }
     }
 }
@@ -136,10 +152,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        match &self.0.cause {
-            Cause::Message(_) => None,
-            Cause::Foreign(error) => error.source(),
-        }
+        self.foreign()?.source()
     }
 }
 

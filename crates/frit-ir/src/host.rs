@@ -67,7 +67,8 @@ impl Host {
     /// The error of a run in which its function failed on the item with this number.
     pub fn failure(&self, number: usize, cause: &Error, origin: Origin) -> Error {
         let item = if self.batch_rank == 0 { String::new() } else { format!(" (item {number} of the batch)") };
-        error::at(origin, cause.kind(), format_args!("{}: {cause}{item}", self.name))
+        let place = cause.location().unwrap_or(origin);
+        error::at(place, cause.kind(), format_args!("{}: {}{item}", self.name, error::message(cause)))
     }
 }
 

@@ -4,8 +4,8 @@
 
 #![forbid(unsafe_code)]
 
-#[cfg(target_endian = "big")]
-compile_error!("frit supports little-endian processors only");
+#[cfg(any(target_endian = "big", not(target_pointer_width = "64")))]
+compile_error!("frit supports 64-bit, little-endian processors only");
 
 pub mod backend;
 pub mod cache;
@@ -24,6 +24,7 @@ pub mod polynomials;
 pub mod quantized;
 pub mod reference;
 pub mod scalar;
+pub mod scoped;
 pub mod symbols;
 pub mod view;
 

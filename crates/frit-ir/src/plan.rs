@@ -150,15 +150,26 @@ impl Step {
 
     /// Whether it can fail once the run has begun: on an index, for want of memory to sort in, or in a function.
     pub fn can_fail(&self) -> bool {
-        matches!(
-            self.work,
-            Work::Gather(_)
-                | Work::WeightedGather(_)
-                | Work::QuantizedGather(_)
-                | Work::Scatter { .. }
-                | Work::Sort { .. }
-                | Work::Host(_)
-        )
+        self.indexed_axis().is_some() || matches!(self.work, Work::Sort { .. } | Work::Host(_))
+    }
+
+    /// The axis that its indices run along and the size of that, if it has any.
+    pub fn indexed_axis(&self) -> Option<(usize, Dim)> {
+        match self.work {
+            Work::Gather(axis) | Work::WeightedGather(axis) => Some((axis, self.operands[0].layout.shape[axis])),
+            Work::Scatter { axis, .. } => Some((axis, self.results[0].layout.shape[axis])),
+            Work::QuantizedGather(table) => Some((0, Dim::new(table.rows))),
+            // No default, since a step that fails after an overwrite would lose an input.
+            Work::Loops(_)
+            | Work::Matmul { .. }
+            | Work::Convolution { .. }
+            | Work::Host(_)
+            | Work::Attention(_)
+            | Work::AttentionGradient(_)
+            | Work::Scan(..)
+            | Work::Sort { .. }
+            | Work::Dequantize(_) => None,
+        }
     }
 
     /// A word for what it does.

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use crate::graph::{Attention, Graph, Node, Op, Slide};
 use crate::host::{Closure, Item};
 use crate::quantized::{Quantization, decode_panel};
-use crate::{DType, Dim, ErrorKind, Number, ReduceOp, Result, ScalarOp, View, error};
+use crate::{DType, Dim, Error, ErrorKind, Number, ReduceOp, Result, ScalarOp, View};
 
 /// A tensor's elements in row-major order.
 #[derive(Clone, Debug)]
@@ -189,7 +189,7 @@ fn indexed(table: &Array, index: &Array, axis: usize) -> Result<Vec<usize>> {
     let size = table.shape[axis] as i128;
     let offset = |position: Vec<usize>| match index.at(&position).integer() {
         at if (-size..size).contains(&at) => Ok(table.offset(&moved(&position, axis, at.rem_euclid(size) as usize))),
-        at => Err(error::new(ErrorKind::Index, format!("index {at} is out of range for size {size}"))),
+        at => Err(Error::new(ErrorKind::Index, format!("index {at} is out of range for size {size}"))),
     };
     positions(&index.shape).map(offset).collect()
 }

@@ -1,12 +1,12 @@
 //! The expressions and guards behind symbolic [`Dim`]s.
 
-use std::cell::RefCell;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Dim;
+use crate::scoped::{Scoped, ScopedKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ExpressionId {
@@ -99,25 +99,18 @@ struct Trace {
 }
 
 thread_local! {
-    static TRACE: RefCell<Option<Trace>> = const { RefCell::new(None) };
+    static TRACE: Scoped<Trace> = const { Scoped::empty() };
 }
 
 /// Runs `body` with a symbol for each of `values`. Its result holds for every binding that the guards accept.
 ///
 /// A symbolic `Dim` in the result has meaning only through [`Bindings::value`].
 pub fn trace<T>(values: &[i64], body: impl FnOnce(&[Dim]) -> T) -> (T, Guards) {
-    struct Restore(Option<Trace>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            TRACE.set(self.0.take());
-        }
-    }
     static SERIAL: AtomicU32 = AtomicU32::new(0);
     let serial = NonZeroU32::MIN.saturating_add(SERIAL.fetch_add(1, Relaxed));
     let fresh = Trace { serial, expressions: Vec::new(), interned: FxHashMap::default(), guards: FxHashSet::default() };
-    let _outer = Restore(TRACE.replace(Some(fresh)));
-    let result = body(&values.iter().map(|&value| symbol(value)).collect::<Vec<_>>());
-    let Trace { expressions, guards, .. } = TRACE.take().expect("each trace restores the one around it");
+    let (result, Trace { expressions, guards, .. }) =
+        TRACE.during(fresh, || body(&values.iter().map(|&value| symbol(value)).collect::<Vec<_>>()));
     (result, Guards { trace: Some(serial), expressions, guards: guards.into_iter().collect() })
 }
 
@@ -127,13 +120,12 @@ pub fn symbol(value: i64) -> Dim {
         trace.expressions.push(None);
         ExpressionId { trace: trace.serial, index: trace.expressions.len() as u32 - 1 }
     };
-    Dim { value, expression: TRACE.with_borrow_mut(|trace| trace.as_mut().map(add)) }
+    Dim { value, expression: TRACE.inside(add) }
 }
 
 /// Whether `dim` is symbolic in the running trace.
 pub fn varies(dim: Dim) -> bool {
-    let is_running =
-        |id: ExpressionId| TRACE.with_borrow(|trace| trace.as_ref().is_some_and(|it| it.serial == id.trace));
+    let is_running = |id: ExpressionId| TRACE.inside(|trace| trace.serial) == Some(id.trace);
     dim.expression.is_some_and(is_running)
 }
 
@@ -145,11 +137,10 @@ fn operand(dim: Dim, trace: Option<NonZeroU32>) -> Operand {
 
 /// Calls `record` with the running trace, unless neither `Dim` is symbolic in it.
 fn recorded<T>(dims: [Dim; 2], record: impl FnOnce(&mut Trace, [Operand; 2]) -> T) -> Option<T> {
-    TRACE.with_borrow_mut(|trace| {
-        let trace = trace.as_mut()?;
+    TRACE.inside(|trace| {
         let operands = dims.map(|dim| operand(dim, Some(trace.serial)));
         operands.iter().any(|operand| matches!(operand, Operand::Earlier(_))).then(|| record(trace, operands))
-    })
+    })?
 }
 
 #[cold]

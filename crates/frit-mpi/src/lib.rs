@@ -77,7 +77,10 @@ pub fn join() -> Result<Option<&'static dyn Job>> {
     #[cfg(not(feature = "mpi"))]
     {
         if let Some(size @ 2..) = launch.size {
-            eprintln!("frit was built without its feature `mpi`, so each of the {size} processes works alone");
+            use std::io::Write;
+            let warning =
+                format!("frit was built without its feature `mpi`, so each of the {size} processes works alone");
+            let _ = writeln!(std::io::stderr(), "{warning}");
         }
         Ok(None)
     }

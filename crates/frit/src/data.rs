@@ -45,6 +45,8 @@ impl<const N: usize> Batches<N> {
             let agree = shapes.iter().all(|shape| shape.first() == Some(&rows));
             require!(rows > 0 && agree, Shape, "needs as many rows in each tensor, at least one, but has {shapes:?}");
             require!(size > 0, Shape, "a batch has at least one row");
+            let has_room = Vec::<i64>::new().try_reserve_exact(rows).is_ok();
+            require!(has_room, OutOfMemory, "out of memory for the order of {rows} rows");
             eval(&tensors).map(|()| Self { tensors, rows, size, seed: None, drops_last: false, is_sharded: false })
         })
     }
@@ -74,11 +76,14 @@ impl<const N: usize> Batches<N> {
         self.rest_of_epoch(number, 0)
     }
 
-    /// The batches of one epoch after another, without end, passing over the first `step` of them.
+    /// The batches of one epoch after another, without end, passing over the first `step` of them. There are none if
+    /// [`drop_last`](Self::drop_last) leaves an epoch empty.
     pub fn starting_at(&self, step: usize) -> impl Iterator<Item = [Tensor; N]> {
         let first = step.checked_div(self.per_epoch());
         let epochs = first.into_iter().flat_map(|first| first..=usize::MAX);
-        epochs.flat_map(move |epoch| self.rest_of_epoch(epoch, step.saturating_sub(epoch * self.per_epoch())))
+        epochs.flat_map(move |epoch| {
+            self.rest_of_epoch(epoch, step.saturating_sub(epoch.saturating_mul(self.per_epoch())))
+        })
     }
 
     fn rest_of_epoch(&self, epoch: usize, first: usize) -> impl ExactSizeIterator<Item = [Tensor; N]> {

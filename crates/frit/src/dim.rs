@@ -2,19 +2,21 @@
 
 use std::cmp::Ordering;
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{fmt, iter, ops};
 
 use frit_ir::{Error, ErrorKind, Result, error, symbols};
 
 use crate::IntoDim;
+use crate::lock::lock;
 use crate::record::{fault, named, require};
 
 /// A `Dim` is `Copy`, so a bad one names its error by number, and the latest few errors are kept here.
 static RECENT_ERRORS: Mutex<VecDeque<Error>> = Mutex::new(VecDeque::new());
 const MOST_RECENT_ERRORS: usize = 256;
 
-/// The size of an axis, with integer arithmetic. It goes wherever a size, a position or a number does.
+/// The size of an axis, with integer arithmetic. It goes wherever a size, a position or a number does, but for a
+/// window's [`Sizes`](crate::nn::Sizes).
 ///
 /// Inside [`compile`](crate::compile) it may be symbolic. Each comparison is then answered for the sizes at hand, and
 /// a call for which the answer differs traces again.
@@ -38,8 +40,7 @@ impl Dim {
         // A tensor that has outlived its trace has the sizes that it was traced with.
         let size = size.map(|size| if symbols::varies(size) { size } else { size.hint().into() });
         Self(size.map_err(|error| {
-            let (serial, mut recent) =
-                (error::serial(&error), RECENT_ERRORS.lock().unwrap_or_else(PoisonError::into_inner));
+            let (serial, mut recent) = (error::serial(&error), lock(&RECENT_ERRORS));
             recent.truncate(MOST_RECENT_ERRORS - 1);
             recent.push_front(error);
             serial
@@ -48,7 +49,7 @@ impl Dim {
 
     pub(crate) fn inner(self) -> Result<frit_ir::Dim> {
         let size = self.0.map_err(|serial| {
-            let recent = RECENT_ERRORS.lock().unwrap_or_else(PoisonError::into_inner);
+            let recent = lock(&RECENT_ERRORS);
             let known = recent.iter().find(|error| error::serial(error) == serial).cloned();
             known.unwrap_or_else(|| fault(ErrorKind::Shape, "a size comes from an operation that failed"))
         })?;

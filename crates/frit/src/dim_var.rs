@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::record::{named, record, require};
-use crate::{Dim, IntoDim, Module, Result, Tensor, Var, Visitor};
+use crate::{Dim, IntoDim, Result, Tensor, Var};
 
 /// A shared slot that holds a size, such as the position in a key-value cache. A clone is the same slot.
 ///
@@ -52,11 +52,6 @@ fn empty(length: impl IntoDim) -> Result<Tensor> {
     let length = length.dim()?;
     require!(length >= 0, Shape, "{length} is not a size");
     Ok(Tensor::zeros([length, 0.into()]))
-}
-
-/// It may be a field of a module, and is never saved.
-impl Module for DimVar {
-    fn visit(&self, _: &mut Visitor<'_>) {}
 }
 
 /// Holds 0.

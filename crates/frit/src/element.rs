@@ -4,13 +4,14 @@ use frit_ir::DType;
 use half::{bf16, f16};
 
 /// A Rust type that a tensor can hold: `bool`, the integers of 8 to 64 bits, `f16`, `bf16`, `f32` or `f64`.
+#[expect(private_bounds, reason = "that is what hides its methods")]
 pub trait Element: sealed::Element {
     /// The dtype of a tensor of these.
     const DTYPE: DType;
 }
 
 pub(crate) mod sealed {
-    pub trait Element: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync {
+    pub(crate) trait Element: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync {
         /// A type of the same size for which any bits are valid.
         type Raw: bytemuck::Pod;
 

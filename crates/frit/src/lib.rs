@@ -63,9 +63,13 @@ pub mod distributed;
 mod element;
 mod evaluate;
 mod files;
+mod generator;
+mod host_call;
 mod insight;
+mod job;
 #[cfg(feature = "linalg")]
 pub mod linalg;
+mod lock;
 mod module;
 pub mod nn;
 mod node;

@@ -11,11 +11,12 @@ use frit_ir::{DType, Dim, Error, ErrorKind, Result, Shape, error};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Tensor;
-use crate::autograd::Role;
 use crate::device::DeviceId;
 use crate::evaluate::{evaluate, issue};
+use crate::node::Role;
 use crate::node::{Content, Input, Node, Stored, Type, Value};
 
+/// Half of the axes that a kernel can have, since the compiler may split each.
 const MOST_AXES: usize = 32;
 
 /// Leaves room for sizes in bytes, and sums of them, in an `i64`.

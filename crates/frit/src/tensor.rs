@@ -71,10 +71,12 @@ impl Tensor {
     /// The size of one axis. If there is no such axis, the operation that is given the result fails.
     #[track_caller]
     pub fn size(&self, axis: impl Axis) -> Dim {
-        Dim::new(named("size", || {
-            let shape = self.value()?.shape();
-            Ok(shape[axis.resolve(shape)?])
-        }))
+        Dim::new(named("size", || self.length(axis)))
+    }
+
+    pub(crate) fn length(&self, axis: impl Axis) -> Result<frit_ir::Dim> {
+        let shape = self.value()?.shape();
+        Ok(shape[axis.resolve(shape)?])
     }
 
     /// The elements in row-major order. `T` must be the tensor's own element type.

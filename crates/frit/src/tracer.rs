@@ -6,25 +6,27 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use frit_ir::graph::Op;
+use frit_ir::scoped::{Scoped, ScopedKey};
 use frit_ir::symbols::{self, Bindings};
 use frit_ir::{DType, Dim, Number, Result, Shape};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use crate::autograd::Role;
 use crate::device::DeviceId;
+use crate::generator::Generator;
+use crate::node::Role;
+use crate::node::panel_shape;
 use crate::node::{Content, Type, Unreadable, Value};
-use crate::ops::quantize::panel_shape;
-use crate::ops::random::Generator;
 use crate::record::{node, node_on, require};
 use crate::var::{Slot, WeakVar};
 use crate::{Tensor, Var};
 
 thread_local! {
     static SERIAL: Cell<u32> = const { Cell::new(0) };
-    static NOTES: RefCell<Option<Notes>> = const { RefCell::new(None) };
+    static NOTES: Scoped<Notes> = const { Scoped::empty() };
 }
 
 /// What a placeholder stands for.
@@ -109,13 +111,12 @@ pub(crate) fn run<T>(serial: u32, changing: Box<Changing>, body: impl FnOnce() -
     impl Drop for Restore {
         fn drop(&mut self) {
             SERIAL.set(0);
-            NOTES.set(None);
             self.0.install();
         }
     }
     let _plain = Restore(Generator::UNKNOWN.install());
     SERIAL.set(serial);
-    NOTES.set(Some(Notes {
+    let empty = Notes {
         leaves: FxHashMap::default(),
         symbols: Vec::new(),
         vars: Vec::new(),
@@ -127,15 +128,15 @@ pub(crate) fn run<T>(serial: u32, changing: Box<Changing>, body: impl FnOnce() -
         generator: Generator::UNKNOWN,
         changing,
         shared_symbols: FxHashMap::default(),
-    }));
-    let result = body();
-    (result, Notes { generator: Generator::current(), ..NOTES.take().expect("traces do not nest") })
+    };
+    let (result, notes) = NOTES.during(empty, body);
+    (result, Notes { generator: Generator::current(), ..notes })
 }
 
 /// `None` outside a trace.
 #[inline]
 pub(crate) fn with_notes<T>(body: impl FnOnce(&mut Notes) -> T) -> Option<T> {
-    if serial() == 0 { None } else { NOTES.with_borrow_mut(|notes| notes.as_mut().map(body)) }
+    if serial() == 0 { None } else { NOTES.inside(body) }
 }
 
 pub(crate) fn refuse_reading() -> Result<()> {
@@ -196,7 +197,7 @@ impl Notes {
             "a tensor from inside a trace of `compile` has no value outside it, or on another thread: return it from \
              the closure, or keep it in a `Var`",
         );
-        let tensor = Tensor::from(node_on(device, None, Content::Unread(Box::new(source)), smallvec![kind], role));
+        let tensor = Tensor::from(node_on(device, None, Content::Unread(Arc::new(source)), smallvec![kind], role));
         self.leaves.extend(tensor.value().map(|value| (value.identity(), (leaf, tensor.clone()))));
         tensor
     }

@@ -68,6 +68,20 @@ fn a_loop_that_is_never_read_does_not_hold_all_its_inputs() {
     assert_eq!(total.item::<f32>().unwrap(), 100.0);
 }
 
+#[test]
+fn nor_does_it_hold_those_that_something_else_has_used_first() {
+    let _turn = turn();
+    let before = frit::stats().live_bytes;
+    let mut total = Tensor::zeros(());
+    for _ in 0..100 {
+        let x = Tensor::from_vec(vec![0u8; 32 << 20], [32 << 20]);
+        assert_eq!(x.slice(s![1]).item::<u8>().unwrap(), 0);
+        total += x.slice(s![0]) + 1;
+        assert!(frit::stats().live_bytes - before <= 35 * (32 << 20));
+    }
+    assert_eq!(total.item::<f32>().unwrap(), 100.0);
+}
+
 /// The most bytes that are live after any of the first 50 steps, and after any of 500 more.
 fn early_and_late_bytes(mut step: impl FnMut() -> frit::Result<()>) -> [u64; 2] {
     [50, 500].map(|steps| (0..steps).map(|_| step().map(|()| frit::stats().live_bytes).unwrap()).max().unwrap())

@@ -15,6 +15,7 @@ pub(super) const MOST_USES: usize = 256;
 
 /// The longest axis that is written out instead of looped over.
 const SHORT_AXIS: i64 = 4;
+const _: () = assert!(SHORT_AXIS <= 4, "lowering has two bits for a position on an unrolled axis");
 
 /// The most copies of a kernel's body that unrolling may make.
 const MOST_COPIES: i64 = 16;
@@ -122,7 +123,7 @@ impl Nest {
     }
 
     /// With some to spare, since a reduction is accepted for all its uses before any of them opens a loop.
-    pub fn room_for_axes(&self) -> Result<(), Cut> {
+    fn room_for_axes(&self) -> Result<(), Cut> {
         if self.sizes.len() < AxisSet::CAPACITY * 3 / 4 { Ok(()) } else { Err(Cut::TooManyLoops) }
     }
 

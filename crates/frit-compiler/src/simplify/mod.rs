@@ -1,7 +1,8 @@
 //! Rewrites a graph into the form that the fuser expects.
 //!
 //! Afterwards equal nodes are one node, views of views are one view, empty tensors are constants, no reduction is
-//! too long, and nothing is dead. No rewrite changes a value, except for fused multiply-adds and the order of sums.
+//! too long, and nothing is dead. No rewrite changes a value, except for fused multiply-adds, the order of sums, and
+//! products with quantized weights, whose other side a back end may round.
 
 mod products;
 mod quantized;
@@ -263,7 +264,7 @@ fn contract_multiply_adds(graph: &mut Graph) {
     }
 }
 
-pub(crate) fn without_dead_nodes(mut graph: Graph) -> Graph {
+fn without_dead_nodes(mut graph: Graph) -> Graph {
     let mut alive = vec![false; graph.nodes.len()];
     graph.outputs.iter().for_each(|&output| alive[output] = true);
     for (id, node) in graph.nodes.iter().enumerate().rev() {

@@ -11,10 +11,10 @@ use fearless_simd::prelude::*;
 use super::matmul::{Finished, Product};
 use super::matrix::{Matrix, even_step, pieces};
 use super::plan::Method;
-use super::scratch::Scratch;
-use super::simd::{prefetch, vectorized};
 use super::tile::TILE_ROWS;
 use crate::pool::Pool;
+use crate::scratch::Scratch;
+use crate::vector::{prefetch, vectorized};
 
 /// The columns of a panel: one cache line, and two registers of AVX2.
 const PANEL: usize = 8;

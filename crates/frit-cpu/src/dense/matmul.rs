@@ -13,10 +13,10 @@ use super::matrix::{Matrix, Shape, Target, even_step};
 use super::pack::pack_panels;
 use super::panels::Panels;
 use super::plan::Method;
-use super::scratch::{LINE, Scratch};
 use super::tile::PANEL;
 use crate::memory::{Form, Format, HostMemory, Key};
 use crate::pool::Pool;
+use crate::scratch::{LINE, Scratch};
 
 /// An output of up to this many elements, with no long side, makes too few tasks. Its depth is divided instead.
 const SMALL_OUTPUT: usize = 64 * 64;

@@ -5,7 +5,7 @@
 //! chooses between them and divides the output into tasks, and `block` runs one task. `attention` uses both too,
 //! and `convolution` feeds `tile` from its own copies of the input.
 //!
-//! Products of `f64` have a kernel of their own, in `double`.
+//! Products of `f64` have a kernel of their own, in `double`, and those with quantized weights are in `quantized`.
 //!
 //! A constant weight is packed once where that pays, and the form is kept on its buffer.
 //!
@@ -21,13 +21,10 @@ mod pack;
 mod panels;
 mod plan;
 pub(crate) mod quantized;
-mod scratch;
-pub(crate) mod simd;
 mod stream;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tile;
-pub(crate) mod transpose;
 
 pub use attention::{Attention, AttentionGradient, attention, attention_gradient};
 pub use convolution::convolution;

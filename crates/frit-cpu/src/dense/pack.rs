@@ -5,9 +5,9 @@ use fearless_simd::prelude::*;
 use frit_ir::DType;
 
 use super::matrix::{Matrix, Target, pieces};
-use super::simd::{Element, LANES, prefetch, store, store_first, vectorized, with_element};
 use super::tile::PANEL;
-use super::transpose::transpose;
+use crate::vector::transpose::transpose;
+use crate::vector::{Element, LANES, prefetch, store, store_first, vectorized, with_element};
 
 /// How many rows ahead to prefetch. Short rows far apart are a pattern that the processor does not predict.
 const ROWS_AHEAD: usize = 8;

@@ -2,9 +2,9 @@
 
 use frit_ir::DType;
 
-use super::scratch::LINE_BYTES;
-use super::simd::{Lookahead, prefetch};
 use super::tile::{PANEL, UNROLL};
+use crate::scratch::LINE_BYTES;
+use crate::vector::{Lookahead, prefetch};
 
 /// Matrices of [`PANEL`] columns, each with its rows one after another.
 #[derive(Clone, Copy)]

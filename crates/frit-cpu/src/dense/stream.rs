@@ -5,9 +5,9 @@ use fearless_simd::{f32x4, f32x8};
 
 use super::matrix::{Matrix, Shape, Target, pieces};
 use super::pack::pack;
-use super::scratch::{LINE_BYTES, Scratch};
-use super::simd::{Element, LANES, Lookahead, prefetch, settle, store, store_first, vectorized, with_element};
-use super::transpose::transpose_quarters;
+use crate::scratch::{LINE_BYTES, Scratch};
+use crate::vector::transpose::transpose_quarters;
+use crate::vector::{Element, LANES, Lookahead, prefetch, settle, store, store_first, vectorized, with_element};
 
 /// The most rows that meet a vector of weights at once. With [`WIDTH`], that is 12 sums, 3 factors and 1 vector of
 /// weights: all 16 registers of AVX2.

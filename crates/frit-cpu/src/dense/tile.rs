@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::matrix::{Matrix, Shape, Target, pieces};
 use super::panels::{Ahead, Panels};
-use super::simd::{Element, LANES, prefetch, store_first, vectorized};
+use crate::vector::{Element, LANES, prefetch, store_first, vectorized};
 
 /// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 20 of the 32 of NEON. There the
 /// weights take 4 and each row's factor another, so a sixth row would spill.

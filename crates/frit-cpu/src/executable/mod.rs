@@ -1,4 +1,4 @@
-//! Runs the steps of a plan in order. A warm run allocates nothing but its outputs.
+//! Runs the steps of a plan in order. A warm run allocates little but its outputs.
 
 mod quantized;
 mod step;

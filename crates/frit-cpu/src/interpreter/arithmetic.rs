@@ -4,8 +4,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use frit_ir::DType;
 use half::f16;
 
-use crate::dense::simd::vectorized;
 use crate::program::{Lane, LaneOp, Rounding};
+use crate::vector::vectorized;
 
 /// Sets each lane of `$out` from the same lane of each operand.
 macro_rules! each {

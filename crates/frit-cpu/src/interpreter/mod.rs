@@ -4,7 +4,7 @@
 
 mod arithmetic;
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::{mem, ptr};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -12,6 +12,7 @@ use frit_ir::DType;
 use frit_ir::kernel::Axis;
 use smallvec::SmallVec;
 
+use crate::loan::with_kept;
 use crate::program::{
     Block, Emit, Fold, Frame, Id, Instruction, Lane, LaneOp, Location, Operation, Order, Program, SUM_BLOCK, Slot,
     Statement, combine,
@@ -33,8 +34,8 @@ impl Interpreter {
     /// # Safety
     /// `frame` must be filled in as [`Frame`] says, with accesses that stay inside their buffers.
     pub unsafe fn run(&self, program: &Program, frame: &mut [u64]) {
-        thread_local!(static REGISTERS: RefCell<Registers> = RefCell::default());
-        REGISTERS.with_borrow_mut(|registers| {
+        thread_local!(static REGISTERS: Cell<Registers> = Cell::default());
+        with_kept(&REGISTERS, |registers| {
             let mut machine = Machine { program, assigned: &self.registers, frame, registers, tile: 1 };
             machine.run(&program.statements);
         });

@@ -52,7 +52,7 @@ pub struct CompiledKernel {
     /// The dtype of each scalar argument.
     pub scalars: Vec<DType>,
     executor: Executor,
-    variants: Mutex<Vec<Arc<Executable>>>,
+    variants: Mutex<Vec<Arc<CompiledVariant>>>,
 }
 
 impl CompiledKernel {
@@ -87,7 +87,7 @@ impl CompiledKernel {
         if let Operation::Load(source) = value.operation { Some([source, store.access]) } else { None }
     }
 
-    pub fn variant(&self, variant: Variant) -> Arc<Executable> {
+    pub fn variant(&self, variant: Variant) -> Arc<CompiledVariant> {
         let mut variants = self.variants.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = variants.iter().find(|known| known.program.variant == variant) {
             return known.clone();
@@ -100,13 +100,13 @@ impl CompiledKernel {
         let engine = code.map_or_else(|| Engine::Interpreted(Interpreter::new(&program)), Engine::Generated);
         KERNELS_COMPILED.fetch_add(1, Ordering::Relaxed);
         Switch::Timings.report(format_args!("compiled a kernel in {:.1?}\n", started.elapsed()));
-        let executable = Arc::new(Executable { program, engine });
+        let executable = Arc::new(CompiledVariant { program, engine });
         variants.push(executable.clone());
         executable
     }
 }
 
-pub struct Executable {
+pub struct CompiledVariant {
     pub program: Program,
     engine: Engine,
 }
@@ -116,7 +116,7 @@ enum Engine {
     Interpreted(Interpreter),
 }
 
-impl Executable {
+impl CompiledVariant {
     pub fn is_generated(&self) -> bool {
         matches!(self.engine, Engine::Generated(_))
     }

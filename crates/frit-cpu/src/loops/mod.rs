@@ -3,7 +3,7 @@
 mod compiled;
 mod strategy;
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,17 +12,18 @@ use frit_ir::Dim;
 use frit_ir::plan::LoopNest;
 use frit_ir::symbols::Bindings;
 
-use self::compiled::Executable;
+use self::compiled::CompiledVariant;
 pub use self::compiled::{CompiledKernel, KernelCache};
 use self::strategy::{Geometry, Strategy};
-use crate::operand::PerAxis;
+use crate::loan::with_kept;
 use crate::pool::Pool;
 use crate::program::{Frame, Slot};
 use crate::strided;
+use crate::strided::AxisList;
 
 /// A loop nest with all its sizes and strides known.
 pub struct Launch {
-    executable: Arc<Executable>,
+    executable: Arc<CompiledVariant>,
     geometry: Geometry,
     strategy: Strategy,
     /// The frame for the whole nest: all of it if it runs in place, and otherwise as far as its scalars. A staged
@@ -115,7 +116,7 @@ impl Launch {
 
     #[inline(never)]
     unsafe fn run_in_blocks(&self, pool: &Pool) {
-        let whole: PerAxis<_> = self.geometry.sizes.iter().map(|&size| 0..size).collect();
+        let whole: AxisList<_> = self.geometry.sizes.iter().map(|&size| 0..size).collect();
         let blocks = self.block_count(&whole);
         let tasks = self.strategy.tasks.min(blocks);
         // SAFETY: the caller's promise, and different blocks write different elements.
@@ -136,8 +137,8 @@ impl Launch {
     }
 
     unsafe fn run_blocks(&self, part: &[Range<usize>], blocks: Range<usize>) {
-        thread_local!(static SCRATCH: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) });
-        SCRATCH.with_borrow_mut(|scratch| {
+        thread_local!(static SCRATCH: Cell<Vec<Line>> = const { Cell::new(Vec::new()) });
+        with_kept(&SCRATCH, |scratch| {
             let frame_words = self.executable.frame_words().next_multiple_of(LINE_WORDS);
             let lines = (frame_words + self.strategy.staging_words).div_ceil(LINE_WORDS);
             if scratch.len() < lines {
@@ -145,7 +146,7 @@ impl Launch {
             }
             let (frame, staging) = cast_slice_mut(scratch).split_at_mut(frame_words);
             for mut number in blocks {
-                let mut block: PerAxis<Range<usize>> = part.iter().cloned().collect();
+                let mut block: AxisList<Range<usize>> = part.iter().cloned().collect();
                 for (range, &length) in block.iter_mut().zip(&self.strategy.block).rev() {
                     let count = range.len().div_ceil(length);
                     let start = range.start + number % count * length;
@@ -172,7 +173,7 @@ impl Launch {
             header[layout.origin(id)].wrapping_add_signed((skipped * access.unit() as isize) as i64)
         };
         if let Some(ends) = self.strategy.direct_copy {
-            let sizes: PerAxis<usize> = block.iter().map(Range::len).collect();
+            let sizes: AxisList<usize> = block.iter().map(Range::len).collect();
             let [source, target] = ends.map(|id| &self.geometry.accesses[id]);
             let [from, to] = ends.map(|id| std::ptr::with_exposed_provenance_mut::<u8>(origin(id) as usize));
             // SAFETY: both buffers hold the block, and they lie apart.
@@ -182,7 +183,7 @@ impl Launch {
             for (id, (access, staged)) in accesses().filter(|(_, (access, _))| access.is_store == stores) {
                 let Some(staged) = staged else { continue };
                 let extent = |(range, &stride): (&Range<usize>, &isize)| if stride == 0 { 1 } else { range.len() };
-                let sizes: PerAxis<usize> = block.iter().zip(&access.strides).map(extent).collect();
+                let sizes: AxisList<usize> = block.iter().zip(&access.strides).map(extent).collect();
                 let buffer = (std::ptr::with_exposed_provenance_mut(origin(id) as usize), &access.strides);
                 let copy = (staging.wrapping_add(staged.start).cast::<u8>(), &staged.strides);
                 let (from, to) = if stores { (copy, buffer) } else { (buffer, copy) };

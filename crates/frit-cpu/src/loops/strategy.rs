@@ -9,8 +9,8 @@ use frit_ir::symbols::Bindings;
 use smallvec::smallvec;
 
 use super::{CompiledKernel, refilled};
-use crate::operand::PerAxis;
 use crate::program::{LONGEST_TILE, Program, Variant};
+use crate::strided::AxisList;
 
 /// The cost model assumes vectors of this many lanes, whatever runs the kernel.
 const LANES: usize = 8;
@@ -51,7 +51,7 @@ const LONG_ROW: usize = 1024;
 /// A nest's sizes and strides as numbers.
 #[derive(Default)]
 pub struct Geometry {
-    pub sizes: PerAxis<usize>,
+    pub sizes: AxisList<usize>,
     pub accesses: Vec<Access>,
     narrow_positions: bool,
     stores_apart: bool,
@@ -61,7 +61,7 @@ pub struct Access {
     /// `None` for a position.
     dtype: Option<DType>,
     axes: AxisSet,
-    pub strides: PerAxis<isize>,
+    pub strides: AxisList<isize>,
     pub is_store: bool,
 }
 
@@ -79,10 +79,10 @@ impl Access {
 impl Geometry {
     /// Takes over the memory of `old`.
     pub fn new(nest: &LoopNest, bindings: &Bindings, stores_apart: bool, old: Self) -> Self {
-        let sizes: PerAxis<usize> = nest.sizes.iter().map(|&size| bindings.value(size) as usize).collect();
+        let sizes: AxisList<usize> = nest.sizes.iter().map(|&size| bindings.value(size) as usize).collect();
         let mut narrow_positions = true;
         let bind = |(id, access): (usize, &frit_ir::plan::Access)| {
-            let strides: PerAxis<isize> =
+            let strides: AxisList<isize> =
                 access.strides.iter().map(|&stride| bindings.value(stride) as isize).collect();
             if access.buffer.is_none() {
                 let reach: usize = strides.iter().zip(&sizes).map(|(stride, size)| stride.unsigned_abs() * size).sum();
@@ -114,8 +114,8 @@ impl Geometry {
     }
 
     /// The smallest block that still fills vectors and cache lines.
-    fn least_block(&self, parallel: AxisSet, vector_axis: Option<Axis>) -> PerAxis<usize> {
-        let mut block: PerAxis<usize> = smallvec![1; self.sizes.len()];
+    fn least_block(&self, parallel: AxisSet, vector_axis: Option<Axis>) -> AxisList<usize> {
+        let mut block: AxisList<usize> = smallvec![1; self.sizes.len()];
         for access in self.staged(vector_axis) {
             if let Some(contiguous) = access.axes.iter().min_by_key(|&axis| access.strides[axis].unsigned_abs()) {
                 block[contiguous] = STAGED_RUN;
@@ -196,13 +196,13 @@ pub fn choose_variant(compiled: &CompiledKernel, geometry: &Geometry) -> Variant
 pub struct Staged {
     /// In words from the start of the staging area.
     pub start: usize,
-    pub strides: PerAxis<isize>,
+    pub strides: AxisList<isize>,
 }
 
 #[derive(Default)]
 pub struct Strategy {
     /// The extent of a block along each axis. Only parallel axes are divided.
-    pub block: PerAxis<usize>,
+    pub block: AxisList<usize>,
     pub tile: usize,
     pub tasks: usize,
     pub staged: Vec<Option<Staged>>,
@@ -235,7 +235,7 @@ impl Strategy {
 
         let mut staging_words = 0;
         let mut stage = |access: &Access| {
-            let (mut strides, mut elements): (PerAxis<isize>, usize) = (smallvec![0; block.len()], 1);
+            let (mut strides, mut elements): (AxisList<isize>, usize) = (smallvec![0; block.len()], 1);
             for axis in vector_axis.into_iter().chain(access.axes.iter().rev().filter(|&it| Some(it) != vector_axis)) {
                 (strides[axis], elements) = (elements as isize, elements * block[axis]);
             }
@@ -263,7 +263,7 @@ impl Strategy {
 }
 
 /// The largest block that leaves one for each task, and whose staged copies fit in cache.
-fn grow_block(geometry: &Geometry, parallel: AxisSet, vector_axis: Option<Axis>, tasks: usize) -> PerAxis<usize> {
+fn grow_block(geometry: &Geometry, parallel: AxisSet, vector_axis: Option<Axis>, tasks: usize) -> AxisList<usize> {
     let sizes = &geometry.sizes;
     let is_staged = geometry.staged(vector_axis).next().is_some();
     if tasks == 1 && !is_staged {
@@ -271,7 +271,7 @@ fn grow_block(geometry: &Geometry, parallel: AxisSet, vector_axis: Option<Axis>,
     }
     let mut block = geometry.least_block(parallel, vector_axis);
     let staging_limit = STAGING_BYTES.max(geometry.staged_bytes(vector_axis, &block));
-    let double = |block: &mut PerAxis<usize>, axis: Axis| {
+    let double = |block: &mut AxisList<usize>, axis: Axis| {
         let mut grown = block.clone();
         grown[axis] = sizes[axis].min(2 * block[axis]);
         let count = geometry.block_count(&grown);

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use frit_ir::backend::{Buffer, HostVector, Memory};
 use frit_ir::diagnostics::LIVE_BYTES;
-use frit_ir::{ErrorKind, Result, error};
+use frit_ir::{Error, ErrorKind, Result};
 
 use self::mapping::Mapping;
 use self::packed::Forms;
@@ -77,7 +77,7 @@ impl HostMemory {
     /// The same, aligned to [`ALIGNMENT`] and at an address that stays when this value moves.
     pub fn allocate(byte_count: usize) -> Result<Self> {
         let refusal =
-            || error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot allocate {byte_count} bytes"));
+            || Error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot allocate {byte_count} bytes"));
         if byte_count >= LEAST_MAPPED_BYTES {
             return Ok(Self::new(byte_count, Owner::Mapping(Mapping::new(byte_count).ok_or_else(refusal)?)));
         }
@@ -107,7 +107,7 @@ impl HostMemory {
     #[inline]
     pub fn of(buffer: &Buffer) -> Result<&Self> {
         let memory: &dyn Any = buffer.as_ref();
-        memory.downcast_ref().ok_or_else(|| error::new(ErrorKind::Device, "a tensor is not on the CPU"))
+        memory.downcast_ref().ok_or_else(|| Error::new(ErrorKind::Device, "a tensor is not on the CPU"))
     }
 }
 

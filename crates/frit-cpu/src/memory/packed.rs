@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::mapping::Mapping;
 use super::{HostMemory, Live};
-use crate::operand::PerAxis;
+use crate::strided::AxisList;
 
 /// How many times the forms of one format may cover their buffer. A tied weight is used both ways round, and a window
 /// that moves over a constant must not leave a trail of forms.
@@ -27,7 +27,7 @@ pub struct Key {
     format: Format,
     address: usize,
     /// The size and stride of each.
-    axes: PerAxis<(usize, isize)>,
+    axes: AxisList<(usize, isize)>,
 }
 
 impl Key {

@@ -259,5 +259,8 @@ fn poll(patience: impl Fn() -> Duration, ready: impl Fn() -> bool) -> bool {
     true
 }
 
+mod runs;
 #[cfg(test)]
 mod tests;
+
+pub use self::runs::share;

@@ -8,13 +8,13 @@ mod words;
 use std::hint::select_unpredictable;
 use std::slice;
 
-use frit_ir::{DType, ErrorKind, Number, Result, error};
+use frit_ir::{DType, Error, ErrorKind, Number, Result};
 
-use crate::dense::simd::vectorized;
 use crate::loan::{Loan, lendable};
 use crate::memory::Arena;
-use crate::operand::{Offsets, Operand, share, with_bits};
-use crate::pool::Pool;
+use crate::operand::{Offsets, Operand, with_bits};
+use crate::pool::{Pool, share};
+use crate::vector::vectorized;
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 8 << 10;
@@ -42,7 +42,7 @@ pub unsafe fn sort(
     share(pool, starts.iter().product(), TASK_ELEMENTS.div_ceil(length), |lines| {
         let mut memory = None;
         let mut sorter = Sorter::new(pool, &mut memory, length, wanted).ok_or_else(|| {
-            error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements"))
+            Error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements"))
         })?;
         let mut offsets = Offsets::new([source, values, positions], &starts, lines.start);
         with_bits!(source.dtype, Bits => {

@@ -5,10 +5,13 @@ mod spaced;
 use std::cmp::Reverse;
 
 use fearless_simd::prelude::*;
+use smallvec::SmallVec;
 
-use crate::dense::simd::{Element, LANES, store, vectorized};
-use crate::dense::transpose::transpose;
-use crate::operand::PerAxis;
+use crate::vector::transpose::transpose;
+use crate::vector::{Element, LANES, store, vectorized};
+
+/// One value for each axis. Kernels see more axes than tensors usually have: a convolution has up to six.
+pub type AxisList<T> = SmallVec<[T; 8]>;
 
 /// How much of the inner axis is copied before moving along the outer one, where neighbours on the outer axis share
 /// cache lines. That many lines, 8 KB, are still in L1 when they are needed again.
@@ -31,7 +34,7 @@ impl Axis {
     }
 }
 
-type Axes = PerAxis<Axis>;
+type Axes = AxisList<Axis>;
 
 /// Copies a block of `sizes` on the calling thread, in whatever order is fastest. Strides count elements, and may be
 /// negative. Those of the source may be zero.

@@ -45,9 +45,10 @@ impl Matrices {
     }
 }
 
-pub fn is_present() -> bool {
-    // SAFETY: it is NVIDIA's library that is loaded.
-    unsafe { sys::is_culib_present() }
+/// Whether the library is there, and not too new for a driver of this version.
+pub fn is_usable(driver: std::ffi::c_int) -> bool {
+    // SAFETY: it is NVIDIA's library that is loaded, and it is called only if it is there.
+    unsafe { sys::is_culib_present() && sys::cublasLtGetCudartVersion() / 1000 <= driver as usize / 1000 }
 }
 
 fn failure(cause: CublasError) -> Error {
@@ -77,7 +78,7 @@ macro_rules! set {
 }
 
 /// A product as the library takes it: `result' = right' left'`.
-pub struct Recipe {
+pub struct Algorithm {
     operation: Handle<sys::cublasLtMatmulDesc_t>,
     /// Of the right side, the left and the result.
     layouts: Vec<Handle<sys::cublasLtMatrixLayout_t>>,
@@ -85,7 +86,7 @@ pub struct Recipe {
     is_double: bool,
 }
 
-impl Recipe {
+impl Algorithm {
     fn new(
         handle: sys::cublasLtHandle_t,
         [left, right, target]: [Matrices; 3],
@@ -145,7 +146,7 @@ impl Recipe {
     }
 }
 
-impl Drop for Recipe {
+impl Drop for Algorithm {
     fn drop(&mut self) {
         // SAFETY: this is their only owner, and the library is done with them once a call has returned.
         unsafe {
@@ -158,40 +159,40 @@ impl Drop for Recipe {
 pub struct Blas {
     handle: Handle<sys::cublasLtHandle_t>,
     workspace: Memory,
-    recipes: Mutex<Cache<[Matrices; 3], Arc<Recipe>>>,
+    algorithms: Mutex<Cache<[Matrices; 3], Arc<Algorithm>>>,
 }
 
 impl Blas {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         let workspace = Memory::new(context, WORKSPACE_BYTES)?;
         let handle = context.enter().and_then(|_entered| result::create_handle().map_err(failure))?;
-        Ok(Self { handle: Handle(handle), workspace, recipes: Mutex::new(Cache::new(CAPACITY)) })
+        Ok(Self { handle: Handle(handle), workspace, algorithms: Mutex::new(Cache::new(CAPACITY)) })
     }
 
     /// The context must have been entered.
-    pub fn recipe(&self, operands: [Matrices; 3]) -> Result<Arc<Recipe>> {
-        let mut recipes = self.recipes.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(recipe) = recipes.get(&operands) {
-            return Ok(recipe.clone());
+    pub fn algorithm(&self, operands: [Matrices; 3]) -> Result<Arc<Algorithm>> {
+        let mut algorithms = self.algorithms.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(algorithm) = algorithms.get(&operands) {
+            return Ok(algorithm.clone());
         }
-        let recipe = Arc::new(Recipe::new(self.handle.0, operands).map_err(failure)?);
-        recipes.insert(operands, recipe.clone(), 1);
-        Ok(recipe)
+        let algorithm = Arc::new(Algorithm::new(self.handle.0, operands).map_err(failure)?);
+        algorithms.insert(operands, algorithm.clone(), 1);
+        Ok(algorithm)
     }
 
     /// # Safety
-    /// The left side, the right and the result must lie at `addresses`, as the recipe was told.
-    pub unsafe fn multiply(&self, recipe: &Recipe, addresses: [u64; 3], stream: CUstream) -> Result<()> {
+    /// The left side, the right and the result must lie at `addresses`, as the algorithm was told.
+    pub unsafe fn multiply(&self, algorithm: &Algorithm, addresses: [u64; 3], stream: CUstream) -> Result<()> {
         let [left, right, target] = addresses.map(|address| address as *mut c_void);
-        let [first, second, third] = [0, 1, 2].map(|layout| recipe.layouts[layout].0);
+        let [first, second, third] = [0, 1, 2].map(|layout| algorithm.layouts[layout].0);
         let one: *const c_void =
-            if recipe.is_double { (&1f64 as *const f64).cast() } else { (&1f32 as *const f32).cast() };
+            if algorithm.is_double { (&1f64 as *const f64).cast() } else { (&1f32 as *const f32).cast() };
         let (zero, workspace) = ((&0u64 as *const u64).cast(), self.workspace.address as *mut c_void);
         // SAFETY: the caller's promise. All products go through one stream, so they can share the workspace.
         let outcome = unsafe {
             result::matmul(
                 self.handle.0,
-                recipe.operation.0,
+                algorithm.operation.0,
                 one,
                 zero,
                 right,
@@ -202,7 +203,7 @@ impl Blas {
                 third,
                 target,
                 third,
-                &recipe.algorithm,
+                &algorithm.algorithm,
                 workspace,
                 WORKSPACE_BYTES,
                 stream.cast(),

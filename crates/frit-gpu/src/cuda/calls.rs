@@ -32,7 +32,7 @@ pub enum Call {
         arguments: Vec<u8>,
     },
     Product {
-        recipe: Arc<blas::Recipe>,
+        algorithm: Arc<blas::Algorithm>,
         addresses: [u64; 3],
     },
 }
@@ -51,13 +51,13 @@ impl Call {
                 })
             }
             Command::Product(operands) => {
-                let recipe =
-                    blas.expect("a product brings the library").recipe(operands.each_ref().map(Matrices::of))?;
+                let algorithm =
+                    blas.expect("a product brings the library").algorithm(operands.each_ref().map(Matrices::of))?;
                 let addresses = operands.each_ref().map(|operand| {
                     (submission.memory)(operand.location).address
                         + operand.offset as u64 * operand.dtype.size_in_bytes() as u64
                 });
-                Ok(Self::Product { recipe, addresses })
+                Ok(Self::Product { algorithm, addresses })
             }
         }
     }
@@ -66,8 +66,8 @@ impl Call {
     fn fits(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Kernel { program, .. }, Self::Kernel { program: other, .. }) => Arc::ptr_eq(program, other),
-            (Self::Product { recipe, addresses }, Self::Product { recipe: other, addresses: others }) => {
-                Arc::ptr_eq(recipe, other) && addresses == others
+            (Self::Product { algorithm, addresses }, Self::Product { algorithm: other, addresses: others }) => {
+                Arc::ptr_eq(algorithm, other) && addresses == others
             }
             _ => false,
         }
@@ -94,11 +94,13 @@ impl Call {
         }))
     }
 
+    /// # Safety
+    /// As for [`Replay::run`].
     unsafe fn issue(&self, stream: CUstream, blas: Option<&Blas>) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if let (Self::Product { recipe, addresses }, Some(blas)) = (self, blas) {
-                return blas.multiply(recipe, *addresses, stream);
+            if let (Self::Product { algorithm, addresses }, Some(blas)) = (self, blas) {
+                return blas.multiply(algorithm, *addresses, stream);
             }
             self.with_parameters(|it| {
                 sys::cuLaunchKernel(
@@ -127,6 +129,8 @@ struct Graph {
 }
 
 impl Graph {
+    /// # Safety
+    /// As for [`Replay::run`].
     unsafe fn capture(calls: &[Call], stream: CUstream, blas: Option<&Blas>) -> Result<Self> {
         // SAFETY: the caller's promise, each call writes its results, and a stream that has had a call depends on a
         // node.
@@ -157,6 +161,8 @@ impl Graph {
         }
     }
 
+    /// # Safety
+    /// As for [`Replay::run`]. `old` must be what the graph holds, and `new` must fit it.
     unsafe fn update(&self, old: &[Call], new: &[Call]) -> Result<()> {
         for ((old, new), node) in old.iter().zip(new).zip(&self.nodes) {
             if let (Call::Kernel { groups, arguments, .. }, Call::Kernel { groups: other, arguments: others, .. }) =

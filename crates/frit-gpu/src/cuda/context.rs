@@ -59,7 +59,8 @@ pub fn devices() -> Result<(c_int, Vec<String>)> {
 #[derive(Clone, Copy, PartialEq)]
 pub struct Handle<T>(pub T);
 
-// SAFETY: the driver's objects are not tied to a thread, and those that change are used under the context's lock.
+// SAFETY: the driver's objects are not tied to a thread, and those that change are used under the context's lock or by
+// their only owner.
 unsafe impl<T> Send for Handle<*mut T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<*mut T> {}

@@ -19,8 +19,9 @@ use self::cache::DiskCache;
 use self::calls::{Call, Replay};
 pub use self::compiler::Compiler;
 use self::context::{Context, Kernel, Memory, check};
-use crate::backend::{Gpu, Opened, no_such_device};
+use crate::devices::{Opened, no_such_device};
 use crate::driver::{Driver, Submission};
+use crate::gpu::Gpu;
 use crate::limits::Limits;
 use crate::program::Program;
 use crate::recipe::Command;
@@ -30,9 +31,11 @@ pub fn devices() -> Result<Vec<String>> {
     let (driver, names) = context::devices()?;
     let libraries = match compiler_for(driver) {
         Err(lack) => format!(". Unusable: {lack}"),
-        Ok(Compiler { version: [major, minor] }) if blas::is_present() => format!(", NVRTC {major}.{minor}, cuBLASLt"),
+        Ok(Compiler { version: [major, minor] }) if blas::is_usable(driver) => {
+            format!(", NVRTC {major}.{minor}, cuBLASLt")
+        }
         Ok(Compiler { version: [major, minor] }) => format!(
-            ", NVRTC {major}.{minor}. Without cuBLASLt large products are slow: install the CUDA toolkit, \
+            ", NVRTC {major}.{minor}. Without a cuBLASLt that suits the driver, large products are slow: install the CUDA toolkit, \
              or `pip install nvidia-cublas` and put its libraries on LD_LIBRARY_PATH (PATH on Windows)"
         ),
     };
@@ -75,7 +78,7 @@ impl Cuda {
         let architecture = 10 * context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
             + context.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         let multiprocessors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
-        let limits = Limits::cuda(multiprocessors.into(), architecture, blas::is_present()).adjusted()?;
+        let limits = Limits::cuda(multiprocessors.into(), architecture, blas::is_usable(driver)).adjusted()?;
         Ok(Gpu::new(
             Self { context, compiler, architecture, cache: DiskCache::chosen(), blas: OnceLock::new() },
             limits,
@@ -94,7 +97,7 @@ impl Driver for Cuda {
 
     fn write(&self, memory: &Memory, bytes: &[u8]) -> Result<()> {
         let stream = self.context.enter()?;
-        // SAFETY: the memory has room, and the driver is done with pageable bytes when it returns.
+        // SAFETY: the back end writes only what fits, and the driver is done with pageable bytes when it returns.
         check(unsafe { sys::cuMemcpyHtoDAsync_v2(memory.address, bytes.as_ptr().cast(), bytes.len(), stream.0) })
     }
 
@@ -123,7 +126,7 @@ impl Driver for Cuda {
                 cubin
             }
         };
-        // SAFETY: the cache gives back only what NVRTC made.
+        // SAFETY: NVRTC made it, since the cache's folder is trusted and a damaged entry is passed over.
         unsafe { Kernel::load(&self.context, &cubin) }
     }
 

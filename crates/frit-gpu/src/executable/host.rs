@@ -6,8 +6,8 @@ use frit_ir::host::{Host, Item};
 use frit_ir::plan::{Region, Step};
 
 use super::{GpuPlan, Placed};
-use crate::backend::host_words;
 use crate::driver::Driver;
+use crate::gpu::host_words;
 use crate::operand::Location;
 
 /// A whole operand or result on the host.

@@ -18,8 +18,8 @@ use frit_ir::symbols::Bindings;
 use frit_ir::{Dim, Result, error};
 
 use self::stand_in::StandIn;
-use crate::backend::{Gpu, host_words};
 use crate::driver::{Driver, Submission};
+use crate::gpu::{Gpu, host_words};
 use crate::kernels;
 use crate::operand::Location;
 use crate::pool::Lease;
@@ -50,16 +50,6 @@ struct State<D: Driver> {
     recipes: Vec<Option<(Vec<i64>, Recipe)>>,
     /// For each submission.
     replays: Vec<D::Replay>,
-}
-
-/// The axis that a step's indices run along and its size, if it has any.
-fn indexed_axis(step: &Step) -> Option<(usize, Dim)> {
-    match step.work {
-        Work::Gather(axis) | Work::WeightedGather(axis) => Some((axis, step.operands[0].layout.shape[axis])),
-        Work::Scatter { axis, .. } => Some((axis, step.results[0].layout.shape[axis])),
-        Work::QuantizedGather(table) => Some((0, Dim::new(table.rows))),
-        _ => None,
-    }
 }
 
 fn symbolic_sizes(step: &Step) -> Vec<Dim> {
@@ -112,7 +102,7 @@ impl<D: Driver> Drop for Placed<'_, D> {
 
 impl<D: Driver> GpuPlan<D> {
     pub fn new(gpu: Gpu<D>, plan: Arc<Plan>) -> Result<Self> {
-        let first_check = plan.steps.iter().position(|step| indexed_axis(step).is_some()).unwrap_or(plan.steps.len());
+        let first_check = plan.steps.iter().position(|step| step.indexed_axis().is_some()).unwrap_or(plan.steps.len());
         let symbolic = plan.steps.iter().map(symbolic_sizes).collect();
         let runner = |step: &Step| match (&step.work, &gpu.stand_in) {
             (Work::Host(host), _) => Ok(Runner::Function(host.clone())),
@@ -179,7 +169,7 @@ impl<D: Driver> GpuPlan<D> {
         }
         let [1, step, low, high] = fault else { return Ok(()) };
         let step = &self.plan.steps[step as usize];
-        let (axis, size) = indexed_axis(step).expect("only a step with indices reports a fault");
+        let (axis, size) = step.indexed_axis().expect("only a step with indices reports a fault");
         Err(error::out_of_range(bytemuck::cast([low, high]), axis, bindings.value(size), step.origin))
     }
 

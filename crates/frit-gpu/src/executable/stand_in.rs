@@ -8,8 +8,8 @@ use frit_ir::plan::{Place, Plan, Step};
 use frit_ir::{DType, Dim, Layout};
 
 use super::Placed;
-use crate::backend::host_words;
 use crate::driver::Driver;
+use crate::gpu::host_words;
 use crate::operand::Location;
 
 pub struct StandIn {

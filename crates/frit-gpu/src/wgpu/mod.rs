@@ -10,8 +10,9 @@ use frit_ir::backend::Backend;
 use frit_ir::{Error, ErrorKind, Result};
 use wgpu::{Buffer, BufferUsages, ErrorFilter};
 
-use crate::backend::{Gpu, Opened, no_such_device};
+use crate::devices::{Opened, no_such_device};
 use crate::driver::{Driver, Submission};
+use crate::gpu::Gpu;
 use crate::limits::Limits;
 use crate::program::Program;
 

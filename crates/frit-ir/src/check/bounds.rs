@@ -173,7 +173,10 @@ fn between_landmarks(op: ScalarOp, operands: &[Bounds], bounds: Bounds, dtype: D
         }
         Pow => dtype.is_float() && (y.is_exact() || x.low.float() >= 0.0),
         And | Or | Xor | ShiftLeft | ShiftRight | Random => dtype == DType::Bool,
-        _ => true,
+        // Each is monotonic between the landmarks. There is no default, so that a new operation must be thought about.
+        Cast | Neg | Abs | Floor | Ceil | Trunc | Round | Sqrt | Exp | Exp2 | Expm1 | Log | Log2 | Log10 | Log1p
+        | Asin | Acos | Atan | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh | Erf | Sigmoid | Relu | Add | Sub | Mul
+        | Div | FloorDiv | Atan2 | CopySign | Max | Min | Lt | Le | Eq | Ne | Select | MulAdd => true,
     };
     let wraps = |bound: Number| matches!(bound, Integer(_)) && dtype.is_integer() && bound.cast(dtype) != bound;
     if !is_unbroken || wraps(bounds.low) || wraps(bounds.high) {

@@ -68,6 +68,10 @@ impl Backend for Checked {
         self.0.read(buffer, dtype, layout, target)
     }
 
+    fn copy(&self, buffer: &Buffer, dtype: DType, layout: &Layout<i64>) -> Result<Buffer> {
+        self.0.copy(buffer, dtype, layout)
+    }
+
     fn wait(&self) -> Result<()> {
         self.0.wait()
     }

@@ -13,7 +13,7 @@ use std::str::FromStr;
 pub use self::decode::{decode, decode_panel};
 pub use self::encode::{can_encode, encode};
 pub use self::panels::{PANEL_ROWS, deinterleave, interleave};
-use crate::{Error, ErrorKind, Result, error};
+use crate::{Error, ErrorKind, Result};
 
 /// How many neighbouring elements of a product's other operand share a scale, if a back end rounds them to 8 bits.
 pub const ROUNDED_GROUP: usize = 32;
@@ -21,6 +21,7 @@ pub const ROUNDED_GROUP: usize = 32;
 /// A way to store a row of weights in blocks, each of small integers and their scales. The formats are GGUF's.
 ///
 /// It prints and parses in lower case, as `q8_0`.
+// Users can cast a variant to a number, so new ones go last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(non_camel_case_types, reason = "everyone knows them by these names")]
@@ -86,7 +87,7 @@ impl FromStr for Quantization {
     fn from_str(name: &str) -> Result<Self> {
         ALL.into_iter().find(|format| format.facts().0.eq_ignore_ascii_case(name)).ok_or_else(|| {
             let known = ALL.map(|format| format.facts().0).join(", ");
-            error::new(ErrorKind::Format, format!("{name:?} is not a quantized format: there are {known}"))
+            Error::new(ErrorKind::Format, format!("{name:?} is not a quantized format: there are {known}"))
         })
     }
 }

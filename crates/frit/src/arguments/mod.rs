@@ -1,6 +1,12 @@
 //! The many things that may be passed as a size, a shape, an axis or an operand.
 //!
-//! Each public trait is only a name. Its methods are on the sealed trait behind it, so they can change.
+//! Each public trait is only a name. Its methods are on the sealed trait behind it, which users cannot call:
+//!
+//! ```compile_fail,E0624
+//! fn peek(operand: impl frit::Operand) -> frit::Tensor {
+//!     operand.tensor()
+//! }
+//! ```
 
 mod axes;
 mod operand;
@@ -15,6 +21,7 @@ pub use self::slice::Slice;
 macro_rules! public_names {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
+        #[expect(private_bounds, reason = "that is what hides its methods")]
         pub trait $name: sealed::$name {}
         impl<T: sealed::$name> $name for T {}
     )*};
@@ -45,16 +52,16 @@ pub(crate) mod sealed {
     use super::slice::Bounds;
     use crate::Tensor;
 
-    pub trait IntoDim: Copy {
+    pub(crate) trait IntoDim: Copy {
         fn dim(self) -> Result<Dim>;
     }
 
-    pub trait IntoShape {
+    pub(crate) trait IntoShape {
         /// Unchecked, since some operations give -1 a meaning.
         fn sizes(self) -> Result<Shape>;
     }
 
-    pub trait Axis: Axes + Copy {
+    pub(crate) trait Axis: Axes + Copy {
         fn number(self) -> i128;
 
         /// Its position among `count` places, in a tensor of this shape.
@@ -67,20 +74,26 @@ pub(crate) mod sealed {
         }
     }
 
-    pub trait Axes {
+    pub(crate) trait Axes {
         /// In the order given, and each at most once.
         fn list(&self, shape: &[Dim]) -> Result<PerAxis<usize>>;
 
         fn keeps(&self) -> bool {
             false
         }
+
+        /// As `list`, for an operation to which `keep` means nothing.
+        fn plain_list(&self, shape: &[Dim]) -> Result<PerAxis<usize>> {
+            crate::record::require!(!self.keeps(), Shape, "`keep` is for reductions");
+            self.list(shape)
+        }
     }
 
-    pub trait SliceRange {
+    pub(crate) trait SliceRange {
         fn bounds(self) -> Bounds;
     }
 
-    pub trait Operand: Sized {
+    pub(crate) trait Operand: Sized {
         fn argument(self) -> Argument;
 
         /// A number becomes a scalar of `f32`, `i64` or `bool`.

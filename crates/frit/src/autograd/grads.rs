@@ -4,10 +4,11 @@ use frit_ir::Result;
 use frit_ir::dim::element_count;
 use rustc_hash::FxHashMap;
 
+use super::pull_back;
 use super::reverse::stale;
-use super::{History, PARAMETERS, Role, pull_back};
 use crate::evaluate::{evaluate, with_values};
 use crate::node::Value;
+use crate::node::{History, PARAMETERS, Role};
 use crate::ops::elementwise::widened;
 use crate::record::{named, record, require};
 use crate::{Tensor, Var, tracer};
@@ -48,7 +49,7 @@ impl Tensor {
             );
             let mut pairs = Vec::new();
             for (leaf, gradient) in pull_back(&[(self.clone(), self.ones_like())], PARAMETERS)? {
-                let Some(Role::Parameter { var, version }) = leaf.history.as_ref().map(|history| &history.role) else {
+                let Some(Role::Parameter { var, version }) = leaf.role() else {
                     continue;
                 };
                 let var = var.upgrade();

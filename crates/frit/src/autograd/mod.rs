@@ -5,7 +5,7 @@
 mod accumulate;
 mod elements;
 mod grads;
-mod history;
+mod marked;
 mod products;
 mod reverse;
 mod rules;
@@ -15,10 +15,10 @@ use frit_ir::graph::Op;
 use smallvec::smallvec;
 
 pub use self::grads::Grads;
-pub(crate) use self::history::{History, Mode, PARAMETERS, Role, Rule, next_serial};
-pub(crate) use self::reverse::pull_back;
+pub(crate) use self::marked::{Marked, gradients_of};
+use self::reverse::pull_back;
 use crate::Tensor;
-use crate::node::{Content, Input};
+use crate::node::{Content, Input, Mode, Role, Rule};
 use crate::record::{node_in_role, node_on, record};
 
 /// Runs `body` with no gradient passing through the operations that it records on this thread.

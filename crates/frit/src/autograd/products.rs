@@ -3,13 +3,13 @@
 use frit_ir::graph::{Attention, Op, Slide};
 use frit_ir::{DType, ErrorKind, Result, Shape};
 
+use super::gradients_of;
 use super::rules::Step;
 use crate::Tensor;
-use crate::nn::attention_in_full;
 use crate::node::{Content, Input, Type};
+use crate::ops::attention::attention_in_full;
 use crate::ops::elementwise::widened;
 use crate::record::{fault, node, node_of, values};
-use crate::transforms::gradients_of;
 
 /// The product of matrices with equal batch axes.
 fn product(left: &Tensor, right: &Tensor) -> Result<Tensor> {

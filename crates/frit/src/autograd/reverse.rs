@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use super::accumulate::{Share, Sum};
 use super::rules::Step;
-use super::{History, PARAMETERS, Role};
 use crate::Tensor;
+use crate::node::{History, PARAMETERS, Role};
 use crate::node::{Input, Inputs, Node, Value};
 use crate::record::{fault, in_name_of, require};
 

@@ -7,8 +7,9 @@ use frit_ir::{DType, Dim, ErrorKind, ReduceOp, Result, ScalarOp, View};
 use smallvec::SmallVec;
 
 use super::accumulate::Share;
-use super::{Role, Rule, elements, products};
+use super::{elements, products};
 use crate::node::{Input, Node, Value};
+use crate::node::{Role, Rule};
 use crate::ops::elementwise::widened;
 use crate::record::{fault, in_name_of, require};
 use crate::{Tensor, keep};
@@ -37,7 +38,7 @@ impl<'a> Step<'a> {
     /// Calls `send` with the share of each input that is wanted.
     pub fn shares(&self, is_wanted: &dyn Fn(usize) -> bool, send: &mut dyn FnMut(usize, Share)) -> Result<()> {
         let mut wanted = (0..self.inputs.len()).filter(|&input| is_wanted(input));
-        let all = match (&self.node.op, self.node.history.as_ref().map(|history| &history.role)) {
+        let all = match (&self.node.op, self.node.role()) {
             (_, Some(Role::Custom(rule))) => self.custom(rule)?,
             (Some(Op::Attention(options)), _) => products::attention(self, *options, is_wanted(3))?,
             (Some(Op::AttentionGradient(options)), _) => products::attention_gradient(self, *options)?,

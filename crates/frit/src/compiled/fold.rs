@@ -3,7 +3,7 @@
 //! A constant is a captured tensor, or a `Var` that the trace does not set.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use frit_ir::dim::element_count;
 use frit_ir::dtype::is_half;
@@ -12,6 +12,7 @@ use frit_ir::{DType, Layout, Result, ScalarOp};
 
 use super::recording::Recording;
 use crate::evaluate::stored;
+use crate::lock::lock;
 use crate::node::{Stored, Value};
 use crate::tracer::Leaf;
 use crate::{Tensor, no_grad};
@@ -215,8 +216,4 @@ impl Constants {
         drop(holders);
         oldest.and_then(|oldest| oldest.upgrade()).iter().for_each(|oldest| *lock(oldest) = None);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,20 +4,22 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 
 use super::call::{Call, List};
 use super::fold::Holders;
-use super::rewrite::Rule;
+use super::rewrite::Rewrite;
 use super::trace::Trace;
-use crate::autograd::Mode;
 use crate::evaluate::evaluate;
+use crate::generator::item_number;
+use crate::host_call::is_in_host_op;
+use crate::lock::lock;
+use crate::node::Mode;
 use crate::node::Value;
-use crate::ops::host::is_in_host_op;
 use crate::record::{fault, require};
-use crate::transforms::item_number;
-use crate::{Error, ErrorKind, Report, Result, Tensor, Var, distributed, tracer};
+use crate::var::{all_or_nothing, is_journalled};
+use crate::{Error, ErrorKind, Report, Result, Tensor, job, tracer};
 
 /// Past this many, the oldest is forgotten.
 const MOST_TRACES: usize = 64;
 
-/// A fresh trace is out of date only if another thread has changed a `Var` meanwhile.
+/// An attempt fails only if another thread has traced, or changed a `Var`, meanwhile.
 const MOST_ATTEMPTS: usize = 256;
 
 pub(super) type Closure<'a> = Box<dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync + 'a>;
@@ -34,7 +36,7 @@ pub(super) struct Dynamic {
 pub(super) struct Function<'a> {
     pub closure: Closure<'a>,
     pub dynamic: Vec<Dynamic>,
-    pub rules: Vec<Rule<'a>>,
+    pub rules: Vec<Rewrite<'a>>,
     pub holders: Arc<Holders>,
     traces: RwLock<Traces>,
     /// Held while tracing, so that threads which start together trace once.
@@ -58,7 +60,7 @@ impl<'a> Function<'a> {
         self.traces = RwLock::default();
     }
 
-    pub fn add_rule(&mut self, rule: Rule<'a>) {
+    pub fn add_rule(&mut self, rule: Rewrite<'a>) {
         self.rules.push(rule);
         self.traces = RwLock::default();
     }
@@ -72,13 +74,13 @@ impl<'a> Function<'a> {
         if is_nested() {
             return plain().map(List::from);
         }
-        self.with_call(inputs, |call| call.run())?.map_or_else(|| Var::all_or_nothing(plain).map(List::from), Ok)
+        self.with_call(inputs, |call| call.run())?.map_or_else(|| all_or_nothing(plain).map(List::from), Ok)
     }
 
     /// After a call has failed, other ranks may be waiting for its collectives.
     pub fn note_failure(&self, error: &Error) {
         if self.traces().iter().flat_map(|trace| &trace.program.graph.nodes).any(|node| node.op.is_effect()) {
-            distributed::note_failure(error);
+            job::note_failure(error);
         }
     }
 
@@ -101,7 +103,11 @@ impl<'a> Function<'a> {
             if let Some(outcome) = known.iter().find_map(|trace| serve(trace)) {
                 return outcome;
             }
-            if let Some(outcome) = self.trace(inputs, &known)?.and_then(|trace| serve(&trace)) {
+            let turn = lock(&self.tracing);
+            let Some(trace) = self.trace(inputs, &known)? else { continue };
+            // It gives the `Var`s that it made their first values, which would undo another thread's call.
+            let _turn = trace.is_single_use.then_some(turn);
+            if let Some(outcome) = serve(&trace) {
                 return outcome;
             }
         }
@@ -110,7 +116,6 @@ impl<'a> Function<'a> {
 
     /// `None` if another thread has traced since `known` was read.
     fn trace(&self, inputs: &[&Value], known: &Traces) -> Result<Option<Arc<Trace>>> {
-        let _turn = self.tracing.lock().unwrap_or_else(PoisonError::into_inner);
         if !Arc::ptr_eq(known, &self.traces()) {
             return Ok(None);
         }
@@ -123,7 +128,11 @@ impl<'a> Function<'a> {
     }
 }
 
-/// Whether something else is recording this thread's graph, or running a plan on it.
+/// Whether something else is recording this thread's graph or its changes, or running a plan on it.
 fn is_nested() -> bool {
-    tracer::serial() != 0 || Mode::current().in_transform || item_number().is_some() || is_in_host_op()
+    tracer::serial() != 0
+        || Mode::current().in_transform
+        || item_number().is_some()
+        || is_in_host_op()
+        || is_journalled()
 }

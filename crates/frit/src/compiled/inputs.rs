@@ -1,6 +1,7 @@
 //! What a compiled function may be called with.
 
-use crate::{Dim, Operand, Tensor, Var};
+use crate::typed::Typed;
+use crate::{Dim, Operand, Tensor, Var, bf16, f16};
 
 /// An array of `N` borrowed tensors, or of up to 12 owned tensors, `Var`s, `Dim`s or numbers.
 ///
@@ -17,6 +18,9 @@ mod sealed {
 
 impl<const N: usize> Inputs<N> for [&Tensor; N] {}
 
+impl<S> sealed::Other for Typed<S> {}
+impl<S> sealed::Other for &Typed<S> {}
+
 macro_rules! others {
     ($($type:ty),*; $($count:literal)*) => {
         $(impl sealed::Other for $type {})*
@@ -24,4 +28,4 @@ macro_rules! others {
     };
 }
 
-others!(Tensor, Var, &Var, Dim, bool, f32, f64, i32, i64, usize; 1 2 3 4 5 6 7 8 9 10 11 12);
+others!(Tensor, Var, &Var, Dim, bool, f16, bf16, f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize; 1 2 3 4 5 6 7 8 9 10 11 12);

@@ -4,10 +4,10 @@
 //! few plans, since the compiler asks its own questions about sizes. A *call* is one use of a trace.
 
 mod call;
-mod effects;
 mod fold;
 mod function;
 mod inputs;
+mod outcome;
 mod plans;
 mod program;
 mod recompute;
@@ -20,7 +20,7 @@ use std::marker::PhantomData;
 
 use self::function::{Dynamic, Function};
 pub use self::inputs::Inputs;
-use self::rewrite::Rule;
+use self::rewrite::Rewrite;
 use crate::evaluate::with_values;
 use crate::record::named;
 use crate::transforms::{on_lists, tensors};
@@ -77,7 +77,8 @@ pub fn compile_vec<'a, O: Outputs>(
 
 /// A function of `N` tensors, from [`compile`].
 ///
-/// Threads may share it. Calls that set the same `Var` run one after the other, and the rest run side by side.
+/// Threads may share it. Calls that set the same `Var` run one after the other, and the rest run side by side. The
+/// exception is a call that must run the closure itself, because a gradient goes on into the history of an input.
 pub struct Compiled<'a, const N: usize, O = Tensor> {
     function: Function<'a>,
     outputs: PhantomData<fn() -> O>,
@@ -125,7 +126,7 @@ macro_rules! methods {
             pattern: impl Fn([Tensor; M]) -> Result<Tensor> + Send + Sync + 'a,
             replacement: impl Fn([Tensor; M]) -> Result<Tensor> + Send + Sync + 'a,
         ) -> Self {
-            self.function.add_rule(Rule::new(named("rewrite", || tensors(examples)), pattern, replacement));
+            self.function.add_rule(Rewrite::new(named("rewrite", || tensors(examples)), pattern, replacement));
             self
         }
 

@@ -1,6 +1,6 @@
 //! The plans of one trace. Each serves the sizes and strides for which the compiler would have made the same choices.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use frit_ir::backend::Capabilities;
 use frit_ir::graph::Op;
@@ -11,12 +11,17 @@ use frit_ir::{Dim, Layout, Result};
 use super::trace::Trace;
 use crate::device::Runtime;
 use crate::evaluate::Prepared;
+use crate::lock::lock;
 
 const MOST_PLANS: usize = 32;
 
-/// Newest last.
 #[derive(Default)]
-pub(super) struct Plans(Mutex<Vec<Arc<Replay>>>);
+pub(super) struct Plans {
+    /// Newest last.
+    replays: Mutex<Vec<Arc<Replay>>>,
+    /// Held while building, so that threads build a plan once, and the calls that have theirs do not wait.
+    building: Mutex<()>,
+}
 
 pub(super) struct Replay {
     pub prepared: Prepared,
@@ -46,8 +51,12 @@ impl Plans {
             let suits = replay.runtime.as_ptr() == Arc::as_ptr(runtime) && strided().eq(replay.strided.iter().copied());
             suits.then(|| Some((replay.clone(), replay.prepared.guards.bind(sizes.values())?)))?
         };
-        let mut replays = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(found) = replays.iter().rev().find_map(bind) {
+        let find = || lock(&self.replays).iter().rev().find_map(bind);
+        if let Some(found) = find() {
+            return Ok(found);
+        }
+        let _turn = lock(&self.building);
+        if let Some(found) = find() {
             return Ok(found);
         }
         let prepared = Prepared::new(&*runtime.backend, trace.program.graph.nodes.len(), |capabilities| {
@@ -55,6 +64,7 @@ impl Plans {
         })?;
         let overwritten = prepared.plan.overwritten_arguments();
         let replay = Replay { prepared, overwritten, strided: strided().collect(), runtime: Arc::downgrade(runtime) };
+        let mut replays = lock(&self.replays);
         if replays.len() == MOST_PLANS {
             replays.remove(0);
         }

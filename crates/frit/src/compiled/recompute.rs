@@ -11,10 +11,10 @@ use rustc_hash::FxHashSet;
 use super::call::{Call, List};
 use super::recording::Recording;
 use crate::Tensor;
-use crate::autograd::Rule;
+use crate::autograd::gradients_of;
+use crate::node::Rule;
 use crate::node::Value;
 use crate::tracer::Leaf;
-use crate::transforms::gradients_of;
 
 pub(super) struct Recompute {
     /// Its roots are the results that have a gradient.
@@ -22,10 +22,10 @@ pub(super) struct Recompute {
     /// For each of those: its position among all the results, and whether its gradient reaches each leaf.
     outputs: Vec<(usize, Vec<bool>)>,
     /// One for each leaf.
-    origins: Vec<Origin>,
+    sources: Vec<Source>,
 }
 
-enum Origin {
+enum Source {
     Placeholder(Leaf),
     Captured,
     /// What the call leaves in this one of the trace's `Var`s.
@@ -44,15 +44,15 @@ impl Recompute {
         let (positions, roots): (Vec<usize>, Vec<Value>) =
             returned.iter().enumerate().filter(has_gradient).map(|(at, value)| (at, value.clone())).unzip();
         let recording = Recording::with_gradients(&roots, trace, |value| final_var(value).is_some());
-        let origin = |leaf: &Value| match (leaf_of(leaf), final_var(leaf)) {
-            (Some(placeholder), _) => Origin::Placeholder(placeholder),
-            (None, Some(var)) => Origin::Written(var),
-            (None, None) => Origin::Captured,
+        let source = |leaf: &Value| match (leaf_of(leaf), final_var(leaf)) {
+            (Some(placeholder), _) => Source::Placeholder(placeholder),
+            (None, Some(var)) => Source::Written(var),
+            (None, None) => Source::Captured,
         };
         let reach = recording.graph.outputs.iter().map(|&root| reached_by_gradient(&recording, root));
         let outputs: Vec<_> = positions.into_iter().zip(reach).collect();
-        let origins = recording.leaves.iter().map(origin).collect();
-        (!outputs.is_empty()).then(|| Self { recording: Arc::new(recording), outputs, origins })
+        let sources = recording.leaves.iter().map(source).collect();
+        (!outputs.is_empty()).then(|| Self { recording: Arc::new(recording), outputs, sources })
     }
 
     /// Whether a gradient would pass through one of these.
@@ -64,20 +64,20 @@ impl Recompute {
 
     /// The tensor for each leaf, but for those that the call has yet to write.
     pub fn leaves_before(&self, call: &Call) -> Vec<Option<Tensor>> {
-        let leaf = |(origin, leaf): (&Origin, &Value)| match *origin {
-            Origin::Placeholder(Leaf::Input(input)) => Some(Tensor(Ok(call.inputs[input].storage()))),
-            Origin::Placeholder(Leaf::Var(var)) => Some(call.var(var).0.storage()),
-            Origin::Placeholder(Leaf::Fed(fed)) => Some(fed.tensor(leaf.dtype(), &call.bindings, call.generator)),
-            Origin::Captured => Some(Tensor(Ok(leaf.clone()))),
-            Origin::Written(_) => None,
+        let leaf = |(source, leaf): (&Source, &Value)| match *source {
+            Source::Placeholder(Leaf::Input(input)) => Some(Tensor(Ok(call.inputs[input].storage()))),
+            Source::Placeholder(Leaf::Var(var)) => Some(call.var(var).0.storage()),
+            Source::Placeholder(Leaf::Fed(fed)) => Some(fed.tensor(leaf.dtype(), &call.bindings, call.generator)),
+            Source::Captured => Some(Tensor(Ok(leaf.clone()))),
+            Source::Written(_) => None,
         };
-        self.origins.iter().zip(&self.recording.leaves).map(leaf).collect()
+        self.sources.iter().zip(&self.recording.leaves).map(leaf).collect()
     }
 
     /// Gives the results of a call that has run their gradients.
     pub fn attach(&self, mut results: List<Tensor>, before: Vec<Option<Tensor>>, call: &Call) -> Result<List<Tensor>> {
-        let leaves = before.iter().zip(&self.origins).filter_map(|(before, origin)| match *origin {
-            Origin::Written(var) => Some(call.var(var).0),
+        let leaves = before.iter().zip(&self.sources).filter_map(|(before, source)| match *source {
+            Source::Written(var) => Some(call.var(var).0),
             _ => before.as_ref(),
         });
         let leaves: Vec<&Tensor> = leaves.collect();

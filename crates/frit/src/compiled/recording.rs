@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::Tensor;
-use crate::autograd::Role;
+use crate::node::Role;
 use crate::node::{Content, Input, Inputs, Type, Value};
 use crate::record::{in_name_of, node_in_role};
 

@@ -4,6 +4,7 @@
 //! recorded again on the tensors that are there, and only a match in every size, axis and number is replaced.
 
 use std::mem::discriminant;
+use std::sync::Arc;
 
 use frit_ir::graph::{Node, NodeId, Op};
 use frit_ir::{Result, ScalarOp};
@@ -11,8 +12,8 @@ use smallvec::smallvec;
 
 use super::function::Closure;
 use super::recording::Recording;
+use crate::generator::Generator;
 use crate::node::{Content, Type, Unreadable, Value};
-use crate::ops::random::Generator;
 use crate::record::{node_of, require};
 use crate::transforms::on_lists;
 use crate::{Tensor, tracer};
@@ -20,13 +21,13 @@ use crate::{Tensor, tracer};
 /// Matching recurses once for each.
 const MOST_PATTERN_NODES: usize = 512;
 
-pub(super) struct Rule<'a> {
+pub(super) struct Rewrite<'a> {
     examples: Result<Vec<Type>>,
     pattern: Closure<'a>,
     replacement: Closure<'a>,
 }
 
-impl<'a> Rule<'a> {
+impl<'a> Rewrite<'a> {
     pub fn new<const N: usize>(
         examples: Result<Vec<Tensor>>,
         pattern: impl Fn([Tensor; N]) -> Result<Tensor> + Send + Sync + 'a,
@@ -42,7 +43,7 @@ impl<'a> Rule<'a> {
     /// `roots`, recorded again wherever something behind them is replaced.
     pub fn apply(&self, roots: &[Value]) -> Result<Vec<Value>> {
         let wildcard =
-            |kind: Type| node_of(None, Content::Unread(Box::new(Unreadable("a wildcard"))), smallvec![kind])?.0;
+            |kind: Type| node_of(None, Content::Unread(Arc::new(Unreadable("a wildcard"))), smallvec![kind])?.0;
         let wildcards: Vec<Value> = self.examples.clone()?.into_iter().map(wildcard).collect::<Result<_>>()?;
         let outline = self.pattern_on(&wildcards)?;
         let is_used = |wildcard: &Value| outline.leaves.iter().any(|leaf| leaf.identity() == wildcard.identity());

@@ -1,22 +1,23 @@
 //! One run of the closure: what it recorded, what it changed, and what a call must have in common with it.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use frit_ir::symbols::{self, Bindings, Guards};
 use frit_ir::{Dim, Quantization, Result};
 use rustc_hash::FxHashMap;
 
-use super::effects::{Effects, release_born_vars};
 use super::function::{Function, Traces};
+use super::outcome::{Outcome, release_born_vars};
 use super::plans::Plans;
 use super::program::Program;
 use super::recompute::Recompute;
 use crate::arguments::resolve_axis;
-use crate::autograd::{Mode, Role};
 use crate::device::{DeviceId, Runtime};
+use crate::generator::Generator;
+use crate::node::{Mode, Role};
 use crate::node::{Type, Value};
-use crate::ops::random::Generator;
 use crate::record::require;
 use crate::tracer::{self, Leaf, Notes, UsedVar};
 use crate::var::{Slot, WeakVar};
@@ -109,12 +110,17 @@ impl Trace {
         let run = || {
             let inputs = tracer::with_notes(|notes| placeholders(function, inputs, notes)).expect("this is a trace")?;
             let signatures = inputs.iter().map(|input| input.value().map(Signature::of)).collect::<Result<_>>()?;
-            Result::Ok((signatures, Effects::of(function, inputs)))
+            Result::Ok((signatures, Outcome::of(function, inputs)))
         };
-        let ((outcome, notes), guards) = symbols::trace(&[], |_| tracer::run(serial, changing, run));
-        let trace = outcome.and_then(|(signatures, effects)| {
-            let effects = if notes.has_gradient_outside { Effects::default() } else { effects? };
-            Self::assemble(function, serial, signatures, effects, &notes, guards)
+        let guarded = || catch_unwind(AssertUnwindSafe(run));
+        let ((ran, notes), guards) = symbols::trace(&[], |_| tracer::run(serial, changing, guarded));
+        let ran = ran.unwrap_or_else(|panic| {
+            let _ = release_born_vars(&notes, serial, inputs);
+            resume_unwind(panic)
+        });
+        let trace = ran.and_then(|(signatures, outcome)| {
+            let outcome = if notes.has_gradient_outside { Outcome::default() } else { outcome? };
+            Self::assemble(function, serial, signatures, outcome, &notes, guards)
         });
         release_born_vars(&notes, serial, inputs).and(trace)
     }
@@ -123,11 +129,11 @@ impl Trace {
         function: &Function,
         serial: u32,
         inputs: Vec<Signature>,
-        effects: Effects,
+        outcome: Outcome,
         notes: &Notes,
         guards: Guards,
     ) -> Result<Self> {
-        let Effects { returned, written, roots } = effects;
+        let Outcome { returned, written, roots } = outcome;
         let vars = traced_vars(notes, &written, returned.len());
         let position = |var: &Var| vars.partition_point(|traced| traced.var.address() < var.address());
         let renumbered =
@@ -147,7 +153,7 @@ impl Trace {
         let writes: FxHashMap<_, _> = left.iter().zip(&written).map(|(it, (var, _))| (it.identity(), var)).collect();
         let versions = notes.vars.iter().map(|used| (used.var.address(), used.stand_in.borrow().version));
         let versions: FxHashMap<_, _> = versions.collect();
-        let final_var = |value: &Value| match value.node.history.as_ref().map(|history| &history.role) {
+        let final_var = |value: &Value| match value.node.role() {
             _ if writes.contains_key(&value.identity()) => Some(position(writes[&value.identity()])),
             // Freezing and thawing give one version of a parameter several nodes.
             Some(Role::Parameter { var, version }) if value.node.trace == serial => {

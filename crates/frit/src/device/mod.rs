@@ -12,7 +12,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use frit_ir::graph::Op;
-use frit_ir::{Error, ErrorKind, Result, error};
+use frit_ir::{Error, ErrorKind, Result};
 use smallvec::smallvec;
 
 #[cfg(feature = "doctor")]
@@ -21,9 +21,9 @@ use self::registry::{BACKENDS, OPTIONAL};
 pub(crate) use self::runtime::{Runtime, runtime, set_cores};
 pub use self::runtime::{set_default_device, set_threads};
 use crate::Tensor;
-use crate::autograd::{Role, Rule};
 use crate::evaluate::stored;
 use crate::node::{Content, Input};
+use crate::node::{Role, Rule};
 use crate::record::{node_on, record};
 
 /// Where tensors are held and computed. Parse one from its name: `"cpu"`, or with the features of those names,
@@ -68,7 +68,7 @@ impl FromStr for Device {
                 let names = names.collect::<Vec<_>>().join(", ");
                 let is_left_out = OPTIONAL.contains(&name) && BACKENDS.iter().all(|it| it.name != name);
                 let advice = if is_left_out { format!(". Build with frit's feature `{name}`") } else { String::new() };
-                error::new(
+                Error::new(
                     ErrorKind::Device,
                     format!("there is no device `{text}`: this build has only {names}{advice}"),
                 )

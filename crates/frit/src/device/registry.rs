@@ -18,10 +18,7 @@ pub(super) struct Registration {
 }
 
 pub(super) struct Request {
-    #[cfg_attr(
-        not(any(test, feature = "cuda", feature = "wgpu")),
-        expect(dead_code, reason = "there is only one CPU")
-    )]
+    #[allow(dead_code, reason = "a build may have only the CPU")]
     pub number: u8,
     /// How many threads the user allows.
     pub threads: usize,

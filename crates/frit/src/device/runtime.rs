@@ -1,16 +1,18 @@
 //! The devices that are open, and the settings that they were opened with.
 
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{env, thread};
 
 use frit_ir::backend::Backend;
+use frit_ir::check::Checked;
+use frit_ir::diagnostics::Switch;
 use frit_ir::{DType, Error, Layout, Result};
 
 use super::registry::{BACKENDS, Request};
 use super::{Device, DeviceId};
 use crate::evaluate::PlanCache;
-use crate::insight::checked_if_asked;
+use crate::lock::lock;
 use crate::node::Stored;
 
 /// More than any one machine has cores.
@@ -25,7 +27,8 @@ pub(crate) struct Runtime {
 
 impl Runtime {
     pub fn new(device: DeviceId, backend: Box<dyn Backend>) -> Self {
-        Self { device, backend: checked_if_asked(backend), plans: PlanCache::default() }
+        let backend = if Switch::Check.is_on() { Box::new(Checked::new(backend)) } else { backend };
+        Self { device, backend, plans: PlanCache::default() }
     }
 
     /// A row-major copy on this device, in a buffer of its own, of a tensor on any.
@@ -60,7 +63,7 @@ struct Settings {
 fn settings() -> MutexGuard<'static, Settings> {
     static SETTINGS: Mutex<Settings> =
         Mutex::new(Settings { device: None, threads: None, cores: None, open: Vec::new() });
-    SETTINGS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&SETTINGS)
 }
 
 /// Chooses the device for new tensors, in place of `FRIT_DEVICE`.

@@ -4,9 +4,9 @@ use std::any::Any;
 use std::sync::Arc;
 
 use frit_cpu::{Cpu, Executor};
+use frit_ir::Layout;
 use frit_ir::backend::{Arguments, Backend, Buffer, Buffers, Capabilities, Executable, HostVector, Memory};
 use frit_ir::plan::Plan;
-use frit_ir::{Layout, error};
 
 use super::registry::Request;
 use crate::prelude::*;
@@ -17,7 +17,7 @@ struct Mock<T>(u8, T);
 
 pub(super) fn open_mock(Request { number, threads }: Request) -> Result<Box<dyn Backend>> {
     if number > 1 {
-        return Err(error::new(ErrorKind::Device, format!("there is no mock:{number}, only 0 and 1")));
+        return Err(frit_ir::Error::new(ErrorKind::Device, format!("there is no mock:{number}, only 0 and 1")));
     }
     Ok(Box::new(Mock(number, Cpu::new(Executor::Interpreter, threads))))
 }

@@ -8,9 +8,12 @@ use frit_ir::{Dim, Result, Shape, View};
 
 use super::{PrintOptions, numbers};
 use crate::Tensor;
-use crate::record::node;
+use crate::record::{node, require};
 
 const GAP: &str = "...";
+
+/// Each takes some sixty bytes as text, and a lack of memory for those would abort.
+const MOST_SHOWN: usize = 1 << 24;
 
 /// The elements that are shown, as text.
 pub(super) struct Grid {
@@ -34,6 +37,16 @@ impl Grid {
         let axis =
             |&size| if is_large && size > edge.saturating_mul(2) { Axis::Edges(edge) } else { Axis::Whole(size) };
         let axes: Vec<Axis> = if shape.contains(&0) { vec![Axis::Whole(0)] } else { shape.iter().map(axis).collect() };
+        let count = |axis: &Axis| match *axis {
+            Axis::Whole(size) => size,
+            Axis::Edges(edge) => 2 * edge,
+        };
+        let shown: usize = axes.iter().map(count).product();
+        require!(
+            shown <= MOST_SHOWN,
+            OutOfMemory,
+            "out of memory: cannot print {shown} elements, but at most {MOST_SHOWN}"
+        );
         let is_cut = axes.iter().any(|axis| matches!(axis, Axis::Edges(_)));
         let items = numbers::texts(&if is_cut { edges(tensor, &axes)? } else { tensor.clone() }, options)?;
         let item_width = items.iter().map(String::len).max().unwrap_or(0);

@@ -1,6 +1,6 @@
 //! What can be chosen about printing.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 /// No `f64` has a digit other than 0 past this many decimals.
 const MOST_DECIMALS: usize = 1074;
@@ -37,7 +37,7 @@ pub struct PrintOptions {
 /// assert!(x.display(PrintOptions::new()).to_string().starts_with("[0.2500, 1.0000]"));
 /// ```
 pub fn set_print_options(options: PrintOptions) {
-    *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = options;
+    *lock(&CURRENT) = options;
 }
 
 impl PrintOptions {
@@ -85,7 +85,7 @@ impl PrintOptions {
     }
 
     pub(super) fn current() -> Self {
-        *CURRENT.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&CURRENT)
     }
 }
 
@@ -94,3 +94,4 @@ impl Default for PrintOptions {
         Self::new()
     }
 }
+use crate::lock::lock;

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::collective::Collective;
 use super::rank;
 use super::replicas::copy_from_first_rank;
-use crate::ops::random::Generator;
+use crate::generator::Generator;
 use crate::record::fault;
 use crate::{Element, Error, ErrorKind, Module, Result, Tensor};
 

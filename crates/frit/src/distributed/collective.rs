@@ -7,10 +7,11 @@ use frit_ir::host::{Closure, Host};
 use frit_ir::{DType, Shape};
 use frit_mpi::{Job, Request, Transfer};
 
-use super::world::{job, note_failure, rank};
+use super::rank;
+use crate::host_call::refuse_in_host_op;
+use crate::job::{job, note_failure};
 use crate::ops::elementwise::widened;
-use crate::ops::host::is_in_host_op;
-use crate::record::{in_name_of, named, node, origin, require};
+use crate::record::{in_name_of, named, node, origin};
 use crate::{Result, Tensor, no_grad};
 
 /// What the ranks do together. With only one, each method gives its tensor back.
@@ -28,7 +29,7 @@ impl Collective {
     #[track_caller]
     pub fn call<T>(name: &'static str, body: impl FnOnce(Self) -> Result<T>) -> Result<T> {
         named(name, || {
-            require!(!is_in_host_op(), Other, "the closure of a `host_op` cannot call a collective");
+            refuse_in_host_op("call a collective")?;
             body(Self { name, origin: origin(), description: name.into(), job: job()? }).inspect_err(note_failure)
         })
     }

@@ -30,14 +30,13 @@ mod checkpoint;
 mod collective;
 mod gradients;
 mod operations;
+mod place;
 mod replicas;
-mod world;
 
 pub use self::checkpoint::{resume, save_checkpoint};
 pub use self::gradients::{average, average_weighted};
 pub use self::operations::{
     all_gather, all_reduce, all_reduce_max, all_reduce_mean, all_reduce_min, barrier, broadcast, reduce_scatter,
 };
+pub use self::place::{local_rank, rank, size};
 pub use self::replicas::{broadcast_module, shard};
-pub use self::world::{local_rank, rank, size};
-pub(crate) use self::world::{note_failure, rank_so_far};

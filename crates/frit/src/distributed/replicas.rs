@@ -3,8 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use super::collective::Collective;
-use super::world::job;
 use super::{rank, size};
+use crate::job::job;
 use crate::module::saved_members;
 use crate::record::{record, require};
 use crate::{Module, Operand, Result, Tensor, Var};

@@ -8,7 +8,7 @@ mod plans;
 mod properties;
 mod unsettled;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use frit_ir::backend::Arguments;
 use frit_ir::dim::element_count;
@@ -22,6 +22,7 @@ pub(crate) use self::effects::{issue, with_batched_effects};
 pub(crate) use self::plans::{PlanCache, Prepared};
 pub(crate) use self::unsettled::settle_with_its_inputs;
 use crate::device::Runtime;
+use crate::lock::lock;
 use crate::node::{Content, Node, Stored, Value};
 use crate::record::{earliest_error, named, node};
 use crate::{Operand, Tensor, tracer};
@@ -100,19 +101,14 @@ fn evaluate_on(runtime: &Runtime, roots: &[&Value]) -> Result<()> {
 }
 
 fn claim(runtime: &Runtime, roots: &[&Value], outputs: Outputs) -> Result<Claim> {
-    loop {
-        match Capture::claim(roots, outputs) {
-            Ok(capture) => return Ok(capture),
-            Err(unread) => read_sources(runtime, &unread)?,
-        }
-    }
+    Capture::claim(roots, outputs, |unread| read_sources(runtime, unread))
 }
 
 /// A capture with all its arguments on this device, to be run by a caller that overwrites and stores nothing.
 pub(crate) fn capture_for_trial(runtime: &Runtime, roots: &[&Value]) -> Result<Capture> {
     tracer::refuse_reading()?;
     loop {
-        let mut capture = Capture::inspect(roots);
+        let mut capture = Capture::inspect(roots)?;
         if capture.unread.is_empty() {
             return capture.move_to(runtime).map(|()| capture);
         }
@@ -144,18 +140,21 @@ fn run(runtime: &Runtime, mut capture: Claim) -> Result<()> {
 
 /// Everything is allocated before anything is filled, so that neighbouring buffers can share huge pages.
 fn read_sources(runtime: &Runtime, nodes: &[Arc<Node>]) -> Result<()> {
-    let allocate = |node: &Arc<Node>| {
+    // Threads that start together would each allocate the whole model.
+    static READING: Mutex<()> = Mutex::new(());
+    let _turn = lock(&READING);
+    // A node is not kept locked while its file is read, since every capture would wait behind one that meets it.
+    let source = |node: &Arc<Node>| if let Content::Unread(it) = &*node.content() { Some(it.clone()) } else { None };
+    let unread: Vec<_> = nodes.iter().filter_map(|node| Some((node, source(node)?))).collect();
+    let allocate = |(node, _): &(&Arc<Node>, _)| {
         let output = &node.outputs[0];
         runtime.backend.allocate(element_count(&output.shape).get() as usize * output.dtype.size_in_bytes())
     };
-    let buffers = nodes.iter().map(allocate).collect::<Result<Vec<_>>>()?;
-    for (node, mut buffer) in nodes.iter().zip(buffers) {
-        let mut content = node.content();
-        if let Content::Unread(source) = &*content {
-            runtime.backend.write(&mut buffer, &mut |bytes| source.read(bytes))?;
-            let layout = Layout::stored(&node.outputs[0].shape);
-            *content = Content::Stored([Stored { buffer, layout, device: runtime.device }].into());
-        }
+    let buffers = unread.iter().map(allocate).collect::<Result<Vec<_>>>()?;
+    for ((node, source), mut buffer) in unread.into_iter().zip(buffers) {
+        runtime.backend.write(&mut buffer, &mut |bytes| source.read(bytes))?;
+        let layout = Layout::stored(&node.outputs[0].shape);
+        *node.content() = Content::Stored([Stored { buffer, layout, device: runtime.device }].into());
     }
     Ok(())
 }

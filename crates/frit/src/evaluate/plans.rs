@@ -5,7 +5,7 @@
 //! A loop over growing lengths, such as decoding, stops building plans after its second round.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use frit_ir::backend::{Backend, Capabilities, Executable};
@@ -18,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::capture::Capture;
 use super::encode::Key;
+use crate::lock::lock;
 
 /// In words of keys, of which a node has about ten. A plan takes some forty bytes a word. This holds all the plans of
 /// a training step over a few thousand steps of a recurrent layer, which would otherwise push one another out.
@@ -52,7 +53,7 @@ impl Default for PlanCache {
 impl PlanCache {
     pub(super) fn find_or_build(&self, capture: &Capture, backend: &dyn Backend) -> Result<(Arc<Cached>, Bindings)> {
         let Key { structure, sizes } = &capture.key;
-        let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let cache = || lock(&self.0);
         let known = cache().get(structure).cloned().unwrap_or_default();
         if let Some(found) = known.iter().find_map(|cached| cached.bind(sizes).map(|it| (cached.clone(), it))) {
             return Ok(found);

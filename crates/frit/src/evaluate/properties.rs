@@ -36,7 +36,7 @@ fn read(runtime: &Runtime, Stored { buffer, layout, .. }: &Stored, dtype: DType)
 fn expected(runtime: &Runtime, tensor: &Tensor) -> Array {
     // The extra node makes even a stored tensor, or a second output, the graph's last output.
     let root = tensor.unsqueeze(0);
-    let capture = Capture::inspect(&[root.value().unwrap()]);
+    let capture = Capture::inspect(&[root.value().unwrap()]).unwrap();
     let mut graph = capture.graph();
     graph.outputs = vec![graph.nodes.len() - 1];
     let inputs = graph.nodes.iter().filter(|node| matches!(node.op, frit_ir::graph::Op::Input(_)));
@@ -59,7 +59,8 @@ fn evaluated(runtime: &Runtime, tensor: &Tensor) -> Vec<Number> {
 fn check(runtime: &Runtime, samples: &[Sample], context: &str) {
     let expectations: Vec<Array> = samples.iter().map(|sample| expected(runtime, &sample.tensor)).collect();
     let roots: Vec<_> = samples.iter().take(2).map(|sample| sample.tensor.value().unwrap()).collect();
-    let graph = Capture::inspect(&samples.iter().map(|it| it.tensor.value().unwrap()).collect::<Vec<_>>()).graph();
+    let graph =
+        Capture::inspect(&samples.iter().map(|it| it.tensor.value().unwrap()).collect::<Vec<_>>()).unwrap().graph();
     evaluate_on(runtime, &roots).unwrap();
     for (number, (sample, expected)) in samples.iter().zip(expectations).enumerate() {
         let found = evaluated(runtime, &sample.tensor);

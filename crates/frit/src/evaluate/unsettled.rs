@@ -17,9 +17,14 @@ thread_local! {
     static UNSETTLED: RefCell<VecDeque<Weak<Node>>> = const { RefCell::new(VecDeque::new()) };
 }
 
+/// A thread that is ending has none.
+fn with_unsettled(body: impl FnOnce(&mut VecDeque<Weak<Node>>)) {
+    let _ = UNSETTLED.try_with(|unsettled| body(&mut unsettled.borrow_mut()));
+}
+
 pub(crate) fn settle_with_its_inputs(value: &Value) {
     if value.node.trace == 0 && value.node.is_pending() {
-        UNSETTLED.with_borrow_mut(|unsettled| {
+        with_unsettled(|unsettled| {
             unsettled.truncate(MOST_VALUES - 1);
             unsettled.push_front(Arc::downgrade(&value.node));
         });
@@ -38,7 +43,7 @@ pub(super) fn beside(is_captured: impl Fn(&Arc<Node>) -> bool) -> Vec<Arc<Node>>
         })
     };
     let mut chosen = Vec::new();
-    UNSETTLED.with_borrow_mut(|unsettled| {
+    with_unsettled(|unsettled| {
         unsettled.retain(|value| {
             let value = value.upgrade().filter(|value| value.is_pending());
             chosen.extend(value.clone().filter(|value| !is_captured(value) && shares_work(value)));

@@ -1,6 +1,7 @@
 //! Row-major elements in a file, as a tensor that is read when it is first needed.
 
 use std::io;
+use std::sync::Arc;
 
 use frit_ir::{DType, Dim, Result, Shape};
 use smallvec::smallvec;
@@ -8,8 +9,8 @@ use smallvec::smallvec;
 use super::failure::{cannot_load, invalid};
 use super::input::Span;
 use crate::Tensor;
-use crate::autograd::Role;
 use crate::device::runtime;
+use crate::node::Role;
 use crate::node::{Content, Source, Type};
 use crate::record::{check_shape, node_on};
 
@@ -57,7 +58,7 @@ pub(super) fn check_length(needed: u64, found: u64) -> io::Result<()> {
 
 /// A tensor that `source` fills when it is first needed.
 pub(super) fn unread(source: impl Source + 'static, dtype: DType, shape: Shape) -> io::Result<Tensor> {
-    let (content, outputs) = (Content::Unread(Box::new(source)), smallvec![Type { dtype, shape }]);
+    let (content, outputs) = (Content::Unread(Arc::new(source)), smallvec![Type { dtype, shape }]);
     let tensor = runtime().and_then(|runtime| node_on(Some(runtime.device), None, content, outputs, Role::Computed));
     tensor.map_err(io::Error::other)
 }

@@ -4,7 +4,7 @@ use std::io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof, Unsupported};
 use std::path::Path;
 use std::{fmt, io};
 
-use frit_ir::{Error, ErrorKind, error};
+use frit_ir::{Error, ErrorKind};
 
 use crate::Tensor;
 
@@ -51,7 +51,7 @@ pub(super) fn cannot_save(path: &Path, cause: io::Error) -> Error {
 }
 
 fn failure(kind: ErrorKind, verb: &str, path: &Path, cause: impl fmt::Display) -> Error {
-    error::new(kind, printable(&format!("cannot {verb} {}: {cause}", path.display())))
+    Error::new(kind, printable(&format!("cannot {verb} {}: {cause}", path.display())))
 }
 
 /// Escapes control characters, since text from a file must not command the terminal that shows an error.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use flate2::CrcReader;
@@ -12,6 +12,7 @@ use flate2::read::DeflateDecoder;
 use rawzip::{RangeReader, ReaderAt};
 
 use super::failure::invalid;
+use crate::lock::lock;
 
 /// Kept open, so that it can still be read after another file has been renamed over it.
 pub(super) struct OpenFile {
@@ -57,7 +58,7 @@ impl OpenFile {
     }
 
     fn lock(&self) -> MutexGuard<'_, File> {
-        self.file.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.file)
     }
 }
 

@@ -4,6 +4,7 @@ mod array;
 mod failure;
 pub mod gguf;
 mod input;
+mod limits;
 mod numpy;
 mod output;
 mod pytorch;
@@ -152,6 +153,7 @@ fn with_names(
         let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
         let tensors: Vec<Tensor> = operands.into_iter().map(|operand| operand.tensor()).collect();
         earliest_error(&tensors)?;
+        limits::check_count(names.len(), "tensors").map_err(|error| cannot_save(path, error))?;
         let mut seen = BTreeSet::new();
         if let Some(name) = names.iter().find(|&name| !seen.insert(name)) {
             return Err(cannot_save(path, invalid(format!("two tensors are named `{name}`"))));

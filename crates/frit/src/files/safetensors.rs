@@ -10,12 +10,10 @@ use serde_json::{Map, Value, json};
 use super::array::{Array, ByteOrder, byte_count};
 use super::failure::{about_tensor, invalid, missing_dtype};
 use super::input::{OpenFile, Span, read_bytes, read_integer};
+use super::limits::{MOST_JSON_BYTES, check_json};
 use super::output::write_elements;
 use super::{ByName, Entry};
 use crate::Tensor;
-
-/// The format's own limit.
-const MOST_HEADER_BYTES: u64 = 100_000_000;
 
 /// The one key in the header that is not a tensor's name.
 const METADATA: &str = "__metadata__";
@@ -35,12 +33,14 @@ pub(super) fn read(file: &Arc<OpenFile>) -> io::Result<ByName> {
         return Err(invalid(format!("{length} bytes are too few for a safetensors file")));
     }
     let header_bytes = read_integer(&mut reader, 8)?;
-    if header_bytes > MOST_HEADER_BYTES.min(length - 8) {
+    if header_bytes > MOST_JSON_BYTES.min(length - 8) {
         let cause =
             format!("it is cut off or is not safetensors: a header of {header_bytes} bytes in a file of {length}");
         return Err(invalid(cause));
     }
-    let header: Map<String, Value> = serde_json::from_slice(&read_bytes(&mut reader, header_bytes)?)
+    let header = read_bytes(&mut reader, header_bytes)?;
+    check_json(&header)?;
+    let header: Map<String, Value> = serde_json::from_slice(&header)
         .map_err(|error| invalid(format!("its header is not a JSON object: {error}")))?;
     check_version(header.get(METADATA).and_then(|metadata| metadata.get(VERSION_KEY)))?;
     let named = |(name, entry): (String, Value)| {
@@ -101,9 +101,10 @@ pub(super) fn write(output: &mut dyn Write, entries: &[Entry]) -> io::Result<()>
     }
     let mut header = serde_json::to_vec(&header)?;
     header.resize(header.len().next_multiple_of(8), b' ');
-    if header.len() as u64 > MOST_HEADER_BYTES {
-        return Err(invalid(format!("its header would be over the format's limit of {MOST_HEADER_BYTES} bytes")));
+    if header.len() as u64 > MOST_JSON_BYTES {
+        return Err(invalid(format!("its header would be over the format's limit of {MOST_JSON_BYTES} bytes")));
     }
+    check_json(&header)?;
     output.write_all(&(header.len() as u64).to_le_bytes())?;
     output.write_all(&header)?;
     entries.iter().try_for_each(|(_, value)| write_elements(output, value))

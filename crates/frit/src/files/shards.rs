@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::failure::{cannot_load, invalid};
 use super::input::OpenFile;
+use super::limits::{MOST_JSON_BYTES, check_count, check_json};
 use super::{ByName, Format};
 
 pub(super) fn open(path: &Path) -> Result<ByName> {
@@ -26,7 +27,15 @@ pub(super) fn open(path: &Path) -> Result<ByName> {
 
 fn weight_map(path: &Path) -> io::Result<Vec<(String, String)>> {
     let mut text = String::new();
-    OpenFile::open(path)?.reader(0).read_to_string(&mut text)?;
+    let file = OpenFile::open(path)?;
+    if file.length() > MOST_JSON_BYTES {
+        return Err(invalid(format!(
+            "it has {} bytes, and the limit for an index is {MOST_JSON_BYTES}",
+            file.length()
+        )));
+    }
+    file.reader(0).read_to_string(&mut text)?;
+    check_json(text.as_bytes())?;
     let index: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| invalid(format!("it is not JSON: {error}")))?;
     let is_inside = |shard: &str| {
@@ -39,5 +48,7 @@ fn weight_map(path: &Path) -> io::Result<Vec<(String, String)>> {
         }
         Some(file) => Ok((name.clone(), file.into())),
     };
-    index["weight_map"].as_object().ok_or_else(|| invalid("it has no `weight_map`"))?.iter().map(entry).collect()
+    let entries = index["weight_map"].as_object().ok_or_else(|| invalid("it has no `weight_map`"))?;
+    check_count(entries.len(), "tensors")?;
+    entries.iter().map(entry).collect()
 }

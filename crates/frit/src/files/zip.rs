@@ -10,6 +10,7 @@ use rawzip::{CompressionMethod, DataDescriptorOutput, ZipArchive, ZipArchiveWrit
 
 use super::failure::invalid;
 use super::input::{OpenFile, Span};
+use super::limits::check_count;
 
 /// Deflate cannot make anything smaller by more than this.
 const GREATEST_RATIO: u64 = 1032;
@@ -19,6 +20,7 @@ pub(super) fn members(file: &Arc<OpenFile>) -> io::Result<BTreeMap<String, Span>
     let [mut buffer, mut scratch] = [(); 2].map(|()| vec![0; rawzip::MAX_CENTRAL_DIRECTORY_RECORD_SIZE]);
     let archive = ZipLocator::new().locate_in_reader(file, &mut buffer, file.length());
     let archive = archive.map_err(|(_, error)| from_zip("it is cut off or is not a zip archive", error))?;
+    check_count(archive.entries_hint() as usize, "members")?;
     let (mut records, mut members) = (archive.entries(&mut buffer), BTreeMap::new());
     while let Some(record) = records.next_entry().map_err(|error| from_zip("its zip directory is damaged", error))? {
         let name = String::from_utf8_lossy(record.file_path().as_bytes()).into_owned();

@@ -3,7 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use super::Report;
-use super::words::{duration, listed, quantity, wrapped};
+use super::words::{listed, quantity, wrapped};
 
 /// The width of the text in a box.
 const WIDTH: usize = 48;
@@ -33,9 +33,7 @@ pub(super) fn write(report: &Report, out: &mut Formatter<'_>) -> fmt::Result {
         let mut lines = wrapped(&format!("{number}: {}", kernel.summary), WIDTH);
         lines.extend(wrapped(&kernel.source_lines(1), WIDTH));
         lines.push(format!("{} moved, {}", quantity(kernel.cost.bytes(), "B"), quantity(kernel.cost.flops, "FLOP")));
-        lines.extend(report.timing(number).map(|timing| {
-            format!("{} ({:.1}%), {} its floor", duration(timing.seconds), timing.share, timing.over_floor())
-        }));
+        lines.extend(report.timing(number).map(|timing| timing.caption()));
         lines.push(format!("→ {}", listed(kernel.writes.iter().map(|it| report.tensors[it.tensor].kind.clone()), 2)));
         for write in kernel.writes.iter().filter(|write| write.first_reader.is_some()).take(2) {
             lines.extend(wrapped(&format!("stored: {}", write.reason.cause), WIDTH));

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::panic::Location;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use frit_ir::backend::{Arguments, Backend, Buffer};
@@ -12,6 +12,7 @@ use frit_ir::{DType, Dim, Layout, ReduceOp, Result, ScalarOp, Shape};
 
 use super::timing::Stopwatch;
 use crate::device::Runtime;
+use crate::lock::lock;
 
 /// The bytes that the passes which measure bandwidth go through: from a first-level cache to more than a last-level one.
 const WORKING_SETS: [i64; 5] = [32 << 10, 256 << 10, 2 << 20, 16 << 20, 128 << 20];
@@ -38,14 +39,15 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    /// Measures each runtime once. There is another only after the number of threads has changed.
+    /// Measures each runtime once.
     pub fn of(runtime: &Arc<Runtime>) -> Result<Self> {
-        static MEASURED: Mutex<Option<(Weak<Runtime>, Machine)>> = Mutex::new(None);
-        let mut measured = MEASURED.lock().unwrap_or_else(PoisonError::into_inner);
-        match &*measured {
-            Some((known, machine)) if known.as_ptr() == Arc::as_ptr(runtime) => Ok(*machine),
-            _ => Ok(measured.insert((Arc::downgrade(runtime), Self::measure(&*runtime.backend)?)).1),
+        static MEASURED: Mutex<Vec<(Weak<Runtime>, Machine)>> = Mutex::new(Vec::new());
+        let mut measured = lock(&MEASURED);
+        measured.retain(|(known, _)| known.strong_count() > 0);
+        if let Some((_, machine)) = measured.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(runtime)) {
+            return Ok(*machine);
         }
+        Self::measure(&*runtime.backend).inspect(|&machine| measured.push((Arc::downgrade(runtime), machine)))
     }
 
     fn measure(backend: &dyn Backend) -> Result<Self> {

@@ -2,14 +2,14 @@
 
 mod cost;
 mod dot;
-#[cfg(test)]
-mod faults;
 mod html;
 mod kernels;
 mod machine;
 mod memory;
 mod reasons;
 mod report;
+#[cfg(test)]
+mod tests;
 mod text;
 mod timing;
 mod words;
@@ -17,9 +17,8 @@ mod words;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use frit_ir::backend::{Arguments, Backend, Capabilities};
-use frit_ir::check::Checked;
-use frit_ir::diagnostics::{KERNELS_COMPILED, LIVE_BYTES, PLANS_BUILT, Switch};
+use frit_ir::backend::{Arguments, Capabilities};
+use frit_ir::diagnostics::{KERNELS_COMPILED, LIVE_BYTES, PLANS_BUILT};
 use frit_ir::graph::{Graph, NodeId, Op};
 use frit_ir::symbols::Bindings;
 use rustc_hash::FxHashMap;
@@ -44,7 +43,7 @@ use crate::{Operand, Result};
 /// ```
 #[track_caller]
 pub fn explain(tensors: impl IntoIterator<Item = impl Operand>) -> Result<Report> {
-    with_values("explain", tensors, |roots| report_on(&Capture::inspect(roots), &*runtime_of(roots)?))
+    with_values("explain", tensors, |roots| report_on(&Capture::inspect(roots)?, &*runtime_of(roots)?))
 }
 
 /// As [`explain`], and then times each kernel and compares it with the least time that this machine could take.
@@ -104,11 +103,6 @@ fn ends(graph: &Graph) -> impl Iterator<Item = Option<End>> {
         (Op::Input(input), _) => Some(End::Input(input.index)),
         (_, own) => own.or(outputs.get(&base)).map(|&position| End::Output(position)),
     })
-}
-
-/// The same back end, or under `FRIT_DEBUG=check` one that compares each of its kernels with the reference.
-pub(crate) fn checked_if_asked(backend: Box<dyn Backend>) -> Box<dyn Backend> {
-    if Switch::Check.is_on() { Box::new(Checked::new(backend)) } else { backend }
 }
 
 /// Counters for this process, from [`stats`].

@@ -49,6 +49,10 @@ pub(super) struct Timing {
 }
 
 impl Timing {
+    pub fn caption(&self) -> String {
+        format!("{} ({:.1}%), {} its floor", super::words::duration(self.seconds), self.share, self.over_floor())
+    }
+
     /// Such as `1.4×`.
     pub fn over_floor(&self) -> String {
         format!("{:.1}×", self.seconds / self.floor)

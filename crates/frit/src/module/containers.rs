@@ -3,12 +3,17 @@
 use std::sync::Arc;
 
 use super::{Layer, Leaf, Module, Visitor};
-use crate::{Tensor, Var};
+use crate::{DimVar, Tensor, Var};
 
 impl Module for Var {
     fn visit(&self, visitor: &mut Visitor<'_>) {
         visitor.leaf(Leaf::Var(self));
     }
+}
+
+/// It may be a field of a module, and is never saved.
+impl Module for DimVar {
+    fn visit(&self, _: &mut Visitor<'_>) {}
 }
 
 impl<M: Module> Module for Option<M> {

@@ -7,15 +7,19 @@ use smallvec::smallvec;
 
 use crate::arguments::Argument;
 use crate::node::{Content, Input, Type};
+use crate::ops::attention::{additive, attention_in_full};
 use crate::ops::elementwise::widened;
 use crate::record::{earliest_error, named, node_of, record, require, values};
-use crate::{Operand, Tensor, keep};
+use crate::{Operand, Tensor};
+
+/// The tuned kernels keep hundreds of rows of a head in scratch memory, so wider ones go through the matrix of scores.
+const WIDEST_TILED_HEAD: i64 = 1 << 13;
 
 /// `softmax(scale * query * key' + mask) * value`, computed a tile at a time with no matrix of all the scores.
 ///
-/// The tensors are `[batch, heads, length, size]`, with any number of batch axes, and of any floats, though
-/// `f64` does make that matrix. Keys and values may have fewer heads than queries, each shared by a group of neighbours. A query that sees no
-/// key gives zeros.
+/// The tensors are `[batch, heads, length, size]`, with any number of batch axes, and of any floats, though `f64` does
+/// make that matrix. Keys and values may have fewer heads than queries, each shared by a group of neighbours. A query
+/// that sees no key gives zeros.
 ///
 /// ```
 /// use frit::{nn, prelude::*};
@@ -87,15 +91,17 @@ impl Attention {
         };
         let for_each_query = |last: Dim| -> Shape { query[..rank - 1].iter().copied().chain([last]).collect() };
         let dtype = Argument::common_dtype(&operands.clone().map(Argument::Tensor))?;
-        let mask = self.mask.as_ref().map(|mask| additive(mask, dtype)?.broadcast_to(&for_each_query(key[rank - 2])));
-        let mask = mask.transpose()?;
+        let for_each_score =
+            |mask| additive(mask, false)?.to_dtype(widened(dtype)).broadcast_to(&for_each_query(key[rank - 2]));
+        let mask = self.mask.as_ref().map(for_each_score).transpose()?;
         let inputs = operands.iter().chain(&mask).map(|tensor| tensor.reshaped(four_axes(tensor.value()?.shape())));
         let inputs: Vec<Tensor> = inputs.collect::<Result<_>>()?;
 
         let scale = self.scale.unwrap_or_else(|| (query[rank - 1].get().max(1) as f64).sqrt().recip());
         let shape = for_each_query(value[rank - 1]);
-        if dtype == DType::F64 {
-            return attention_in_full(&inputs, self.causal, scale)?.reshaped(shape);
+        require!(scale.is_finite(), Other, "the scale must be finite, not {scale}");
+        if dtype == DType::F64 || query[rank - 1] + value[rank - 1] > WIDEST_TILED_HEAD {
+            return attention_in_full(&inputs, self.causal, scale)?.to_dtype(dtype).reshaped(shape);
         }
         let op = Op::Attention(graph::Attention { causal: self.causal, scale_bits: (scale as f32).to_bits() });
         let outputs = [&four_axes(&shape)[..], &four_axes(&shape)[..3]]
@@ -107,29 +113,4 @@ impl Attention {
         )?;
         Ok(output.reshaped(shape)?.to_dtype(dtype))
     }
-}
-
-/// Attention from ordinary operations, on a query, a key, a value and perhaps an additive mask, of four axes each.
-pub(crate) fn attention_in_full(inputs: &[Tensor], causal: bool, scale: f64) -> Result<Tensor> {
-    let dtype = widened(Argument::common_dtype(&inputs.iter().cloned().map(Argument::Tensor).collect::<Vec<_>>())?);
-    let [query, key] = values([&inputs[0], &inputs[1]])?.map(|value| value.shape());
-    let group = query[1] / key[1].greater(Dim::ONE);
-    let [keys, values] = [1, 2].map(|input| inputs[input].to_dtype(dtype).repeat_interleave(group, 1));
-    let mut scores = inputs[0].to_dtype(dtype).matmul(keys.transpose(2, 3)) * scale;
-    if let Some(mask) = inputs.get(3) {
-        scores += mask;
-    }
-    if causal {
-        let is_seen = Tensor::full([query[2], key[2]], true).tril_offset(key[2] - query[2]);
-        scores = is_seen.select(scores, f64::NEG_INFINITY);
-    }
-    // A row that sees nothing is given finite scores, so that its zeros have finite gradients.
-    let is_blind = scores.isneginf().all(keep(-1));
-    Ok(is_blind.select(0, is_blind.select(0, scores).softmax(-1)).matmul(values))
-}
-
-fn additive(mask: &Tensor, beside: DType) -> Result<Tensor> {
-    let dtype = mask.dtype()?;
-    require!(!dtype.is_integer(), DType, "a mask is of bool or floats, not {dtype}");
-    Ok(if dtype == DType::Bool { mask.select(0.0, f64::NEG_INFINITY) } else { mask.clone() }.to_dtype(widened(beside)))
 }

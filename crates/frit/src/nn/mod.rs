@@ -28,7 +28,6 @@ mod pooling;
 mod sizes;
 
 pub use self::attention::Attention;
-pub(crate) use self::attention::attention_in_full;
 pub use self::convolution::Convolution;
 pub use self::interpolation::Interpolation;
 pub use self::layers::*;

@@ -7,11 +7,12 @@ use crate::arguments::sealed::Axis as Integer;
 use crate::record::require;
 
 /// A size along each spatial axis: one integer for them all, or an array, slice or `Vec` with one for each.
+#[expect(private_bounds, reason = "that is what hides its methods")]
 pub trait Sizes: sealed::Sizes {}
 impl<T: sealed::Sizes> Sizes for T {}
 
 pub(crate) mod sealed {
-    pub trait Sizes {
+    pub(crate) trait Sizes {
         fn given(self) -> super::GivenSizes;
     }
 }

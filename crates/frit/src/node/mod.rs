@@ -1,9 +1,12 @@
 //! The lazy graph behind tensors.
 
+mod backlog;
+mod history;
+mod quantized;
 mod reuse;
 
 use std::mem;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use frit_ir::backend::Buffer;
@@ -11,17 +14,14 @@ use frit_ir::graph::{Op, Origin};
 use frit_ir::{DType, Error, Layout, Result, ScalarOp, Shape};
 use smallvec::SmallVec;
 
+use self::backlog::{Backlog, SharedBacklog};
+pub(crate) use self::history::{History, Mode, PARAMETERS, Role, Rule, next_serial};
+pub(crate) use self::quantized::{panel_count, panel_shape, row_count};
 pub(crate) use self::reuse::release;
 use crate::Tensor;
-use crate::autograd::{History, Role};
 use crate::device::DeviceId;
+use crate::lock::lock;
 use crate::tracer;
-
-/// A pending graph of this many nodes evaluates itself, so that a loop whose result is never read stays in bounds.
-const MOST_PENDING: u32 = 1 << 15;
-
-/// A stored tensor counts as one node for this many bytes, since the graph that waits on it keeps it alive.
-const BYTES_PER_NODE: usize = 32 << 10;
 
 /// One output of a node.
 #[derive(Clone)]
@@ -68,7 +68,7 @@ pub(crate) type Inputs = SmallVec<[Input; 3]>;
 
 pub(crate) enum Content {
     Pending(Inputs),
-    Unread(Box<dyn Source>),
+    Unread(Arc<dyn Source>),
     /// One for each output. The inputs have been let go, or moved to the node's history.
     Stored(Box<[Stored]>),
 }
@@ -102,10 +102,7 @@ pub(crate) struct Node {
     pub running: AtomicBool,
     /// The capture that last saw it, and its position there.
     pub mark: AtomicU64,
-    /// The longest chain of pending nodes that ends here.
-    depth: AtomicU32,
-    /// The pending nodes behind this one. Its first user takes the count over, so that none is counted twice.
-    backlog: AtomicU32,
+    backlog: SharedBacklog,
 }
 
 impl Value {
@@ -169,16 +166,6 @@ impl Input {
         if let Self::Value(value) = self { Some(value) } else { None }
     }
 
-    /// The depth and backlog of a node, once it has this input too.
-    #[inline]
-    fn claim_backlog(&self, (depth, backlog): (u32, u32)) -> (u32, u32) {
-        let Self::Value(Value { node, .. }) = self else { return (depth, backlog) };
-        // Two threads may both count an input, which is harmless and saves an atomic exchange.
-        let taken = node.backlog.load(Relaxed);
-        node.backlog.store(0, Relaxed);
-        (depth.max(node.depth.load(Relaxed) + 1), backlog.saturating_add(taken))
-    }
-
     pub fn tensor(&self) -> Tensor {
         match *self {
             Self::Value(ref value) => Tensor(Ok(value.clone())),
@@ -190,16 +177,6 @@ impl Input {
 impl Content {
     fn inputs(&self) -> &[Input] {
         if let Self::Pending(inputs) = self { inputs } else { &[] }
-    }
-
-    /// The depth and backlog of a node with this content.
-    fn claim_backlog(&self) -> (u32, u32) {
-        match self {
-            Self::Pending(inputs) => inputs.iter().fold((1, 1), |counts, input| input.claim_backlog(counts)),
-            Self::Unread(_) => (0, 0),
-            // No one tensor, however large, makes its users evaluate.
-            Self::Stored(outputs) => (0, (outputs[0].buffer.byte_count() / BYTES_PER_NODE).min(1024) as u32),
-        }
     }
 }
 
@@ -213,7 +190,7 @@ impl Node {
         origin: Origin,
         role: Role,
     ) -> Arc<Self> {
-        let (depth, backlog) = content.claim_backlog();
+        let backlog = SharedBacklog::new(Backlog::of(&content));
         let node = Arc::new(Self {
             history: History::of(content.inputs(), &outputs, role),
             op,
@@ -226,8 +203,7 @@ impl Node {
             wanted: AtomicBool::new(false),
             running: AtomicBool::new(false),
             mark: AtomicU64::new(0),
-            depth: AtomicU32::new(depth),
-            backlog: AtomicU32::new(backlog),
+            backlog,
         });
         if let Some(history) = &node.history {
             history.follow(&node, node.content().inputs());
@@ -236,7 +212,7 @@ impl Node {
     }
 
     pub fn content(&self) -> MutexGuard<'_, Content> {
-        self.content.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.content)
     }
 
     pub fn is_stored(&self) -> bool {
@@ -262,7 +238,7 @@ impl Node {
 
     #[inline]
     pub fn is_overdue(&self) -> bool {
-        self.depth.load(Relaxed).max(self.backlog.load(Relaxed)) > MOST_PENDING
+        self.backlog.get().is_too_great(&self.outputs[0])
             && !self.history.as_ref().is_some_and(|history| history.is_batched)
             && self.trace == 0
     }
@@ -270,8 +246,7 @@ impl Node {
     /// Replaces its inputs by its result.
     pub fn store(&self, outputs: Box<[Stored]>) {
         let stored = Content::Stored(outputs);
-        self.backlog.store(stored.claim_backlog().1, Relaxed);
-        self.depth.store(0, Relaxed);
+        self.backlog.set(Backlog::of(&stored));
         let mut content = self.content();
         let _dropped_after_unlocking = match (mem::replace(&mut *content, stored), &self.history) {
             (Content::Pending(inputs), Some(history)) => history.keep(inputs).map(Content::Pending),

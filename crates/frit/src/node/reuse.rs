@@ -10,8 +10,8 @@ use frit_ir::ScalarOp;
 use frit_ir::graph::{Op, Origin};
 use smallvec::{SmallVec, smallvec};
 
+use super::{Backlog, Role};
 use super::{Content, Input, Inputs, Link, Node, Type, Value};
-use crate::autograd::Role;
 use crate::device::DeviceId;
 use crate::tracer;
 
@@ -39,8 +39,7 @@ impl Value {
         let has_room = node.tail.len() < LONGEST_TAIL && node.inputs_mut().is_some();
         if has_room {
             node.tail.push(link);
-            *node.depth.get_mut() += 1;
-            *node.backlog.get_mut() += 1;
+            node.backlog.lengthen();
         }
         has_room
     }
@@ -63,8 +62,8 @@ impl Node {
         own.shape.clear();
         shape.iter().for_each(|&size| own.shape.push(size));
         (node.origin, node.device, node.trace) = (origin, model.node.device, tracer::serial());
-        let (depth, backlog) = inputs.iter().fold((1, 1), |counts, input| input.claim_backlog(counts));
-        (*node.wanted.get_mut(), *node.depth.get_mut(), *node.backlog.get_mut()) = (false, depth, backlog);
+        node.backlog.set(Backlog::behind(&inputs));
+        *node.wanted.get_mut() = false;
         let own = node.inputs_mut().expect("a spare is pending");
         inputs.into_iter().for_each(|input| own.push(input));
         spare

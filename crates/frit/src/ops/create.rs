@@ -7,8 +7,8 @@ use frit_ir::{DType, ErrorKind, Layout, Number, Result};
 use smallvec::smallvec;
 
 use crate::arguments::Argument;
-use crate::autograd::Role;
 use crate::device::runtime;
+use crate::node::Role;
 use crate::node::Stored;
 use crate::record::{check_shape, fault, node, record, require};
 use crate::{Element, IntoDim, IntoShape, Operand, Tensor};
@@ -188,7 +188,14 @@ impl Tensor {
                 return Ok((positions * by + from).to_dtype(dtype));
             }
             require!(arguments.iter().all(|it| it.fits(DType::I64)), DType, "{from}, {to} or {by} is beyond i64");
-            let count = (end.integer() - start.integer()).unsigned_abs().div_ceil(step.integer().unsigned_abs());
+            // Large integers that differ may be equal as floats.
+            let [start, end, step] = [start, end, step].map(Number::integer);
+            require!(
+                (end - start).signum() != -step.signum(),
+                Shape,
+                "cannot go from {start} to {end} in steps of {step}"
+            );
+            let count = (end - start).unsigned_abs().div_ceil(step.unsigned_abs());
             Ok(Self::arange(count as u64) * &arguments[2] + &arguments[0])
         })
     }

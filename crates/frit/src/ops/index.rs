@@ -165,6 +165,8 @@ impl Tensor {
         let (base, wanted) = (base.value()?, index.value()?.shape());
         let covers = given.len() == wanted.len() && given.iter().zip(wanted).all(|(given, wanted)| given >= wanted);
         require!(given.is_empty() || covers, Shape, "the source {given:?} does not cover the index {wanted:?}");
+        let has_room = base.shape()[axis] != 0 || frit_ir::dim::element_count(wanted) == 0;
+        require!(has_room, Index, "axis {axis} has size 0, so every index is out of range");
         let source = if covers {
             source.viewed(View::identity(wanted.len()), wanted.clone())
         } else {

@@ -1,6 +1,7 @@
 //! The operations on tensors, a family to a file. Most are composites, which the fuser makes fast.
 
 mod activation;
+pub(crate) mod attention;
 pub(crate) mod create;
 mod diagonal;
 mod einsum;
@@ -15,7 +16,7 @@ mod matmul;
 mod operators;
 mod order;
 mod pad;
-pub(crate) mod quantize;
+mod quantize;
 pub(crate) mod random;
 mod reduce;
 mod repeat;

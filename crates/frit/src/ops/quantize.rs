@@ -1,6 +1,4 @@
 //! Tensors that are stored in blocks of small integers.
-//!
-//! One is a node that dequantizes its panels, and that stays pending for good: whatever would store it stores those.
 
 use std::sync::Arc;
 
@@ -10,7 +8,7 @@ use frit_ir::quantized::{PANEL_ROWS, can_encode, deinterleave, encode, interleav
 use frit_ir::{DType, Dim, ErrorKind, Quantization, Result, Shape};
 
 use super::view::joined;
-use crate::node::{Content, Value};
+use crate::node::{Value, panel_count, panel_shape, row_count};
 use crate::record::{check_float, fault, node, record, require};
 use crate::{Operand, Tensor};
 
@@ -148,36 +146,5 @@ impl Tensor {
         let closure: Closure = Arc::new(move |source, target| convert(source[0].bytes, target[0].bytes));
         let host = Host { batch_rank: shape.len() - 1, ..Host::new(name, closure) };
         node(Op::Host(Box::new(host)), [self.value()?], DType::U8, shape)
-    }
-}
-
-/// The shape of the bytes behind a quantized tensor: its batch axes, a count of panels, and the bytes in each.
-pub(crate) fn panel_shape(format: Quantization, shape: &[Dim]) -> Shape {
-    let bytes = shape[shape.len() - 1] / format.block_length() as i64 * (format.block_bytes() * PANEL_ROWS) as i64;
-    joined(&[&shape[..shape.len().saturating_sub(2)], &[panel_count(shape), bytes]])
-}
-
-/// Of each matrix. A vector is one row.
-fn row_count(shape: &[Dim]) -> Dim {
-    shape.len().checked_sub(2).map_or(Dim::ONE, |axis| shape[axis])
-}
-
-fn panel_count(shape: &[Dim]) -> Dim {
-    (row_count(shape) + (PANEL_ROWS as i64 - 1)) / PANEL_ROWS as i64
-}
-
-impl Value {
-    #[inline]
-    pub(crate) fn quantization(&self) -> Option<Quantization> {
-        if let Some(Op::Dequantize(format)) = self.node.op { Some(format) } else { None }
-    }
-
-    /// What is stored when this is evaluated: its panels if it is quantized, and otherwise itself.
-    pub(crate) fn storage(&self) -> Self {
-        if self.quantization().is_none() {
-            return self.clone();
-        }
-        let Content::Pending(inputs) = &*self.node.content() else { unreachable!("it is never stored") };
-        inputs[0].value().expect("panels are not a number").clone()
     }
 }

@@ -1,11 +1,8 @@
 //! Random tensors. Each element's bits depend only on the seed, the number of the draw and its own position.
 
-use std::cell::Cell;
 use std::f64::consts::TAU;
-use std::hash::{BuildHasher, RandomState};
 
 use frit_ir::dim::element_count;
-use frit_ir::scalar::threefry;
 use frit_ir::{DType, Dim, Error, Result, ScalarOp};
 use half::{bf16, f16};
 
@@ -13,46 +10,11 @@ use super::elementwise::{map, widened};
 use super::verify::verified;
 use crate::arguments::Argument;
 use crate::arguments::sealed::Operand;
+use crate::generator::{Generator, item_number};
 use crate::node::Input;
 use crate::record::{check_shape, named, record, require};
 use crate::tracer::{Fed, feed};
-use crate::transforms::item_number;
 use crate::{IntoDim, IntoShape, Tensor, keep};
-
-thread_local! {
-    static GENERATOR: Cell<Generator> = Cell::new(Generator { seed: Some(RandomState::new().hash_one(0)), draws: 0 });
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Generator {
-    /// `None` in a trace, which goes on from the state that each call will find.
-    pub seed: Option<u64>,
-    /// Since the seed was set, or the trace began.
-    pub draws: u64,
-}
-
-impl Generator {
-    pub const UNKNOWN: Self = Self { seed: None, draws: 0 };
-
-    pub fn current() -> Self {
-        GENERATOR.get()
-    }
-
-    /// Makes it this thread's, and gives the one that was.
-    pub fn install(self) -> Self {
-        GENERATOR.replace(self)
-    }
-
-    /// The state that `later` describes, when it goes on from this one.
-    pub fn then(self, later: Self) -> Self {
-        if later.seed.is_some() { later } else { Self { draws: self.draws.wrapping_add(later.draws), ..self } }
-    }
-
-    /// The key of the draw that comes after `skipped` others.
-    pub fn key(self, skipped: u64) -> Option<[u32; 2]> {
-        Some(threefry(bytemuck::cast(self.draws.wrapping_add(skipped)), bytemuck::cast(self.seed?)))
-    }
-}
 
 /// Seeds this thread's generator. Until then each thread has a seed of its own that differs from run to run.
 ///
@@ -66,7 +28,7 @@ impl Generator {
 /// # frit::Result::Ok(())
 /// ```
 pub fn seed(seed: u64) {
-    GENERATOR.set(Generator { seed: Some(seed), draws: 0 });
+    Generator { seed: Some(seed), draws: 0 }.install();
 }
 
 /// The state of this thread's generator, as a small tensor that can be saved with others.
@@ -83,7 +45,7 @@ pub fn seed(seed: u64) {
 #[track_caller]
 pub fn rng_state() -> Tensor {
     record("rng_state", || {
-        Ok(match GENERATOR.get() {
+        Ok(match Generator::current() {
             Generator { seed: Some(seed), draws } => Tensor::table(vec![seed.cast_signed(), draws.cast_signed()], [2]),
             Generator { draws, .. } => Tensor::stack([Fed::Seed, Fed::Draws(draws)].map(|it| feed(it, DType::I64)), 0),
         })
@@ -99,7 +61,7 @@ pub fn set_rng_state(state: impl crate::Operand) -> Result<()> {
         require!(dtype == DType::I64, DType, "a generator's state is i64, not {dtype}");
         require!(shape == [2], Shape, "a generator's state has the shape [2], not {shape:?}");
         let words = state.to_vec::<i64>()?;
-        GENERATOR.set(Generator { seed: Some(words[0].cast_unsigned()), draws: words[1].cast_unsigned() });
+        Generator { seed: Some(words[0].cast_unsigned()), draws: words[1].cast_unsigned() }.install();
         Ok(())
     })
 }

@@ -67,11 +67,6 @@ impl Tensor {
         })
     }
 
-    pub(super) fn length(&self, axis: impl Axis) -> Result<Dim> {
-        let shape = self.value()?.shape();
-        Ok(shape[axis.resolve(shape)?])
-    }
-
     fn cut_every(&self, axis: impl Axis, size: Dim) -> Result<Vec<Self>> {
         self.cut(axis, size, ((self.length(axis)? - 1) / size + 1).get())
     }

@@ -134,7 +134,7 @@ impl Tensor {
     pub fn permute(&self, order: impl Axes) -> Self {
         record("permute", || {
             let shape = self.value()?.shape();
-            let order = order.list(shape)?;
+            let order = order.plain_list(shape)?;
             require!(order.len() == shape.len(), Shape, "the order {order:?} does not name every axis of {shape:?}");
             self.with_axes(order.iter().copied().map(Some))
         })
@@ -192,7 +192,7 @@ impl Tensor {
     pub fn squeeze(&self, axes: impl Axes) -> Self {
         record("squeeze", || {
             let shape = self.value()?.shape();
-            let listed = axes.list(shape)?;
+            let listed = axes.plain_list(shape)?;
             self.with_axes((0..shape.len()).filter(|axis| !listed.contains(axis) || shape[*axis] != 1).map(Some))
         })
     }
@@ -203,7 +203,7 @@ impl Tensor {
         record("flip", || {
             let shape = self.value()?.shape();
             let mut view = View::identity(shape.len());
-            for axis in axes.list(shape)? {
+            for axis in axes.plain_list(shape)? {
                 (view.starts[axis], view.steps[axis]) = (shape[axis] - 1, Some((axis, Dim::new(-1))));
             }
             self.viewed(view, shape.clone())

@@ -32,7 +32,7 @@ use crate::{Grads, Module, Result};
 /// What turns gradients into new values of parameters. It is a [`Module`], so its state can be saved.
 ///
 /// A tuple, array or `Vec` of optimizers is an optimizer, which gives parameter groups. Those of [`optim`](self) take
-/// their step together, and any of your own take theirs afterwards.
+/// their step together, and any of your own take theirs afterwards, so that an error from one of yours undoes nothing.
 ///
 /// ```
 /// use frit::{optim::AdamW, prelude::*};

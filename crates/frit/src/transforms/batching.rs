@@ -6,7 +6,7 @@ use frit_ir::{Dim, Result, View};
 use smallvec::SmallVec;
 
 use crate::Tensor;
-use crate::autograd::Role;
+use crate::node::Role;
 use crate::node::{Content, Input, Node, Type};
 use crate::ops::view::joined;
 use crate::record::node_in_role;

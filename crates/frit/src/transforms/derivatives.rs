@@ -1,77 +1,14 @@
 //! Derivatives of closures, in reverse and in forward mode.
 
-use std::sync::Arc;
-
 use frit_ir::Result;
 use frit_ir::dim::element_count;
 
 use super::sealed::Outputs as _;
 use super::{Outputs, on_lists, tensors};
-use crate::autograd::{Mode, Role, Rule, next_serial, pull_back};
+use crate::autograd::{Marked, gradients_of};
+use crate::node::{Role, Rule};
 use crate::record::{named, record, require};
 use crate::{Operand, Tensor, tracer};
-
-/// A closure's results, and the marked inputs that it was given.
-#[derive(Clone, Debug)]
-struct Trace {
-    serial: u64,
-    inputs: Vec<Tensor>,
-    outputs: Vec<Tensor>,
-}
-
-impl Trace {
-    fn new(function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>, inputs: &[Tensor]) -> Result<Self> {
-        for (number, input) in inputs.iter().enumerate() {
-            let dtype = input.dtype()?;
-            require!(dtype.is_float(), DType, "input {number} is {dtype}, and only floats have derivatives");
-        }
-        let serial = next_serial();
-        Mode { tracks: true, in_transform: true }.during(|| {
-            let marked = inputs.iter().map(|input| input.in_role(Role::Variable(serial), &[]));
-            let inputs: Vec<Tensor> = marked.collect::<Result<_>>()?;
-            Ok(Self { serial, outputs: function(inputs.clone())?, inputs })
-        })
-    }
-
-    /// What the caller sees of a result. Unless something outside can be differentiated through it, it has no history,
-    /// so that a loop of descent steps holds no more memory than one.
-    fn released(&self, result: &Tensor) -> Result<Tensor> {
-        match result.value()?.source() {
-            None => Ok(result.clone()),
-            Some(source) => result.in_role(if source < self.serial { Role::Computed } else { Role::Cut }, &[]),
-        }
-    }
-
-    fn values(&self) -> Result<Vec<Tensor>> {
-        self.outputs.iter().map(|output| self.released(output)).collect()
-    }
-
-    /// The gradient of each input, from those of the first few outputs.
-    fn gradients(&self, of_outputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let seeds: Vec<_> = self.outputs.iter().cloned().zip(of_outputs.iter().cloned()).collect();
-        let leaves = pull_back(&seeds, self.serial)?;
-        let gradient = |input: &Tensor| {
-            let node = &input.value()?.node;
-            let found = leaves.iter().find(|leaf| Arc::ptr_eq(&leaf.0, node));
-            match found {
-                None => Ok(input.zeros_like()),
-                // A transform that began later may be following the outputs' gradients.
-                Some((_, gradient)) if of_outputs.iter().any(Tensor::requires_grad) => Ok(gradient.clone()),
-                Some((_, gradient)) => self.released(gradient),
-            }
-        };
-        self.inputs.iter().map(gradient).collect()
-    }
-}
-
-/// The gradients of `inputs`, from those of the results of `function`.
-pub(crate) fn gradients_of(
-    function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>,
-    inputs: &[Tensor],
-    of_outputs: &[Tensor],
-) -> Result<Vec<Tensor>> {
-    Trace::new(function, inputs)?.gradients(of_outputs)
-}
 
 /// `given`, in the dtypes of the tensors that they go with.
 fn matched(given: Vec<Tensor>, with: &[Tensor], what: &str) -> Result<Vec<Tensor>> {
@@ -112,7 +49,7 @@ pub fn value_and_grad<const N: usize, O: Outputs>(
     inputs: [impl Operand; N],
 ) -> Result<(O, [Tensor; N])> {
     named("value_and_grad", || {
-        let trace = Trace::new(on_lists(function), &tensors(inputs)?)?;
+        let trace = Marked::new(on_lists(function), &tensors(inputs)?)?;
         require!(!trace.outputs.is_empty(), Shape, "the function returned no tensors");
         let (shape, dtype) = (trace.outputs[0].value()?.shape(), trace.outputs[0].dtype()?);
         require!(element_count(shape) == 1, Shape, "the result must have one element, but its shape is {shape:?}");
@@ -124,7 +61,7 @@ pub fn value_and_grad<const N: usize, O: Outputs>(
 
 /// The second result of [`vjp`].
 #[derive(Clone, Debug)]
-pub struct Pullback<const N: usize>(Trace);
+pub struct Pullback<const N: usize>(Marked);
 
 impl<const N: usize> Pullback<N> {
     /// The gradient of each input, given a gradient for each result.
@@ -154,7 +91,7 @@ pub fn vjp<const N: usize, O: Outputs>(
     inputs: [impl Operand; N],
 ) -> Result<(O, Pullback<N>)> {
     named("vjp", || {
-        let trace = Trace::new(on_lists(function), &tensors(inputs)?)?;
+        let trace = Marked::new(on_lists(function), &tensors(inputs)?)?;
         Ok((O::from_list(trace.values()?), Pullback(trace)))
     })
 }
@@ -175,7 +112,7 @@ pub fn jvp<const N: usize, O: Outputs>(
     tangents: [impl Operand; N],
 ) -> Result<(O, O)> {
     named("jvp", || {
-        let trace = Trace::new(on_lists(function), &tensors(inputs)?)?;
+        let trace = Marked::new(on_lists(function), &tensors(inputs)?)?;
         let tangents = matched(tensors(tangents)?, &trace.inputs, "tangent")?;
         // The backward pass is linear in the outputs' gradients, so its own backward pass is the Jacobian itself. What
         // depends on these zeros is never computed.

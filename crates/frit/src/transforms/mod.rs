@@ -6,20 +6,19 @@ mod derivatives;
 mod vmap;
 
 pub use self::check::gradcheck;
-pub(crate) use self::derivatives::gradients_of;
 pub use self::derivatives::{Pullback, custom_vjp, grad, jvp, value_and_grad, vjp};
-pub(crate) use self::vmap::item_number;
 pub use self::vmap::vmap;
 use crate::{Operand, Tensor};
 
 /// What a transformed closure may return: a tensor, an array or `Vec` of tensors, or `()`.
+#[expect(private_bounds, reason = "that is what hides its methods")]
 pub trait Outputs: sealed::Outputs {}
 impl<T: sealed::Outputs> Outputs for T {}
 
 pub(crate) mod sealed {
     use crate::Tensor;
 
-    pub trait Outputs {
+    pub(crate) trait Outputs {
         fn into_list(self) -> Vec<Tensor>;
 
         /// The list has as many as `into_list` gave.

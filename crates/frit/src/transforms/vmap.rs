@@ -1,6 +1,6 @@
 //! Mapping a closure over a batch: it records a graph for one item, which is then rewritten for them all.
 
-use std::cell::RefCell;
+use crate::generator::numbered;
 use std::sync::Arc;
 
 use frit_ir::graph::Op;
@@ -10,21 +10,11 @@ use smallvec::{SmallVec, smallvec};
 
 use super::batching::{Argument, batched};
 use super::{Outputs, on_lists, tensors};
-use crate::autograd::{Role, Rule, next_serial};
 use crate::evaluate::{issue, with_batched_effects};
 use crate::node::{Content, Input, Node, Type, Unreadable, Value};
+use crate::node::{Role, Rule, next_serial};
 use crate::record::{in_name_of, named, node_on, require};
 use crate::{Operand, Tensor};
-
-thread_local! {
-    /// Which item this is, counted through all the `vmap`s that are running.
-    static ITEM_NUMBER: RefCell<Option<Tensor>> = const { RefCell::new(None) };
-}
-
-/// A `u32` scalar that differs from item to item, if a `vmap` is running.
-pub(crate) fn item_number() -> Option<Tensor> {
-    ITEM_NUMBER.with_borrow(Clone::clone)
-}
 
 /// What `function` gives for each item along the first axis of `inputs`, stacked along a new first axis.
 ///
@@ -82,24 +72,11 @@ fn map_list(function: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>>, inputs: &
     outputs.iter().map(stacked).collect()
 }
 
-/// Runs `body` with `number` as the innermost item number.
-fn numbered<T>(number: &Tensor, size: Dim, body: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Tensor>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            ITEM_NUMBER.set(self.0.take());
-        }
-    }
-    let overall = item_number().map_or(number.clone(), |outer| outer * size + number);
-    let _outer = Restore(ITEM_NUMBER.replace(Some(overall)));
-    body()
-}
-
 fn item_of(batch: &Tensor) -> Result<Tensor> {
     let source = Unreadable("cannot read a value inside `vmap`, where a tensor stands for a whole batch");
     let batch = batch.value()?;
     let outputs = smallvec![Type { dtype: batch.dtype(), shape: batch.shape()[1..].into() }];
-    node_on(batch.node.device, None, Content::Unread(Box::new(source)), outputs, Role::Item(batch.source()))
+    node_on(batch.node.device, None, Content::Unread(Arc::new(source)), outputs, Role::Item(batch.source()))
 }
 
 /// The batched nodes behind `outputs` that were made after `serial`, each after its inputs.
@@ -123,7 +100,7 @@ fn argument(input: &Input, rewritten: &Rewritten) -> Argument {
 
 /// The role of the node that stands for `node` over the whole batch.
 fn role_for(node: &Node) -> Role {
-    match node.history.as_ref().map(|history| history.role.clone()) {
+    match node.role().cloned() {
         Some(Role::Custom(Rule(rule))) => Role::Custom(Rule(Arc::new(move |inputs, result, gradient| {
             let count = inputs.len();
             let for_one = |all: Vec<Tensor>| rule(&all[..count], &all[count], &all[count + 1]);

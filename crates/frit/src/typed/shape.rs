@@ -15,9 +15,11 @@ pub struct Const<const N: usize>;
 pub struct Dyn<Name>(PhantomData<Name>);
 
 /// The size of one axis: [`Const`] or [`Dyn`].
+#[expect(private_bounds, reason = "that is what hides its constant")]
 pub trait Size: sealed::Size {}
 
 /// A tuple of up to six [`Size`]s. `()` is a scalar's.
+#[expect(private_bounds, reason = "that is what hides its constant")]
 pub trait Shape: sealed::Shape {}
 
 /// A shape with no [`Dyn`] axis.
@@ -57,11 +59,11 @@ pub(super) mod sealed {
         Dyn { id: TypeId, name: fn() -> &'static str },
     }
 
-    pub trait Size: 'static {
+    pub(crate) trait Size: 'static {
         const AXIS: Axis;
     }
 
-    pub trait Shape: 'static {
+    pub(crate) trait Shape: 'static {
         const AXES: &[Axis];
     }
 }

@@ -238,3 +238,48 @@ fn context_keeps_the_kind_and_the_line() {
     assert_eq!(wrapped.to_string(), format!("layer 3: {error}"));
     assert_eq!(frit::Error::new(ErrorKind::Format, "cut off").kind(), ErrorKind::Format);
 }
+
+#[test]
+fn options_and_sizes_that_make_no_sense() {
+    let (x, large) = (Tensor::ones([2, 4]), 1i64 << 60);
+    assert_fails(x.squeeze(keep(0)), Shape, "squeeze: `keep` is for reductions");
+    assert_fails(x.flip(keep(0)), Shape, "flip: `keep` is for reductions");
+    assert_fails(Tensor::arange_step(large + 1, large, 1), Shape, "arange: cannot go from");
+    assert_fails(Tensor::zeros([0]).scatter(0, tensor![3], 1.0), Index, "scatter: axis 0 has size 0");
+    let cases = [
+        (nn::Attention::new().scale(f64::NAN).apply(&x, &x, &x), "the scale must be finite"),
+        (nn::LayerNorm::new(4).eps(-1.0).forward(&x), "eps must be 0 or more"),
+        (nn::RmsNorm::new(4).eps(f64::NAN).forward(&x), "eps must be 0 or more"),
+        (nn::GroupNorm::new(2, 4).eps(-1.0).forward(&x), "eps must be 0 or more"),
+        (nn::BatchNorm::new(4).momentum(2.0).forward(&x), "the momentum must be from 0 to 1"),
+        (nn::RotaryEmbedding::new(4).base(0.0).forward(&x), "the base must be above 0"),
+        (nn::Gru::new(4, 4).bidirectional().num_layers(usize::MAX).forward(&x), "at most 4096"),
+    ];
+    for (tensor, message) in cases {
+        let error = tensor.check().unwrap_err();
+        assert!(error.to_string().contains(message), "{error}");
+    }
+}
+
+#[test]
+fn what_is_too_large_for_the_hosts_own_lists_is_refused() {
+    let error = frit::data::Batches::new([Tensor::zeros([1i64 << 50, 0])], 32).unwrap_err();
+    assert_eq!(error.kind(), OutOfMemory);
+    assert!(Tensor::zeros([2; 30]).to_string().contains("cannot print 1073741824 elements"));
+    let wide = Tensor::ones([1, 1]).expand([9, 1 << 14]);
+    assert_is(nn::Attention::new().apply(&wide, &wide, Tensor::full([9, 1], 2.0)).mean(..).round(), [2]);
+}
+
+#[test]
+fn a_wrapped_error_can_be_had_back() {
+    let error = Error::from(std::io::Error::from(std::io::ErrorKind::NotFound)).context("reading").context("starting");
+    assert_eq!(error.downcast_ref::<std::io::Error>().unwrap().kind(), std::io::ErrorKind::NotFound);
+    assert!(error.to_string().starts_with("starting: reading: ") && error.downcast_ref::<std::fmt::Error>().is_none());
+}
+
+#[test]
+fn the_first_of_several_bad_indices_is_the_one_that_is_named() {
+    let positions = Tensor::arange(1 << 18).slice_set(s![..1 << 16], 0);
+    let error = frit::eval([tensor![1.0].gather(0, positions)]).unwrap_err();
+    assert!(error.to_string().starts_with("index 65536 is out of range"), "{error}");
+}

@@ -77,3 +77,22 @@ fn explain_says_that_it_runs_on_the_host() -> frit::Result<()> {
     assert!(text.contains("copy (on the host)") && !text.contains("exp (on"), "{text}");
     Ok(())
 }
+
+#[test]
+fn a_closure_that_would_wait_for_its_own_plan_fails() {
+    let product = tensor![[2.0]].matmul(tensor![[3.0]]).flatten();
+    let captured = product.clone();
+    let result = mapped(&product, move |x| captured.item().unwrap_or(x));
+    let error = frit::eval([&result, &product]).unwrap_err();
+    assert!(error.to_string().contains("cannot read a tensor that is being computed"), "{error}");
+
+    let count = Var::new(0.0);
+    let step = frit::compile(|[x]| {
+        let captured = count.clone();
+        count.set(&count + 1)?;
+        Ok(mapped(&x, move |x| if captured.is_trainable() { x } else { -x }))
+    });
+    let error = step.call([tensor![1.0]]).unwrap_err();
+    assert!(error.to_string().contains("cannot use a `Var`"), "{error}");
+    assert_eq!(count.get().item::<f32>().unwrap(), 0.0);
+}

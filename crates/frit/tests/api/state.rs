@@ -59,3 +59,28 @@ fn threads_may_evaluate_one_pending_graph_that_overwrites_its_input() {
         });
     }
 }
+
+#[test]
+fn a_thread_that_is_ending_can_still_use_tensors() {
+    struct Last(std::sync::mpsc::Sender<f32>);
+    fn work() -> frit::Result<f32> {
+        let weight = Var::param(Tensor::ones([70, 9]));
+        weight.set(&weight + Tensor::rand([70, 9]).floor())?;
+        let total = frit::compile(|[x]| Ok(x.t().softmax(0).sum(..))).call([weight.get().detach()])?;
+        (total + (&weight % 3).t().matmul(&weight).mean(..)).round().item()
+    }
+    impl Drop for Last {
+        fn drop(&mut self) {
+            self.0.send(work().unwrap()).unwrap();
+        }
+    }
+    thread_local!(static LAST: std::cell::Cell<Option<Last>> = const { std::cell::Cell::new(None) });
+
+    let (sender, receiver) = std::sync::mpsc::channel();
+    // It is made before the library's own thread-local values, and so is dropped after them.
+    let thread = std::thread::spawn(move || {
+        LAST.set(Some(Last(sender)));
+        work().unwrap()
+    });
+    assert_eq!([thread.join().unwrap(), receiver.recv().unwrap()], [140.0; 2]);
+}

@@ -9,10 +9,10 @@ use super::Attention;
 use super::softmax::{Running, average};
 use crate::dense::matrix::{Shape, Target, even_step, pieces};
 use crate::dense::pack::pack;
-use crate::dense::scratch::{LINE, Scratch};
 use crate::dense::stream::add_product;
 use crate::dense::tile::PANEL;
 use crate::pool::Pool;
+use crate::scratch::{LINE, Scratch};
 
 /// The most rows in a task. With [`KEY_BLOCK`], their scores take 24 KB.
 const MOST_ROWS: usize = 24;

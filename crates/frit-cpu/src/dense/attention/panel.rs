@@ -9,12 +9,15 @@ use super::Attention;
 use super::heads::MatrixMut;
 use crate::dense::matrix::{Matrix, Shape, Target};
 use crate::dense::panels::{Ahead, Panels};
-use crate::dense::simd::{Element, LANES, settle, store, vectorized};
 use crate::dense::tile::{PANEL, Tiles, Write};
+use crate::vector::{Element, LANES, settle, store, vectorized};
 
 pub type Row = [f32; PANEL];
 
 /// Multiplies `left` by one panel, into another.
+///
+/// # Safety
+/// The three matrices must be valid for `shape`, and distinct.
 pub unsafe fn multiply(shape: Shape, left: Matrix, panels: *const f32, out: *mut f32, write: Write) {
     let panels = Panels::dense(panels, shape.depth);
     let tiles = Tiles { shape, left, panels, out: Target { data: out, row_stride: PANEL }, write };
@@ -22,6 +25,8 @@ pub unsafe fn multiply(shape: Shape, left: Matrix, panels: *const f32, out: *mut
     unsafe { tiles.multiply(&mut Ahead::idle()) }
 }
 
+/// # Safety
+/// The panel must have `count` initialised rows, which nothing else uses while the result lives.
 pub unsafe fn rows<'a>(panel: *mut f32, count: usize) -> &'a mut [Row] {
     // SAFETY: the caller's panel has that many initialised rows, and nothing else uses them meanwhile.
     unsafe { slice::from_raw_parts_mut(panel.cast(), count) }
@@ -72,6 +77,9 @@ pub fn hide_future(attention: &Attention, scores: &mut [Row], lanes: Lanes, firs
 }
 
 /// Writes each of the first `width` lanes of a panel as a row of `out`.
+///
+/// # Safety
+/// The panel must have `depth` rows, and `out` room for them as `width` rows of its own.
 pub unsafe fn unpack_lanes(panel: *mut f32, width: usize, depth: usize, out: MatrixMut) {
     // SAFETY: the caller's panel has `depth` rows, and `out` has room for them as columns.
     unsafe { out.copy_from(Target { data: panel, row_stride: PANEL }.as_matrix().transposed(), width, depth) }

@@ -8,9 +8,9 @@ use super::panel::{Lanes, Row, add, hide_future, multiply, rows, scale, unpack_l
 use super::softmax::Running;
 use crate::dense::matrix::{Shape, Target, even_step, pieces};
 use crate::dense::pack::{pack, pack_panels};
-use crate::dense::scratch::{Scratch, spread};
 use crate::dense::tile::{PANEL, TILE_ROWS, Write};
 use crate::pool::Pool;
+use crate::scratch::{Scratch, spread};
 
 /// The keys in a block: whole tiles, and few enough that their values stay in L1 beside the scores.
 const KEY_BLOCK: usize = 16 * TILE_ROWS;

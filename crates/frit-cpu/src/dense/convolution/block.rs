@@ -9,9 +9,9 @@ use super::copy::{Source, Span, copy, single_stride};
 use super::grid::{AXES, Cell, Grid, dense_strides, greatest_common_divisor};
 use crate::dense::matrix::{Matrix, Target};
 use crate::dense::pack::has_f32_rows;
-use crate::dense::scratch::spread;
 use crate::dense::tile::{PANEL, Write};
 use crate::operand::Operand;
+use crate::scratch::spread;
 
 /// An axis along which windows slide. Positions count in the input as it is once spread.
 #[derive(Clone, Copy)]

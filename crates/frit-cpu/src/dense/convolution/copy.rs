@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::grid::AXES;
 use crate::dense::matrix::pieces;
-use crate::dense::simd::{Element, LANES, prefetch, store, vectorized, with_element};
-use crate::dense::transpose::transpose;
+use crate::vector::transpose::transpose;
+use crate::vector::{Element, LANES, prefetch, store, vectorized, with_element};
 
 /// The shortest row that is moved in vectors, of half the usual width.
 pub const HALF: usize = LANES / 2;

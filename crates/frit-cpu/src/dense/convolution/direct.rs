@@ -7,11 +7,11 @@ use super::block::Block;
 use super::grid::{Grid, dense_strides};
 use super::stage::{Stage, Vector};
 use crate::dense::matrix::{Matrix, Target, pieces};
-use crate::dense::scratch::{Scratch, spread};
-use crate::dense::simd::{Element, LANES, store, store_first, vectorized};
 use crate::dense::stream::{GROUP, WIDTH, add_column};
 use crate::dense::tile::Write;
 use crate::loan::Loan;
+use crate::scratch::{Scratch, spread};
+use crate::vector::{Element, LANES, store, store_first, vectorized};
 
 /// The sums that a lone filter works on at once: enough to hide their latency, with a register for each one's address.
 const LONE_WIDTH: usize = 8;

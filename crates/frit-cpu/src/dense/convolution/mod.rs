@@ -29,10 +29,10 @@ use self::phases::by_phases;
 use self::plan::{Method, Plan};
 use super::matmul::{Product, matmul};
 use super::matrix::{Matrix, Target};
-use super::scratch::{LINE, Scratch};
 use crate::memory::{Format, HostMemory, Key};
 use crate::operand::Operand;
 use crate::pool::Pool;
+use crate::scratch::{LINE, Scratch};
 
 /// An output that makes fewer tasks than this has its taps divided too.
 const ENOUGH_TASKS: usize = 32;

@@ -12,11 +12,11 @@ use super::grid::{Grid, dense_strides};
 use super::stage::Stage;
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::panels::{Ahead, Panels};
-use crate::dense::scratch::{Scratch, spread};
-use crate::dense::simd::LANES;
 use crate::dense::tile::{PANEL, TILE_ROWS, Tiles};
 use crate::memory::{Form, HostMemory, Key};
 use crate::pool::Pool;
+use crate::scratch::{Scratch, spread};
+use crate::vector::LANES;
 
 /// With fewer terms in a sum, turning the output back takes longer than packing saves.
 const LEAST_DEPTH: usize = 128;

@@ -9,8 +9,8 @@ use super::block::{Axis, Block};
 use super::copy::{Corners, HALF, Span, merged};
 use super::grid::{AXES, dense_strides, position};
 use crate::dense::matrix::pieces;
-use crate::dense::scratch::Scratch;
-use crate::dense::simd::{LANES, store, vectorized};
+use crate::scratch::Scratch;
+use crate::vector::{LANES, store, vectorized};
 
 /// Computes `block` by calling `kernel` with each of its phases.
 ///

@@ -12,8 +12,8 @@ use super::block::{Axis, Block};
 use super::copy::{Corners, Span, copy, merged};
 use super::grid::{AXES, dense_strides, greatest_common_divisor, position};
 use crate::dense::matrix::{Target, pieces};
-use crate::dense::simd::{Element, LANES, store, vectorized};
 use crate::loan::{Loan, lendable};
+use crate::vector::{Element, LANES, store, vectorized};
 
 /// Up to [`LANES`] windows that are consecutive in the copy.
 #[derive(Clone, Copy)]

@@ -5,9 +5,9 @@ use super::grid::{Grid, dense_strides};
 use super::stage::{Stage, unfold};
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::panels::{Ahead, Panels};
-use crate::dense::scratch::{Scratch, spread};
-use crate::dense::simd::LANES;
 use crate::dense::tile::{PANEL, TILE_ROWS, Tiles};
+use crate::scratch::{Scratch, spread};
+use crate::vector::LANES;
 
 /// The filters that are copied at a time: whole tiles, and whole cache lines of a transposed weight.
 const STRIP_FILTERS: usize = 8 * TILE_ROWS;

@@ -8,8 +8,8 @@ use super::formats::{Format, GROUP, STEPS};
 use super::tile::TILE_ROWS;
 use crate::dense::matrix::{Matrix, Target};
 use crate::dense::pack::as_rows;
-use crate::dense::scratch::Scratch;
-use crate::dense::simd::{Element, LANES, vectorized};
+use crate::scratch::Scratch;
+use crate::vector::{Element, LANES, vectorized};
 
 /// Neighbouring elements of a row, each of which is about `scale` times its code.
 #[repr(C)]

@@ -10,7 +10,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{i16x32, i32x8, i32x16, u32x16};
 
 use super::formats::Format;
-use crate::dense::simd::{is_wide, vectorized};
+use crate::vector::{is_wide, vectorized};
 
 pub fn are_multiplied_here() -> bool {
     #[cfg(target_arch = "aarch64")]

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16, u32x16};
 use frit_ir::quantized::{PANEL_ROWS, ROUNDED_GROUP};
 
-use crate::dense::simd::widen_wide;
+use crate::vector::widen_wide;
 
 pub const GROUP: usize = ROUNDED_GROUP;
 pub const STEPS: usize = GROUP / 4;

@@ -9,10 +9,10 @@ use super::tile::{TILE_ROWS, Tile, lines_in_group};
 use super::{Product, bytes};
 use crate::dense::matrix::{Shape, even_step, pieces};
 use crate::dense::plan::{Division, TASKS_PER_THREAD};
-use crate::dense::scratch::{LINE_BYTES, Scratch};
-use crate::dense::simd::{Lookahead, is_wide, vectorized};
 use crate::dense::tile::Write;
 use crate::pool::Pool;
+use crate::scratch::{LINE_BYTES, Scratch};
+use crate::vector::{Lookahead, is_wide, vectorized};
 
 /// The most rows that are rounded at a time, and the most bytes that they may take.
 const MOST_ROWS: usize = 256;

@@ -8,9 +8,9 @@ use super::activations::Activations;
 use super::bytes;
 use super::formats::{Fields, Format, STEPS};
 use crate::dense::matrix::Target;
-use crate::dense::scratch::LINE_BYTES;
-use crate::dense::simd::{Lookahead, load_wide, store_wide};
 use crate::dense::tile::Write;
+use crate::scratch::LINE_BYTES;
+use crate::vector::{Lookahead, load_wide, store_wide};
 
 /// The rows of a tile. Their sums take half the registers of AVX2 for one panel, and a quarter of AVX-512's for two.
 pub const TILE_ROWS: usize = 4;

@@ -11,11 +11,10 @@ use crate::dense::matrix::{Matrix, Shape, Target, even_step, pieces};
 use crate::dense::pack::pack;
 use crate::dense::panels::{Ahead, Panels};
 use crate::dense::plan::{Division, TASK_COST};
-use crate::dense::scratch::Scratch;
-use crate::dense::simd::vectorized;
 use crate::dense::tile::{PANEL, TILE_ROWS, Tiles, Write};
-use crate::operand::share;
-use crate::pool::Pool;
+use crate::pool::{Pool, share};
+use crate::scratch::Scratch;
+use crate::vector::vectorized;
 
 // A widened panel is one that the register tile takes.
 const _: () = assert!(PANEL == PANEL_ROWS);

@@ -4,14 +4,16 @@
 //! meets a claimed node waits for it.
 
 use std::cell::Cell;
-use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use frit_ir::Result;
 use frit_ir::graph::Op;
 
 use super::{Capture, Outputs};
+use crate::host_call::refuse_in_host_op;
+use crate::lock::lock;
 use crate::node::{Node, Value, release};
 
 /// A capture of up to this many nodes hands its lists on to the thread's next, which then allocates nothing.
@@ -29,20 +31,26 @@ struct Lock {
 static LOCK: Mutex<Lock> = Mutex::new(Lock { captures: 0, waiting: 0 });
 static RELEASED: Condvar = Condvar::new();
 
-fn lock() -> MutexGuard<'static, Lock> {
-    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A capture that is to be run. Other threads wait for its outputs until it is dropped.
 pub(in crate::evaluate) struct Claim(Option<Box<Capture>>);
 
 impl Capture {
-    /// Captures the graph in order to run it. Fails with the nodes that must first be read from their files.
-    pub(in crate::evaluate) fn claim(roots: &[&Value], outputs: Outputs) -> Result<Claim, Vec<Arc<Node>>> {
-        let (mut capture, _lock) = Self::locked(roots, outputs);
-        if !capture.unread.is_empty() {
-            return Err(mem::take(&mut capture.unread));
-        }
+    /// Captures the graph in order to run it, once `read` has read the nodes that are still in their files.
+    pub(in crate::evaluate) fn claim(
+        roots: &[&Value],
+        outputs: Outputs,
+        read: impl Fn(&[Arc<Node>]) -> Result<()>,
+    ) -> Result<Claim> {
+        let (capture, _lock) = loop {
+            let (capture, lock) = Self::locked(roots, outputs)?;
+            if capture.unread.is_empty() {
+                break (capture, lock);
+            }
+            // The rest of the capture goes first, since other threads would take what it holds for the user's.
+            let unread = { capture }.unread;
+            drop(lock);
+            read(&unread)?;
+        };
         for entry in &capture.entries {
             // What the user holds is not stored the first time, since it is usually just a name for a step on the way.
             if entry.is_output {
@@ -55,12 +63,12 @@ impl Capture {
     }
 
     /// Captures the graph in order to look at it.
-    pub fn inspect(roots: &[&Value]) -> Self {
-        *Self::locked(roots, Outputs::AlsoWanted).0
+    pub fn inspect(roots: &[&Value]) -> Result<Self> {
+        Ok(*Self::locked(roots, Outputs::AlsoWanted)?.0)
     }
 
-    fn locked(roots: &[&Value], outputs: Outputs) -> (Box<Self>, MutexGuard<'static, Lock>) {
-        let mut lock = lock();
+    fn locked(roots: &[&Value], outputs: Outputs) -> Result<(Box<Self>, MutexGuard<'static, Lock>)> {
+        let mut lock = lock(&LOCK);
         loop {
             lock.captures = lock.captures.wrapping_add(1);
             let mut capture = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
@@ -68,9 +76,11 @@ impl Capture {
                 capture.sort();
                 capture.choose_outputs(outputs);
                 capture.gather_arguments();
-                return (capture, lock);
+                return Ok((capture, lock));
             }
             drop(capture);
+            // The plan that it would wait for may be the one that is waiting for it.
+            refuse_in_host_op("read a tensor that is being computed: pass it as an input")?;
             lock.waiting += 1;
             lock = RELEASED.wait(lock).unwrap_or_else(PoisonError::into_inner);
             lock.waiting -= 1;
@@ -96,7 +106,7 @@ impl DerefMut for Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         let Some(mut capture) = self.0.take() else { return };
-        let lock = lock();
+        let lock = lock(&LOCK);
         capture.outputs().for_each(|node| node.running.store(false, Relaxed));
         if lock.waiting > 0 {
             RELEASED.notify_all();

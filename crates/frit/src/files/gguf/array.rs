@@ -60,12 +60,6 @@ impl Array {
         })
     }
 
-    /// 1 unless it holds arrays.
-    pub(super) fn depth(&self) -> usize {
-        let Items::Arrays(arrays) = &self.0 else { return 1 };
-        1 + arrays.iter().map(Self::depth).max().unwrap_or(0)
-    }
-
     /// Adds the type of its items, their count and their bytes, as a file has them.
     pub(super) fn encode(&self, output: &mut Vec<u8>) {
         let (kind, fixed) = match &self.0 {

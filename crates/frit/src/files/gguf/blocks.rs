@@ -10,7 +10,7 @@ use crate::files::array::{byte_count, check_length, shape_of, unread};
 use crate::files::failure::{cannot_load, invalid};
 use crate::files::input::Span;
 use crate::node::Source;
-use crate::ops::quantize::panel_shape;
+use crate::node::panel_shape;
 
 /// About how much is read at once. It is still in the cache when it is interleaved.
 const PIECE_BYTES: usize = 128 << 10;

@@ -11,11 +11,12 @@ use super::{Array, Value};
 /// | `bool` | A boolean |
 /// | `&str`, `String` | A string |
 /// | `Vec` of any of these | An array |
+#[expect(private_bounds, reason = "that is what hides its methods")]
 pub trait FromValue<'a>: Convert<'a> {}
 
 impl<'a, T: Convert<'a>> FromValue<'a> for T {}
 
-pub trait Convert<'a>: Sized {
+pub(crate) trait Convert<'a>: Sized {
     /// What an error calls it.
     fn name() -> String;
 

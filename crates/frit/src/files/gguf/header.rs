@@ -6,15 +6,18 @@ use super::value::Type;
 use super::{Array, MOST_DEPTH, MOST_HEADER_BYTES, Value};
 use crate::files::failure::invalid;
 use crate::files::input::read_array;
+use crate::files::limits::check_count;
 
 pub(super) struct Header<R> {
     reader: Take<R>,
     file_length: u64,
+    /// How many arrays have been met inside others.
+    inner_arrays: usize,
 }
 
 impl<R: Read> Header<R> {
     pub fn new(reader: R, file_length: u64) -> Self {
-        Self { reader: reader.take(file_length), file_length }
+        Self { reader: reader.take(file_length), file_length, inner_arrays: 0 }
     }
 
     pub fn position(&self) -> u64 {
@@ -66,12 +69,16 @@ impl<R: Read> Header<R> {
 
     fn array(&mut self, depth: usize) -> io::Result<Array> {
         if depth > MOST_DEPTH {
-            return Err(too_deep());
+            return Err(invalid(format!("arrays nest more than {MOST_DEPTH} deep")));
         }
         let kind = self.kind()?;
         let count = self.count("items", kind.least_bytes())?;
         match kind {
-            Type::Array => (0..count).map(|_| self.array(depth + 1)).collect(),
+            Type::Array => {
+                self.inner_arrays += count;
+                check_count(self.inner_arrays, "arrays in arrays")?;
+                (0..count).map(|_| self.array(depth + 1)).collect()
+            }
             Type::String => {
                 let mut joined = Vec::new();
                 let ends = (0..count).map(|_| self.append_string(&mut joined)).collect::<io::Result<_>>()?;
@@ -96,8 +103,4 @@ impl<R: Read> Header<R> {
 
 fn not_text() -> io::Error {
     invalid("a string is not UTF-8")
-}
-
-pub(super) fn too_deep() -> io::Error {
-    invalid(format!("arrays nest more than {MOST_DEPTH} deep"))
 }

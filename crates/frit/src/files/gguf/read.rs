@@ -1,6 +1,7 @@
 //! The layout of a file: counts, metadata, a description of each tensor, and then the tensors' bytes, each aligned.
 
 use std::io::{self, ErrorKind, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::encoding::Encoding;
@@ -11,6 +12,7 @@ use crate::files::ByName;
 use crate::files::array::{Array, ByteOrder};
 use crate::files::failure::{about_tensor, invalid};
 use crate::files::input::{OpenFile, Span};
+use crate::files::limits::check_count;
 
 /// An empty key, a type and one byte.
 const LEAST_KEY_BYTES: usize = 13;
@@ -32,19 +34,7 @@ struct Description {
 
 pub(in crate::files) fn read(file: &Arc<OpenFile>) -> io::Result<(Metadata, ByName)> {
     let mut header = Header::new(file.reader(0), file.length());
-    check_start(&mut header)?;
-    let tensor_count = header.count("tensors", LEAST_DESCRIPTION_BYTES)?;
-    let mut metadata = Metadata::of_file(&file.path);
-    for _ in 0..header.count("keys", LEAST_KEY_BYTES)? {
-        let key = header.string()?;
-        let value = header.value().map_err(|cause| match cause.kind() {
-            ErrorKind::InvalidData => invalid(format!("in `{key}`: {cause}")),
-            _ => cause,
-        })?;
-        if metadata.insert(&key, value).is_some() {
-            return Err(invalid(format!("the key `{key}` is there twice")));
-        }
-    }
+    let (metadata, tensor_count) = metadata(&mut header, &file.path)?;
     let descriptions = (0..tensor_count).map(|_| describe(&mut header)).collect::<io::Result<Vec<_>>>()?;
     let (alignment, mut tensors) = (metadata.alignment()?, ByName::new());
     let data_start = header.position().next_multiple_of(alignment);
@@ -56,6 +46,27 @@ pub(in crate::files) fn read(file: &Arc<OpenFile>) -> io::Result<(Metadata, ByNa
         }
     }
     Ok((metadata, tensors))
+}
+
+/// All that comes before the descriptions of the tensors, and how many of those there are.
+pub(super) fn metadata(header: &mut Header<impl Read>, path: &Path) -> io::Result<(Metadata, usize)> {
+    check_start(header)?;
+    let tensor_count = header.count("tensors", LEAST_DESCRIPTION_BYTES)?;
+    let mut metadata = Metadata::of_file(path);
+    let key_count = header.count("keys", LEAST_KEY_BYTES)?;
+    check_count(tensor_count, "tensors")?;
+    check_count(key_count, "keys")?;
+    for _ in 0..key_count {
+        let key = header.string()?;
+        let value = header.value().map_err(|cause| match cause.kind() {
+            ErrorKind::InvalidData => invalid(format!("in `{key}`: {cause}")),
+            _ => cause,
+        })?;
+        if metadata.insert(&key, value).is_some() {
+            return Err(invalid(format!("the key `{key}` is there twice")));
+        }
+    }
+    Ok((metadata, tensor_count))
 }
 
 fn check_start(header: &mut Header<impl Read>) -> io::Result<()> {

@@ -6,9 +6,10 @@ use std::path::Path;
 use frit_ir::Result;
 
 use super::encoding::Encoding;
-use super::header::too_deep;
+use super::header::Header;
+use super::read::metadata as read_back;
 use super::value::encode_string;
-use super::{MAGIC, MOST_DEPTH, MOST_HEADER_BYTES, Metadata, VERSION, Value};
+use super::{MAGIC, MOST_HEADER_BYTES, Metadata, VERSION};
 use crate::files::array::byte_count;
 use crate::files::failure::{cannot_save, invalid};
 use crate::files::output::{replace, write_elements};
@@ -69,6 +70,8 @@ pub(in crate::files) fn write(path: &Path, metadata: &Metadata, names: &[&str], 
 fn encode(path: &Path, metadata: &Metadata, entries: Vec<Entry>) -> io::Result<()> {
     let alignment = metadata.alignment()?;
     let header = header(metadata, &entries, alignment)?;
+    // What could not be loaded is not saved.
+    read_back(&mut Header::new(&header[..], header.len() as u64), path)?;
     let pad = |output: &mut dyn Write, written: u64| {
         io::copy(&mut io::repeat(0).take(written.next_multiple_of(alignment) - written), output).map(drop)
     };
@@ -86,9 +89,6 @@ fn header(metadata: &Metadata, entries: &[Entry], alignment: u64) -> io::Result<
     let mut header = [MAGIC, VERSION.to_le_bytes()].concat();
     header.extend([entries.len(), metadata.iter().len()].into_iter().flat_map(|count| (count as u64).to_le_bytes()));
     for (key, value) in metadata.iter() {
-        if matches!(value, Value::Array(array) if array.depth() > MOST_DEPTH) {
-            return Err(invalid(format!("in `{key}`: {}", too_deep())));
-        }
         encode_string(key, &mut header);
         value.encode(&mut header);
     }

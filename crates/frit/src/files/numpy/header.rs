@@ -12,7 +12,7 @@ use crate::files::input::{read_array, read_bytes, read_integer};
 const SIGNATURE: [u8; 6] = *b"\x93NUMPY";
 
 /// Only a structured dtype of thousands of fields comes near this.
-const MOST_TEXT_BYTES: u64 = 1 << 24;
+const MOST_TEXT_BYTES: u64 = 1 << 20;
 
 /// The elements start at a multiple of this.
 const ALIGNMENT: usize = 64;
@@ -37,7 +37,7 @@ impl Header {
         };
         let length = read_integer(reader, width)?;
         if length > MOST_TEXT_BYTES {
-            return Err(invalid(format!("claims a header of {length} bytes")));
+            return Err(invalid(format!("claims a header of {length} bytes, and the limit is {MOST_TEXT_BYTES}")));
         }
         // The versions' encodings differ only in the names of fields, which frit has no use for.
         let text = read_bytes(reader, length)?;

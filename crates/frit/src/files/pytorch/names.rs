@@ -5,6 +5,7 @@ use std::io;
 use super::globals::Global;
 use super::pickle::{Id, Object, Pickle};
 use crate::files::failure::invalid;
+use crate::files::limits::check_count;
 
 /// The walk may cost this much, and [`ALLOWANCE_PER_OBJECT`] more for each object. A visit costs 1, and each byte of a
 /// name another. Real files need a small part of it, but sharing lets a few bytes describe a tree without end.
@@ -40,7 +41,7 @@ pub(super) fn find_tensors(pickle: &Pickle) -> io::Result<Vec<(Option<String>, I
             }
         }
     }
-    Ok(tensors)
+    check_count(tensors.len(), "tensors").map(|()| tensors)
 }
 
 /// What a container holds, with the keys where there are any.

@@ -32,7 +32,7 @@ pub(super) fn time(report: &Report, timings: &Timings, out: &mut Formatter<'_>) 
     writeln!(out, "<i class=\"key high\"></i>what it takes beyond that. {}", timings.method())?;
     let columns = timings.kernels.iter().map(|timing| Column {
         heights: [timing.floor.min(timing.seconds), timing.seconds],
-        caption: format!("{} ({:.1}%), {} its floor", duration(timing.seconds), timing.share, timing.over_floor()),
+        caption: timing.caption(),
     });
     let top = timings.kernels.iter().map(|timing| timing.seconds).fold(0.0, f64::max);
     chart(report, "time", (top, duration(top)), &columns.collect::<Vec<_>>(), out)

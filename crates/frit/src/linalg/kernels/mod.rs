@@ -11,7 +11,7 @@ mod orthogonal;
 use faer::dyn_stack::{MemBuffer, StackReq};
 use faer::{Mat, MatMut, MatRef};
 use frit_ir::host::Item;
-use frit_ir::{Error, ErrorKind, Result, error};
+use frit_ir::{Error, ErrorKind, Result};
 
 pub(super) use self::elimination::{cholesky, determinant, inverse, solve, solve_lower, solve_upper};
 pub(super) use self::orthogonal::{eigh, qr, svd};
@@ -68,7 +68,7 @@ fn scratch(needed: StackReq) -> Result<MemBuffer> {
 }
 
 fn out_of_memory() -> Error {
-    error::new(ErrorKind::OutOfMemory, "out of memory for the working copy of a matrix")
+    Error::new(ErrorKind::OutOfMemory, "out of memory for the working copy of a matrix")
 }
 
 fn values(matrix: &Mat<f64>) -> impl Iterator<Item = f64> {

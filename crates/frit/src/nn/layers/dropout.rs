@@ -4,7 +4,7 @@ use super::{Site, shape_of_floats};
 use crate::nn::Mode;
 use crate::ops::random::uniform_part;
 use crate::record::{record, require};
-use crate::{Layer, Module, Operand, Tensor, distributed};
+use crate::{Layer, Module, Operand, Tensor, job};
 
 /// In training mode, zeroes elements at random and scales up the rest, so that the mean stays. Otherwise does nothing.
 ///
@@ -57,7 +57,7 @@ pub fn dropout(x: impl Operand, probability: f64, is_training: bool) -> Tensor {
             return Ok(x);
         }
         // Ranks with one seed draw the parts of the mask that one process would draw for the whole batch.
-        let is_kept = uniform_part(shape_of_floats(&x)?, distributed::rank_so_far())?.ge(probability);
+        let is_kept = uniform_part(shape_of_floats(&x)?, job::rank_so_far())?.ge(probability);
         let scale = if probability < 1.0 { (1.0 - probability).recip() } else { 0.0 };
         Ok(is_kept.select(x * scale, 0))
     })

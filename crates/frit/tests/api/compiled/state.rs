@@ -203,3 +203,48 @@ fn a_host_op_cannot_reach_a_var_that_the_call_has_locked() {
     assert_fails(function.call([1.0]), "cannot use a `Var`");
     assert_is(count.get(), [0]);
 }
+
+#[test]
+fn a_call_that_runs_its_closure_is_undone_whole() -> Result<()> {
+    let (weight, count, other) = (Var::param(tensor![1.0]), Var::new(0), Var::param(1.0));
+    let inner = compile(|[]| count.set(&count + 1));
+    let step = compile(|[x, position]| {
+        inner.call([])?;
+        other.set_trainable(false);
+        let loss = (x * Tensor::rand([1])).index_select(0, position).sum(..);
+        loss.backward().map(|_| loss)
+    });
+    // The gradient goes on into the history of the input, which no plan can stand for.
+    let (x, generator) = (&weight * 2, floats(&frit::rng_state()));
+    assert_eq!(step.call([&x, &tensor![5]]).unwrap_err().kind(), ErrorKind::Index);
+    assert_is(count.get(), [0]);
+    assert!(other.is_trainable() && other.get().requires_grad());
+    assert_eq!(floats(&frit::rng_state()), generator);
+
+    step.call([&x, &tensor![0]]).map(drop)?;
+    assert_is(count.get(), [1]);
+    assert!(!other.is_trainable());
+    Ok(())
+}
+
+#[test]
+fn a_var_that_is_made_on_first_use_survives_a_panic_and_a_race() -> Result<()> {
+    for _ in 0..20 {
+        let once = std::sync::OnceLock::new();
+        let step = compile(|[]| {
+            let count = once.get_or_init(|| Var::new(0));
+            count.set(count + 1)
+        });
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| step.call([]).unwrap()))));
+        assert_is(once.get().unwrap().get(), [4]);
+    }
+
+    let once = std::sync::OnceLock::new();
+    let step = compile(|[x]| -> Result<Tensor> {
+        once.get_or_init(|| Var::new(x * 2));
+        panic!("a mistake of the user's")
+    });
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| step.call([3.0]))).is_err());
+    assert_is(once.get().unwrap().get(), [6]);
+    Ok(())
+}

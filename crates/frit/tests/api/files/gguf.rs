@@ -35,12 +35,12 @@ fn string(text: &str) -> Vec<u8> {
 }
 
 /// A key with a value of the type `code`.
-fn entry(key: &str, code: u32, value: &[u8]) -> Vec<u8> {
+pub(super) fn entry(key: &str, code: u32, value: &[u8]) -> Vec<u8> {
     [&string(key)[..], &code.to_le_bytes(), value].concat()
 }
 
 /// What comes before the items of an array.
-fn array(code: u32, count: u64) -> Vec<u8> {
+pub(super) fn array(code: u32, count: u64) -> Vec<u8> {
     [&code.to_le_bytes()[..], &count.to_le_bytes()].concat()
 }
 
@@ -51,7 +51,7 @@ fn description(sizes: &[u64], code: u32, offset: u64) -> Vec<u8> {
 }
 
 /// A file whose header is followed by 64 bytes of data.
-fn file(entries: &[Vec<u8>], descriptions: &[Vec<u8>]) -> Vec<u8> {
+pub(super) fn file(entries: &[Vec<u8>], descriptions: &[Vec<u8>]) -> Vec<u8> {
     let counts = [descriptions.len(), entries.len()].map(|count| (count as u64).to_le_bytes()).concat();
     let mut bytes = [b"GGUF\x03\0\0\0".to_vec(), counts, entries.concat(), descriptions.concat()].concat();
     bytes.resize(bytes.len().next_multiple_of(32) + 64, 0);

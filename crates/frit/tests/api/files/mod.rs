@@ -2,6 +2,8 @@
 
 mod damage;
 mod gguf;
+#[cfg(target_os = "linux")]
+mod limits;
 mod numpy;
 mod pytorch;
 mod safetensors;

@@ -9,7 +9,7 @@ use tempfile::tempdir;
 use super::{assert_fails, assert_holds, fixture, write};
 
 /// A file in the older format around `pickle`, with the `u8` 0 to 8 as its storage `0`. Memo slot 0 is taken.
-fn load_pickle(pickle: &[u8]) -> frit::Result<Tensors> {
+pub(super) fn load_pickle(pickle: &[u8]) -> frit::Result<Tensors> {
     let preamble = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.N.N.";
     let storage = b"(U\x07storagectorch\nByteStorage\nU\x010U\x03cpuK\x09NtQq\x000";
     let data = [&b".]U\x010a."[..], &9u64.to_le_bytes(), &[0, 1, 2, 3, 4, 5, 6, 7, 8]].concat();
@@ -19,7 +19,7 @@ fn load_pickle(pickle: &[u8]) -> frit::Result<Tensors> {
 }
 
 /// The pickle of a vector in that storage.
-fn vector(offset: i64, size: i64, stride: i64) -> Vec<u8> {
+pub(super) fn vector(offset: i64, size: i64, stride: i64) -> Vec<u8> {
     let [offset, size, stride] = [offset, size, stride].map(|number| [&[0x8a, 8], &number.to_le_bytes()[..]].concat());
     [&b"ctorch._utils\n_rebuild_tensor\n(h\x00"[..], &offset, &size, b"\x85", &stride, b"\x85tR"].concat()
 }

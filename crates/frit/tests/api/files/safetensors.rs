@@ -10,7 +10,7 @@ use crate::assert_is;
 
 const PAIR: &str = r#"{"up.weight":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}"#;
 
-fn contents(header: &str, data: &[u8]) -> Vec<u8> {
+pub(super) fn contents(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
 

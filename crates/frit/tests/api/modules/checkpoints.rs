@@ -166,3 +166,51 @@ fn a_checkpoint_of_format_1_opens() -> frit::Result<()> {
     assert_eq!(snapshot(&for_inference), snapshot(&model));
     Ok(())
 }
+
+#[derive(Module)]
+struct EveryLayer {
+    chain: nn::Sequential,
+    decoder: nn::TransformerDecoderLayer,
+    lstm: nn::Lstm,
+    gru: nn::Gru,
+    half: Var,
+}
+
+impl EveryLayer {
+    fn new() -> Self {
+        let chain = nn::Sequential::new()
+            .append(nn::Embedding::new(5, 4))
+            .append(nn::TransformerEncoderLayer::new(4, 2).dim_feedforward(3))
+            .append(nn::Conv1d::new(3, 2, 2))
+            .append(nn::BatchNorm::new(2))
+            .append(nn::ConvTranspose1d::new(2, 2, 2))
+            .append(nn::GroupNorm::new(1, 2))
+            .append(nn::RmsNorm::new(4));
+        let decoder = nn::TransformerDecoderLayer::new(4, 2).dim_feedforward(3);
+        let (lstm, gru) = (nn::Lstm::new(4, 1).bidirectional(), nn::Gru::new(2, 1).num_layers(2));
+        Self { chain, decoder, lstm, gru, half: Var::param(tensor![3.0].to_dtype(DType::BF16)) }
+    }
+
+    fn loss(&self) -> Tensor {
+        let x = self.chain.forward(&tensor![[0, 1, 2], [4, 3, 1]]);
+        let x = self.decoder.forward(&x, &x);
+        (self.gru.forward(&self.lstm.forward(&x)) * &self.half - 1).square().mean(..)
+    }
+}
+
+/// The losses are those that the release which saved it goes on to give. They depend on every weight, moment and draw.
+#[test]
+fn a_checkpoint_of_format_1_with_every_layer_resumes() -> frit::Result<()> {
+    let model = EveryLayer::new();
+    let optimizer = AdamW::new(model.parameters(), 1.0);
+    assert_eq!(load_checkpoint(fixture("checkpoint_1_layers.safetensors"), &model, &optimizer)?, 3);
+    let step = |_| {
+        let loss = model.loss();
+        optimizer.step(&loss.backward()?).map(|()| loss)
+    };
+    let mut losses = (0..2).map(step).collect::<frit::Result<Vec<_>>>()?;
+    model.set_training(false);
+    losses.push(model.loss());
+    assert_within(&Tensor::stack(losses, 0), &[0.082_036_8, 0.049_408_1, 0.031_830_4], 1e-4);
+    Ok(())
+}

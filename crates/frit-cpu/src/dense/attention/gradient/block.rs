@@ -12,8 +12,8 @@ use crate::dense::attention::panel::{Lanes, add, hide_future, multiply, rows, sc
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::pack::{as_rows, pack, pack_panels};
 use crate::dense::panels::{Ahead, Panels};
-use crate::dense::scratch::{Scratch, spread};
 use crate::dense::tile::{PANEL, Tiles, Write};
+use crate::scratch::{Scratch, spread};
 
 /// The most queries that meet a block at a time. Their two panels take half of L1, and fewer are no faster.
 pub const QUERY_BLOCK: usize = 128;
@@ -49,6 +49,9 @@ struct QueryBlock<'a> {
 
 impl<'a> KeyBlock<'a> {
     /// Packs `keys`, and starts their gradients from zero, or from the results so far if they are to be added to.
+    ///
+    /// # Safety
+    /// The keys must exist, and no other task may use their gradients while the block lives.
     pub unsafe fn load(
         gradient: &'a AttentionGradient,
         batch: usize,
@@ -81,6 +84,9 @@ impl<'a> KeyBlock<'a> {
     }
 
     /// Writes the gradients of the keys and values.
+    ///
+    /// # Safety
+    /// As for `load`.
     pub unsafe fn store(self) {
         let &Attention { depth, value_depth, .. } = &self.gradient.forward;
         for (result, depth, sums) in
@@ -95,6 +101,9 @@ impl<'a> KeyBlock<'a> {
     }
 
     /// Adds to the gradients of the keys and values, and writes to that of `queries`.
+    ///
+    /// # Safety
+    /// The queries must exist and fit one block, and no other task may use their gradient meanwhile.
     pub unsafe fn meet(&mut self, head: usize, queries: Range<usize>, write: Write) {
         let forward @ &Attention { depth, value_depth, .. } = &self.gradient.forward;
         let (batch, first, count) = (self.batch, queries.start, queries.len());

@@ -9,7 +9,7 @@ use fearless_simd::{f32x8, f32x16};
 use crate::dense::attention::panel::Row;
 use crate::dense::attention::softmax::exp_above;
 use crate::dense::matrix::{Matrix, Target};
-use crate::dense::simd::{Element, LANES, vectorized};
+use crate::vector::{Element, LANES, vectorized};
 
 /// Below this a weight counts as zero. It is 2e-22, more than on the way forward, because gradients are often tiny
 /// and their products with it must stay clear of the denormals.

@@ -12,10 +12,10 @@ use crate::dense::convolution::grid::{AXES, Cuts, Grid, dense_strides};
 use crate::dense::convolution::{Finished, pixel_runs};
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::panels::{Ahead, Panels};
-use crate::dense::scratch::{LINE, Scratch, spread};
-use crate::dense::simd::vectorized;
 use crate::dense::tile::{PANEL, TILE_ROWS, Tiles, Write};
 use crate::pool::Pool;
+use crate::scratch::{LINE, Scratch, spread};
+use crate::vector::vectorized;
 
 /// The filters whose sums are finished together, while they are in cache.
 const BUNDLE: usize = 2 * PANEL;

@@ -13,10 +13,10 @@ use crate::dense::convolution::block::{Axis, Block};
 use crate::dense::convolution::grid::{Cuts, Grid, dense_strides};
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::panels::{Ahead, Panels};
-use crate::dense::scratch::{LINE, Scratch, spread};
-use crate::dense::simd::vectorized;
 use crate::dense::tile::{PANEL, Tiles, Write};
 use crate::pool::Pool;
+use crate::scratch::{LINE, Scratch, spread};
+use crate::vector::vectorized;
 
 /// The most channels, and the most filters, of a task. Its sums then take 600 KB.
 const MOST_WIDTH: usize = 64;

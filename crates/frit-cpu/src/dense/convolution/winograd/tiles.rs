@@ -8,8 +8,8 @@ use crate::dense::convolution::block::Block;
 use crate::dense::convolution::copy::{Span, copy};
 use crate::dense::convolution::grid::{AXES, dense_strides};
 use crate::dense::matrix::pieces;
-use crate::dense::scratch::{LINE, Scratch};
-use crate::dense::simd::vectorized;
+use crate::scratch::{LINE, Scratch};
+use crate::vector::vectorized;
 
 /// How many windows a tile has along each axis of a block.
 pub const TILE: [usize; AXES] = [1, 1, 1, OUTPUTS, OUTPUTS];

@@ -6,7 +6,7 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::{OUTPUTS, SIDE, TAPS};
-use crate::dense::scratch::LINE;
+use crate::scratch::LINE;
 
 /// Points that are nearly reciprocal keep all the factors near 1. The usual 1 and 2 round several times worse.
 const NEAR: f32 = 0.625;

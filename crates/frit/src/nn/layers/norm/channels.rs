@@ -3,10 +3,10 @@
 use frit_ir::dim::element_count;
 use frit_ir::{DType, Dim, Result, Shape};
 
-use super::Moments;
-use crate::autograd::Role;
+use super::{Moments, inverse_deviation};
 use crate::nn::Mode;
 use crate::nn::layers::{Site, shape_of_floats};
+use crate::node::Role;
 use crate::ops::elementwise::widened;
 use crate::record::require;
 use crate::{IntoDim, Layer, Module, Tensor, Var};
@@ -89,6 +89,9 @@ impl BatchNorm {
     }
 
     fn track(&self, running: [&Var; 2], moments: &Moments, count: Dim) -> Result<()> {
+        if let Some(momentum) = self.momentum {
+            require!((0.0..=1.0).contains(&momentum), Other, "the momentum must be from 0 to 1, not {momentum}");
+        }
         let (mean, variance) = (moments.mean.detach(), moments.variance.detach());
         let batches = self.num_batches_tracked.as_ref().map_or(Tensor::ones(()), |batches| batches.get() + 1);
         for (var, latest) in running.into_iter().zip([mean.flatten(), variance.flatten() * count / (count - 1)]) {
@@ -213,7 +216,7 @@ impl Column {
 
     /// All else is folded into one scale and one shift, whose gradients are then the only sums over the input.
     fn normalized(&self, moments: &Moments, eps: f64, [weight, bias]: [&Option<Var>; 2]) -> Result<Tensor> {
-        let mut scale = (&moments.variance + eps).rsqrt();
+        let mut scale = inverse_deviation(&moments.variance, eps);
         if let Some(weight) = weight {
             scale *= self.of(weight)?;
         }

@@ -2,7 +2,7 @@
 
 use frit_ir::{DType, Dim, Result, Shape};
 
-use super::Moments;
+use super::{Moments, inverse_deviation};
 use crate::nn::layers::{Site, shape_of_floats};
 use crate::record::{earliest_error, record, require};
 use crate::{IntoDim, IntoShape, Layer, Module, Operand, Tensor, Var, keep};
@@ -150,11 +150,11 @@ fn filled(shape: &Result<Shape>, value: f64) -> Var {
 
 fn standardized(x: &Tensor, axes: &[usize], eps: f64) -> Tensor {
     let Moments { mean, variance, .. } = Moments::of(x, axes);
-    (x - mean) * (variance + eps).rsqrt()
+    (x - mean) * inverse_deviation(&variance, eps)
 }
 
 fn rescaled(x: &Tensor, axes: &[usize], eps: f64) -> Tensor {
-    x * (x.square().mean(keep(axes)) + eps).rsqrt()
+    x * inverse_deviation(&x.square().mean(keep(axes)), eps)
 }
 
 /// Applies `norm` to the last axes, whose shape is `last`, and then a weight and a bias.

@@ -5,7 +5,16 @@ mod features;
 
 pub use self::channels::{BatchNorm, GroupNorm};
 pub use self::features::{LayerNorm, RmsNorm, layer_norm, rms_norm};
-use crate::{Tensor, keep};
+use crate::record::require;
+use crate::{Tensor, attempt, keep};
+
+/// One over the root of a variance and `eps`.
+fn inverse_deviation(variance: &Tensor, eps: f64) -> Tensor {
+    attempt(|| {
+        require!(eps >= 0.0, Other, "eps must be 0 or more, not {eps}");
+        Ok((variance + eps).rsqrt())
+    })
+}
 
 /// The mean and the variance over some axes, which they keep, arranged so that the gradient is cheap.
 ///

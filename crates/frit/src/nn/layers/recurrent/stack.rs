@@ -10,6 +10,9 @@ use crate::nn::{Dropout, linear};
 use crate::record::{earliest_error, named, require};
 use crate::{Dim, IntoDim, Layer, Module, Tensor, Var, Visitor};
 
+/// Far more than anyone trains, and few enough to make at once.
+const MOST_LAYERS: usize = 1 << 12;
+
 /// A kind of cell with `STATES` tensors of state, of which the first is its output.
 #[derive(Debug)]
 pub(super) struct Cell<const STATES: usize> {
@@ -65,7 +68,8 @@ impl<const STATES: usize> Stack<STATES> {
                 biases: array::from_fn(|_| has_bias.then(|| Var::param(within_fan([rows], hidden)))),
             }
         };
-        self.passes = named(self.site.name, || (0..layers * directions).map(pass).collect());
+        let count = if layers <= MOST_LAYERS { layers * directions } else { 0 };
+        self.passes = named(self.site.name, || (0..count).map(pass).collect());
     }
 
     /// The outputs and the last state.
@@ -90,7 +94,7 @@ impl<const STATES: usize> Stack<STATES> {
         let axes = if self.batch_first { "batch, length" } else { "length, batch" };
         let fits = (2..=3).contains(&shape.len()) && shape.last() == Some(&inputs);
         require!(fits, Shape, "the input {shape:?} must be [{axes}, {inputs}] or [length, {inputs}]");
-        require!(!self.passes.is_empty(), Shape, "there must be at least 1 layer");
+        require!(!self.passes.is_empty(), Shape, "there must be at least 1 layer, and at most {MOST_LAYERS}");
         let time = usize::from(self.batch_first && shape.len() == 3);
         require!(shape[time] > 0, Shape, "the input {shape:?} has no steps");
 

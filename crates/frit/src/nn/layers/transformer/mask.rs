@@ -1,7 +1,8 @@
 //! Which keys each query may see.
 
-use frit_ir::{DType, Dim, Result};
+use frit_ir::{Dim, Result};
 
+use crate::ops::attention::additive;
 use crate::record::{named, require};
 use crate::{Operand, Tensor};
 
@@ -46,20 +47,14 @@ impl AttentionMask {
             let (found, shared, own) = (mask.value()?.shape(), [queries, keys], [batch * heads, queries, keys]);
             let fits = found[..] == shared || found[..] == own;
             require!(fits, Shape, "the attention mask must be {shared:?} or {own:?}, not {found:?}");
-            as_floats(&if found.len() == 2 { mask.clone() } else { mask.unflatten(0, [batch, heads]) })
+            additive(&if found.len() == 2 { mask.clone() } else { mask.unflatten(0, [batch, heads]) }, true)
         });
         let padding = self.padding.as_ref().map(|mask| {
             let found = mask.value()?.shape();
             let fits = found[..] == [batch, keys] || (found[..] == [keys] && batch == 1);
             require!(fits, Shape, "the key padding mask must be [{batch}, {keys}], not {found:?}");
-            as_floats(&mask.reshape((batch, 1, 1, keys)))
+            additive(&mask.reshape((batch, 1, 1, keys)), true)
         });
         Ok(pairs.transpose()?.into_iter().chain(padding.transpose()?).reduce(|first, second| first + second))
     }
-}
-
-fn as_floats(mask: &Tensor) -> Result<Tensor> {
-    let dtype = mask.dtype()?;
-    require!(!dtype.is_integer(), DType, "a mask is of bool or floats, not {dtype}");
-    Ok(if dtype == DType::Bool { mask.select(f64::NEG_INFINITY, 0.0) } else { mask.clone() })
 }

@@ -5,9 +5,10 @@ use frit_ir::{Dim, Result};
 use super::AttentionMask;
 use crate::nn::layers::{Site, shape_of_floats, size};
 use crate::nn::{Attention, Dropout, Linear, init, linear};
+use crate::ops::attention::attention_weights;
 use crate::ops::elementwise::widened;
 use crate::record::{earliest_error, require, values};
-use crate::{IntoDim, Layer, Module, Tensor, Var, keep};
+use crate::{IntoDim, Layer, Module, Tensor, Var};
 
 /// Projects queries, keys and values, applies [`Attention`] in several heads, and projects the result.
 ///
@@ -152,17 +153,6 @@ fn scores_shape(queries: &Tensor, keys: &Tensor) -> Result<[Dim; 4]> {
 fn weights(queries: &Tensor, keys: &Tensor, mask: &AttentionMask) -> Result<Tensor> {
     let (shape, dtype) = (scores_shape(queries, keys)?, queries.dtype()?);
     let scale = (queries.size(-1).get()? as f64).sqrt().recip();
-    let mut scores = queries.to_dtype(widened(dtype)).matmul(keys.transpose(2, 3)) * scale;
-    if let Some(additive) = mask.additive(shape)? {
-        scores += additive;
-    }
-    if mask.causal {
-        let is_seen = Tensor::full(&shape[2..], true).tril_offset(shape[3] - shape[2]);
-        scores = is_seen.select(scores, f64::NEG_INFINITY);
-    }
-    // A softmax that gives zeros, and finite gradients, for a row that sees nothing.
-    let greatest = if shape[3] == 0 { Tensor::zeros(()) } else { scores.detach().max(keep(-1)) };
-    let is_blind = greatest.isneginf();
-    let exponentials = (scores - is_blind.select(0, greatest)).exp();
-    Ok((&exponentials / is_blind.select(1, exponentials.sum(keep(-1)))).to_dtype(dtype))
+    let (queries, additive) = (queries.to_dtype(widened(dtype)), mask.additive(shape)?);
+    Ok(attention_weights(&queries, keys, additive.as_ref(), mask.causal, scale)?.to_dtype(dtype))
 }

@@ -70,6 +70,7 @@ impl RotaryEmbedding {
         let (size, shape, dtype) = (self.size.clone()?, shape_of_floats(x)?, x.dtype()?);
         let features = shape.last().copied().unwrap_or(Dim::ZERO);
         require!(features >= size, Shape, "the input {shape:?} must end in at least {size} features");
+        require!(self.base > 0.0, Other, "the base must be above 0, not {}", self.base);
         positions.broadcast_to(&shape[..shape.len() - 1]).map(drop)?;
 
         let exponents = Tensor::arange(size / 2).to_dtype(DType::F64) * -2 / size;

@@ -1,22 +1,18 @@
 //! The one thing that changes.
 
-use std::cell::RefCell;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+mod transactions;
+
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::{fmt, mem};
 
-use crate::autograd::{History, Role};
-use crate::evaluate::{evaluate, settle_with_its_inputs};
+pub(crate) use self::transactions::{all_or_nothing, is_journalled};
+use crate::evaluate::settle_with_its_inputs;
+use crate::host_call::refuse_in_host_op;
+use crate::lock::lock;
 use crate::node::Value;
-use crate::ops::host::is_in_host_op;
-use crate::record::{earliest_error, named, require};
+use crate::node::{History, Role};
+use crate::record::{named, require};
 use crate::{Operand, Result, Tensor, tracer};
-
-/// Each `Var` that has been set, with what it held before.
-type Journal = Vec<(Var, Tensor)>;
-
-thread_local! {
-    static JOURNAL: RefCell<Option<Journal>> = const { RefCell::new(None) };
-}
 
 /// A shared slot that holds a tensor: a trainable parameter, or state such as a key-value cache. A clone is the same
 /// slot.
@@ -118,7 +114,7 @@ impl Var {
 
     /// The tensor that it holds now. A later `set` does not change the result.
     pub fn get(&self) -> Tensor {
-        refuse_in_host_op().map(|()| self.with_slot(|slot| slot.tensor.clone())).into()
+        self.with_slot(|slot| slot.tensor.clone()).into()
     }
 
     /// Replaces the tensor, computing nothing. No gradient passes back into where the new one came from.
@@ -135,7 +131,7 @@ impl Var {
 
     /// Whether [`backward`](Tensor::backward) gives a gradient for it.
     pub fn is_trainable(&self) -> bool {
-        self.with_slot(|slot| slot.is_trainable)
+        self.with_slot(|slot| slot.is_trainable).unwrap_or_default()
     }
 
     /// Freezes it or makes it trainable, for the operations that are recorded from now on.
@@ -143,17 +139,17 @@ impl Var {
     /// One that does not hold floats stays frozen.
     #[track_caller]
     pub fn set_trainable(&self, is_trainable: bool) {
-        named("set_trainable", || self.with_slot(|slot| slot.set_trainable(self, is_trainable)));
+        let _ = named("set_trainable", || self.change(|slot| slot.set_trainable(self, is_trainable)));
     }
 
     pub(crate) fn is_parameter(&self) -> bool {
-        self.with_slot(|slot| slot.is_parameter)
+        self.with_slot(|slot| slot.is_parameter).unwrap_or_default()
     }
 
     /// As `set`, for a caller that cannot return an error. The next to read it gets a failed tensor instead.
     pub(crate) fn set_or_fail(&self, tensor: &Tensor) {
         if let Err(error) = self.replace(tensor) {
-            self.with_slot(|slot| slot.tensor = Tensor(Err(error)));
+            let _ = self.change(|slot| slot.tensor = Tensor(Err(error)));
         }
     }
 
@@ -162,63 +158,16 @@ impl Var {
         self.replace(tensor).map(drop)
     }
 
-    /// Computes the tensors, and only then sets each `Var`. After an error none has changed.
-    ///
-    /// Each tensor must have its `Var`'s dtype.
-    #[track_caller]
-    pub(crate) fn set_all(updates: Vec<(Self, Tensor)>) -> Result<()> {
-        crate::eval(updates.iter().map(|(_, tensor)| tensor))?;
-        updates.into_iter().try_for_each(|(var, tensor)| var.replace(&tensor).map(drop))
-    }
-
-    /// Sets each `Var` and computes the new values, after `groundwork`, in one plan. After an error none has changed.
-    ///
-    /// Each new value must depend on the old one, which is overwritten in place unless something else holds it.
-    pub(crate) fn commit(updates: Vec<(Self, Tensor)>, groundwork: &[Tensor]) -> Result<()> {
-        earliest_error(groundwork.iter().chain(updates.iter().map(|update| &update.1)))?;
-        let mut roots: Vec<Value> = groundwork.iter().map(|tensor| tensor.0.clone()).collect::<Result<_>>()?;
-        // Weak, since a value that is held cannot be overwritten. The new one keeps it alive for as long as that is pending.
-        let mut earlier = Vec::with_capacity(updates.len());
-        let outcome = updates.into_iter().try_for_each(|(var, tensor)| {
-            let (old, new) = var.replace(&tensor)?;
-            earlier.extend(old.0.map(|old| (var, Arc::downgrade(&old.node), old.port)));
-            roots.push(new);
-            Ok(())
-        });
-        outcome.and_then(|()| evaluate(&roots.iter().collect::<Vec<_>>())).or_else(|error| {
-            for (var, node, port) in earlier.into_iter().rev() {
-                node.upgrade().map(|node| var.replace(&Tensor(Ok(Value { node, port })))).transpose()?;
-            }
-            Err(error)
-        })
-    }
-
-    /// Runs `body`, and computes its results and what it has left in `Var`s. After an error those are put back.
-    pub(crate) fn all_or_nothing(body: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
-        struct Restore(Option<Journal>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                JOURNAL.set(self.0.take());
-            }
-        }
-        let mut outer = Restore(JOURNAL.replace(Some(Vec::new())));
-        let (results, journal) = (body(), JOURNAL.take().unwrap_or_default());
-        let written = journal.iter().map(|(var, _)| var.get());
-        let outcome = results.and_then(|results| crate::eval(results.iter().cloned().chain(written)).map(|()| results));
-        match &outcome {
-            Ok(_) => outer.0.iter_mut().for_each(|outer| outer.extend(journal.iter().cloned())),
-            Err(_) => journal.iter().rev().for_each(|(var, old)| var.set_or_fail(old)),
-        }
-        outcome
-    }
-
     fn replace(&self, tensor: &Tensor) -> Result<(Tensor, Value)> {
-        refuse_in_host_op()?;
-        let (old, new) = self.with_slot(|slot| slot.replace(self, tensor))?;
-        if tracer::serial() == 0 {
-            JOURNAL.with_borrow_mut(|journal| journal.iter_mut().for_each(|it| it.push((self.clone(), old.clone()))));
-        }
-        Ok((old, new))
+        self.change(|slot| slot.replace(self, tensor))?
+    }
+
+    /// As `with_slot`, for a change that may have to be undone.
+    fn change<T>(&self, body: impl FnOnce(&mut Slot) -> T) -> Result<T> {
+        self.with_slot(|slot| {
+            transactions::note(self, slot);
+            body(slot)
+        })
     }
 
     /// The same for every clone, and for no other `Var` that is alive.
@@ -227,30 +176,26 @@ impl Var {
     }
 
     pub(crate) fn version(&self) -> u64 {
-        self.with_slot(|slot| slot.version)
+        self.with_slot(|slot| slot.version).unwrap_or_default()
     }
 
     pub(crate) fn downgrade(&self) -> WeakVar {
         WeakVar(Arc::downgrade(&self.0))
     }
 
-    /// Inside a trace, `body` is given the trace's own copy of the slot.
-    fn with_slot<T>(&self, body: impl FnOnce(&mut Slot) -> T) -> T {
-        match tracer::stand_in(self) {
+    /// Inside a trace, `body` is given the trace's own copy of the slot. The only error also fails the `host_op` that
+    /// caused it, so it may be dropped.
+    fn with_slot<T>(&self, body: impl FnOnce(&mut Slot) -> T) -> Result<T> {
+        refuse_in_host_op("use a `Var`: pass it as an input")?;
+        Ok(match tracer::stand_in(self) {
             Some(stand_in) => body(&mut stand_in.borrow_mut()),
             None => body(&mut self.lock()),
-        }
+        })
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Slot> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
-}
-
-/// The plan that called the closure may have locked the `Var`, and may be overwriting it.
-fn refuse_in_host_op() -> Result<()> {
-    require!(!is_in_host_op(), Other, "the closure of a `host_op` cannot use a `Var`: pass it as an input");
-    Ok(())
 }
 
 impl WeakVar {

@@ -5,14 +5,14 @@ use frit_ir::symbols::Bindings;
 
 use super::function::Function;
 use super::recording::Recording;
+use crate::generator::Generator;
 use crate::node::Value;
-use crate::ops::random::Generator;
 use crate::tracer::{self, Leaf, Notes};
 use crate::var::Slot;
 use crate::{Tensor, Var, no_grad};
 
 #[derive(Default)]
-pub(super) struct Effects {
+pub(super) struct Outcome {
     pub returned: Vec<Value>,
     /// Each `Var` that it set, with the slot as it was left.
     pub written: Vec<(Var, Slot)>,
@@ -20,7 +20,7 @@ pub(super) struct Effects {
     pub roots: Vec<Value>,
 }
 
-impl Effects {
+impl Outcome {
     pub fn of(function: &Function, inputs: Vec<Tensor>) -> Result<Self> {
         let returned: Vec<Value> = (function.closure)(inputs)?.into_iter().map(|it| it.0).collect::<Result<_>>()?;
         let (mut roots, written) =

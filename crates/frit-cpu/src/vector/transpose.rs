@@ -6,8 +6,8 @@ use std::arch::x86_64::*;
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::scratch::LINE;
-use super::simd::{Element, LANES, store, vectorized};
+use super::{Element, LANES, store, vectorized};
+use crate::scratch::LINE;
 
 /// Sets `target[row * target_stride + column]` to `source[column * source_stride + row]`, widened.
 ///

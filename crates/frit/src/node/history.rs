@@ -12,8 +12,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use frit_ir::Result;
 use rustc_hash::FxHashMap;
 
+use super::{Input, Inputs, Node, Type, Value};
 use crate::Tensor;
-use crate::node::{Input, Inputs, Node, Type, Value};
+use crate::lock::lock;
 use crate::var::WeakVar;
 
 /// The source of everything that depends on a trainable `Var`. A transform's inputs have its serial number instead.
@@ -110,6 +111,12 @@ struct State {
     users: Vec<Weak<Node>>,
 }
 
+impl Node {
+    pub fn role(&self) -> Option<&Role> {
+        self.history.as_ref().map(|history| &history.role)
+    }
+}
+
 impl Value {
     pub fn source(&self) -> Option<u64> {
         self.node.history.as_ref()?.source.filter(|_| self.dtype().is_float())
@@ -155,7 +162,7 @@ impl History {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Has `node`, whose history this is, become stale when any of its `inputs` does.

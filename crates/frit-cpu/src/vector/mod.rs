@@ -3,6 +3,8 @@
 //! Whatever takes a `Simd` token is `#[inline(always)]`, and loops are written without closures, because only inlined
 //! code gets the instruction set that [`vectorized`] chose.
 
+pub mod transpose;
+
 #[cfg(target_arch = "aarch64")]
 use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
@@ -30,10 +32,10 @@ macro_rules! vectorized {
                 #[inline(always)]
                 || $body,
             ),
-            None => $crate::dense::simd::vectorized!($simd => $body),
+            None => $crate::vector::vectorized!($simd => $body),
         }
         #[cfg(not(target_arch = "x86_64"))]
-        $crate::dense::simd::vectorized!($simd => $body)
+        $crate::vector::vectorized!($simd => $body)
     }};
     ($simd:ident => $body:expr) => {{
         #[cfg(target_arch = "x86_64")]
@@ -45,7 +47,7 @@ macro_rules! vectorized {
             ),
             None => {
                 let $simd = fearless_simd::Level::baseline().as_sse2().expect("x86-64 includes SSE2");
-                $crate::dense::simd::out_of_line(|| $body)
+                $crate::vector::out_of_line(|| $body)
             }
         }
         #[cfg(not(target_arch = "x86_64"))]

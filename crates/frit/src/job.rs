@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use frit_mpi::{Job, Place};
+use frit_mpi::Job;
 
 use crate::device::set_cores;
 use crate::{Error, Result};
@@ -10,36 +10,16 @@ use crate::{Error, Result};
 static JOB: OnceLock<Result<Option<&'static dyn Job>>> = OnceLock::new();
 
 /// `None` if this process is alone.
-pub(super) fn job() -> Result<Option<&'static dyn Job>> {
+pub(crate) fn job() -> Result<Option<&'static dyn Job>> {
     let join = || frit_mpi::join().inspect(|job| job.iter().for_each(|job| set_cores(job.place().cores)));
     JOB.get_or_init(join).clone()
-}
-
-/// An error in joining comes from the first collective instead.
-fn place() -> Option<Place> {
-    Some(job().ok()??.place())
-}
-
-/// The number of this process, from 0.
-pub fn rank() -> usize {
-    place().map_or(0, |place| place.rank)
-}
-
-/// How many processes there are.
-pub fn size() -> usize {
-    place().map_or(1, |place| place.size)
-}
-
-/// The number of this process among those on its host, from 0. It is the way to choose a GPU.
-pub fn local_rank() -> usize {
-    place().map_or(0, |place| place.local_rank)
 }
 
 fn joined() -> Option<&'static dyn Job> {
     *JOB.get()?.as_ref().ok()?
 }
 
-/// As [`rank`], but 0 in a program that has not asked for other ranks, and that must not be made to wait for them.
+/// As [`rank`](crate::distributed::rank), but 0 in a program that has not asked for other ranks, and that must not be made to wait for them.
 pub(crate) fn rank_so_far() -> usize {
     joined().map_or(0, |job| job.place().rank)
 }
