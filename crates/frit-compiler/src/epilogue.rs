@@ -4,7 +4,7 @@ use frit_ir::dim::element_count;
 use frit_ir::kernel::AxisSet;
 use frit_ir::notes::Cut;
 use frit_ir::plan::{Access, LoopNest, Region, Step, Work};
-use frit_ir::{Dim, Layout, PerAxis};
+use frit_ir::{Dim, Layout};
 
 pub(crate) fn attach_epilogues(steps: Vec<Step>, outputs: &[Region], buffer_count: usize) -> Vec<Step> {
     let (mut mentions, mut is_output) = (vec![0; buffer_count], vec![false; buffer_count]);
@@ -65,13 +65,7 @@ fn as_epilogue(nest: &LoopNest, read: &Access, product: &Step) -> Result<LoopNes
 
 /// The same nest over the axes of the product's epilogue, if `read` visits each of its elements once.
 fn over_product(nest: &LoopNest, read: &Access, product: &Step) -> Option<LoopNest> {
-    let sizes = match (&product.work, &product.results[0].layout.shape[..]) {
-        (Work::Convolution { .. }, [images, groups, filters, pixels @ ..]) => {
-            PerAxis::from_slice(&[*images, *groups, *filters, element_count(pixels)])
-        }
-        (_, [batch @ .., rows, columns]) => PerAxis::from_slice(&[element_count(batch), *rows, *columns]),
-        _ => return None,
-    };
+    let sizes = product.work.epilogue_sizes(&product.results[0].layout.shape);
     if read.offset != 0 || element_count(&nest.sizes) != element_count(&sizes) {
         return None;
     }

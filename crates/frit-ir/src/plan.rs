@@ -121,6 +121,16 @@ pub struct Step {
     pub notes: Option<Box<StepNotes>>,
 }
 
+impl Work {
+    /// The axes of a product's epilogue, given the sizes of its result: batches, rows and columns, or for a convolution
+    /// images, groups, filters and pixels.
+    pub fn epilogue_sizes<T: Copy + std::iter::Product>(&self, sizes: &[T]) -> PerAxis<T> {
+        let merged = if let Self::Convolution { .. } = self { 3..sizes.len() } else { 0..sizes.len() - 2 };
+        let product = sizes[merged.clone()].iter().copied().product();
+        [&sizes[..merged.start], &[product], &sizes[merged.end..]].concat().into()
+    }
+}
+
 impl Step {
     /// Its loop nest or epilogue.
     #[inline]

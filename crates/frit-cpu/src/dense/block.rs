@@ -2,9 +2,9 @@
 
 use super::matrix::{Matrix, Shape, Target, even_step, pieces};
 use super::pack::{as_rows, has_f32_rows, pack, pack_panels};
-use super::panels::{Ahead, Panels};
+use super::panels::{Ahead, PANEL, Panels};
 use super::stream;
-use super::tile::{PANEL, TILE_ROWS, Tiles, Write};
+use super::tile::{TILE_ROWS, Tiles, Write};
 use crate::scratch::{LINE, Scratch, spread};
 
 /// The floats of `right` that are packed at a time: 256 KB, half of a small L2.

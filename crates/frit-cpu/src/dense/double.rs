@@ -8,9 +8,9 @@ use std::ops::Range;
 use fearless_simd::f64x8;
 use fearless_simd::prelude::*;
 
-use super::matmul::{Finished, Product};
 use super::matrix::{Matrix, even_step, pieces};
 use super::plan::Method;
+use super::product::{Finished, Product};
 use super::tile::TILE_ROWS;
 use crate::pool::Pool;
 use crate::scratch::Scratch;

@@ -3,17 +3,16 @@
 //! A task owns a rectangle of the output, and packs the columns of `right` that it needs. Tasks divide the columns
 //! before the rows, so threads share the packing without ever waiting for each other.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use frit_ir::DType;
 
 use super::block::{Block, most_depth};
-use super::matrix::{Matrix, Shape, Target, even_step};
+use super::matrix::{Shape, Target, even_step};
 use super::pack::pack_panels;
-use super::panels::Panels;
+use super::panels::{PANEL, Panels};
 use super::plan::Method;
-use super::tile::PANEL;
+use super::product::{Finished, Product};
 use crate::memory::{Form, Format, HostMemory, Key};
 use crate::pool::Pool;
 use crate::scratch::{LINE, Scratch};
@@ -41,30 +40,6 @@ const CACHED_WEIGHTS: usize = 8 * 1024;
 /// The columns that a task packs for keeping: a few cache lines of each row.
 const KEPT_COLUMNS: usize = 8 * PANEL;
 
-/// A batch of products of a `[rows, depth]` matrix by a `[depth, columns]` one.
-#[derive(Clone, Copy)]
-pub struct Product<'a> {
-    /// The rows of `left` and of the output.
-    pub rows: usize,
-    /// The columns of `right` and of the output.
-    pub columns: usize,
-    /// The columns of `left` and the rows of `right`.
-    pub depth: usize,
-    /// The first operand.
-    pub left: Matrix,
-    /// The second operand.
-    pub right: Matrix,
-    /// Dense `[batches, rows, columns]`, of `f64` if the operands are. It need not be initialised.
-    pub out: *mut f32,
-    /// The number of products.
-    pub batches: usize,
-    /// How many elements past `left.data` and `right.data` the operands of a batch start.
-    pub batch_offsets: &'a (dyn Fn(usize) -> [isize; 2] + Sync),
-}
-
-// SAFETY: `out` is only an address, through which each task writes its own block.
-unsafe impl Sync for Product<'_> {}
-
 impl Product<'_> {
     fn is_deep(&self) -> bool {
         let &Self { rows, columns, depth, batches, .. } = self;
@@ -90,9 +65,6 @@ impl Product<'_> {
         (matches!(Method::choose(self), Method::Packed) && !self.is_deep()).then(|| most_depth(self.left))
     }
 }
-
-/// Takes the batch, rows and columns of a block of the output.
-pub(super) type Finished<'a> = &'a (dyn Fn(usize, Range<usize>, Range<usize>) + Sync);
 
 /// Computes `product`, and calls `finished` with the batch, rows and columns of each block of the output as it
 /// becomes final, on the thread that made it. The blocks cover the output once, and `finished` may overwrite its own.

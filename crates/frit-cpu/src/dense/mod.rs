@@ -20,6 +20,7 @@ mod matrix;
 mod pack;
 mod panels;
 mod plan;
+mod product;
 pub(crate) mod quantized;
 mod stream;
 #[cfg(test)]
@@ -28,5 +29,6 @@ mod tile;
 
 pub use attention::{Attention, AttentionGradient, attention, attention_gradient};
 pub use convolution::convolution;
-pub use matmul::{Product, matmul};
+pub use matmul::matmul;
 pub use matrix::{Matrix, Shape, Target};
+pub use product::Product;

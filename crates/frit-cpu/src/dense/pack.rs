@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use frit_ir::DType;
 
 use super::matrix::{Matrix, Target, pieces};
-use super::tile::PANEL;
+use super::panels::PANEL;
 use crate::vector::transpose::transpose;
 use crate::vector::{Element, LANES, prefetch, store, store_first, vectorized, with_element};
 

@@ -2,9 +2,14 @@
 
 use frit_ir::DType;
 
-use super::tile::{PANEL, UNROLL};
 use crate::scratch::LINE_BYTES;
 use crate::vector::{Lookahead, prefetch};
+
+/// The columns of a packed panel.
+pub const PANEL: usize = 16;
+
+/// Steps of depth in one turn of the inner loop.
+pub const UNROLL: usize = 4;
 
 /// Matrices of [`PANEL`] columns, each with its rows one after another.
 #[derive(Clone, Copy)]

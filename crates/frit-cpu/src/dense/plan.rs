@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
-use super::matmul::Product;
 use super::matrix::Matrix;
 use super::pack::has_f32_rows;
-use super::tile::{PANEL, TILE_ROWS};
+use super::panels::PANEL;
+use super::product::Product;
+use super::tile::TILE_ROWS;
 use crate::pool::Pool;
 
 /// The least [`cost`] worth a thread, about two microseconds. Handing a task over takes a fraction of one.

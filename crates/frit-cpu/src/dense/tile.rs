@@ -4,18 +4,12 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::matrix::{Matrix, Shape, Target, pieces};
-use super::panels::{Ahead, Panels};
+use super::panels::{Ahead, PANEL, Panels, UNROLL};
 use crate::vector::{Element, LANES, prefetch, store_first, vectorized};
 
 /// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 20 of the 32 of NEON. There the
 /// weights take 4 and each row's factor another, so a sixth row would spill.
 pub const TILE_ROWS: usize = if cfg!(target_arch = "aarch64") { 5 } else { 6 };
-
-/// The columns of a packed panel.
-pub const PANEL: usize = 16;
-
-/// Steps of depth in one turn of the inner loop.
-pub const UNROLL: usize = 4;
 
 /// What becomes of the values already in the output.
 #[derive(Clone, Copy, PartialEq)]

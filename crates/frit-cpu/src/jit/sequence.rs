@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::assembler::{Vector, Width};
 use crate::program::{Block, Emit, Fold, Id, Lane, LaneOp, Location, Operation, Order, Program, Slot, combine};
+use crate::scratch::LINE_BYTES;
 
 /// Where a load or store goes, before it is known which register holds the address.
 #[derive(Clone, Copy, Debug)]
@@ -181,8 +182,7 @@ impl Sequence {
 
     /// Asks for the part of an access's next row that matches one iteration.
     pub fn prefetch(&mut self, access: usize, dtype: DType, pace: Pace) {
-        const CACHE_LINE: usize = 64;
-        for ahead in (0..pace.copies * pace.lanes).step_by(CACHE_LINE / dtype.size_in_bytes()) {
+        for ahead in (0..pace.copies * pace.lanes).step_by(LINE_BYTES / dtype.size_in_bytes()) {
             self.push(
                 Action::Prefetch(Memory { base: Base::NextRow(access), ahead, dtype, moves: true, width: pace.width }),
                 &[],

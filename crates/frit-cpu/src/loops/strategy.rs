@@ -10,6 +10,7 @@ use smallvec::smallvec;
 
 use super::{CompiledKernel, refilled};
 use crate::program::{LONGEST_TILE, Program, Variant};
+use crate::scratch::LINE_BYTES;
 use crate::strided::AxisList;
 
 /// The cost model assumes vectors of this many lanes, whatever runs the kernel.
@@ -136,8 +137,9 @@ impl Geometry {
 
     /// The staged elements that have a cache line each, as those of a thin border do.
     fn lone_lines(&self, vector_axis: Option<Axis>) -> f64 {
-        let is_lone =
-            |access: &&Access| access.axes.iter().all(|axis| access.strides[axis].unsigned_abs() * access.unit() >= 64);
+        let is_lone = |access: &&Access| {
+            access.axes.iter().all(|axis| access.strides[axis].unsigned_abs() * access.unit() >= LINE_BYTES)
+        };
         self.staged(vector_axis).filter(is_lone).map(|access| self.count(access.axes)).sum()
     }
 
@@ -240,7 +242,7 @@ impl Strategy {
                 (strides[axis], elements) = (elements as isize, elements * block[axis]);
             }
             let start = staging_words;
-            staging_words += (elements * access.unit()).next_multiple_of(64) / 8;
+            staging_words += (elements * access.unit()).next_multiple_of(LINE_BYTES) / 8;
             Staged { start, strides }
         };
         let staged = geometry.accesses.iter().map(|access| access.needs_staging(vector_axis).then(|| stage(access)));

@@ -9,8 +9,8 @@ use super::Attention;
 use super::softmax::{Running, average};
 use crate::dense::matrix::{Shape, Target, even_step, pieces};
 use crate::dense::pack::pack;
+use crate::dense::panels::PANEL;
 use crate::dense::stream::add_product;
-use crate::dense::tile::PANEL;
 use crate::pool::Pool;
 use crate::scratch::{LINE, Scratch};
 

@@ -8,8 +8,8 @@ use fearless_simd::prelude::*;
 use super::Attention;
 use super::heads::MatrixMut;
 use crate::dense::matrix::{Matrix, Shape, Target};
-use crate::dense::panels::{Ahead, Panels};
-use crate::dense::tile::{PANEL, Tiles, Write};
+use crate::dense::panels::{Ahead, PANEL, Panels};
+use crate::dense::tile::{Tiles, Write};
 use crate::vector::{Element, LANES, settle, store, vectorized};
 
 pub type Row = [f32; PANEL];

@@ -9,7 +9,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16, u32x16};
 
 use super::panel::{halves, set_halves};
-use crate::dense::tile::PANEL;
+use crate::dense::panels::PANEL;
 use crate::vector::vectorized;
 
 /// Below this a weight counts as zero. It is 2e-35 of the largest, which leaves room to multiply by a value before

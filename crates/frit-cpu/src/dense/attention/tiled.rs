@@ -8,7 +8,8 @@ use super::panel::{Lanes, Row, add, hide_future, multiply, rows, scale, unpack_l
 use super::softmax::Running;
 use crate::dense::matrix::{Shape, Target, even_step, pieces};
 use crate::dense::pack::{pack, pack_panels};
-use crate::dense::tile::{PANEL, TILE_ROWS, Write};
+use crate::dense::panels::PANEL;
+use crate::dense::tile::{TILE_ROWS, Write};
 use crate::pool::Pool;
 use crate::scratch::{Scratch, spread};
 

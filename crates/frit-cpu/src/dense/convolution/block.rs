@@ -9,7 +9,8 @@ use super::copy::{Source, Span, copy, single_stride};
 use super::grid::{AXES, Cell, Grid, dense_strides, greatest_common_divisor};
 use crate::dense::matrix::{Matrix, Target};
 use crate::dense::pack::has_f32_rows;
-use crate::dense::tile::{PANEL, Write};
+use crate::dense::panels::PANEL;
+use crate::dense::tile::Write;
 use crate::operand::Operand;
 use crate::scratch::spread;
 

@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use super::block::Block;
 use super::grid::{AXES, Cell, Cuts, Grid};
+use crate::dense::panels::PANEL;
 use crate::dense::plan::{TASK_COST, TASKS_PER_THREAD};
-use crate::dense::tile::{PANEL, TILE_ROWS};
+use crate::dense::tile::TILE_ROWS;
 use crate::vector::LANES;
 
 /// Up to this many filters, reading the staged input again for every few of them beats unfolding it once.

@@ -4,8 +4,8 @@ use super::block::Block;
 use super::grid::{Grid, dense_strides};
 use super::stage::{Stage, unfold};
 use crate::dense::matrix::{Shape, Target, pieces};
-use crate::dense::panels::{Ahead, Panels};
-use crate::dense::tile::{PANEL, TILE_ROWS, Tiles};
+use crate::dense::panels::{Ahead, PANEL, Panels};
+use crate::dense::tile::{TILE_ROWS, Tiles};
 use crate::scratch::{Scratch, spread};
 use crate::vector::LANES;
 

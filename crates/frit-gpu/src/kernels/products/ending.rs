@@ -1,9 +1,9 @@
 //! What becomes of each element of a product.
 
 use frit_ir::kernel::{Operation, Store, ValueId};
-use frit_ir::plan::{Place, Plan, Step, Work};
+use frit_ir::plan::{Place, Plan, Step};
 use frit_ir::symbols::Bindings;
-use frit_ir::{DType, PerAxis, ScalarOp};
+use frit_ir::{DType, ScalarOp};
 
 use crate::kernels::loops::Nest;
 use crate::operand::{Operand, row_major};
@@ -19,15 +19,7 @@ pub struct Ending<'a> {
 impl<'a> Ending<'a> {
     pub fn of(step: &'a Step, result: &Operand, plan: &Plan, bindings: &Bindings) -> Self {
         let Some(epilogue) = step.loops() else {
-            let sizes: PerAxis<i64> = match (&step.work, &result.sizes[..]) {
-                (Work::Convolution { .. }, sizes) => {
-                    sizes[..3].iter().copied().chain([sizes[3..].iter().product()]).collect()
-                }
-                (_, sizes) => {
-                    let (batch, matrix) = sizes.split_at(sizes.len() - 2);
-                    [batch.iter().product(), matrix[0], matrix[1]].into_iter().collect()
-                }
-            };
+            let sizes = step.work.epilogue_sizes(&result.sizes);
             let mut nest = Nest::over(&sizes);
             let product = nest.load(&result.viewed(&sizes, &row_major(&sizes)));
             nest.kernel.to_mut().stores.push(Store { access: 0, value: product });

@@ -11,8 +11,8 @@ use crate::dense::attention::Attention;
 use crate::dense::attention::panel::{Lanes, add, hide_future, multiply, rows, scale, unpack_lanes};
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::pack::{as_rows, pack, pack_panels};
-use crate::dense::panels::{Ahead, Panels};
-use crate::dense::tile::{PANEL, Tiles, Write};
+use crate::dense::panels::{Ahead, PANEL, Panels};
+use crate::dense::tile::{Tiles, Write};
 use crate::scratch::{Scratch, spread};
 
 /// The most queries that meet a block at a time. Their two panels take half of L1, and fewer are no faster.

@@ -14,7 +14,8 @@ use self::block::{KeyBlock, QUERY_BLOCK};
 use super::Attention;
 use super::heads::{Heads, HeadsMut};
 use crate::dense::matrix::even_step;
-use crate::dense::tile::{PANEL, Write};
+use crate::dense::panels::PANEL;
+use crate::dense::tile::Write;
 use crate::operand::Operand;
 use crate::pool::Pool;
 
