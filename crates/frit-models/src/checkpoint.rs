@@ -10,7 +10,7 @@ use frit::{Error, Result, Tensors};
 use crate::files::{Json, error_in};
 
 /// Layers are built before the checkpoint can contradict their number, so that needs a bound of its own.
-const MOST_LAYERS: usize = 1000;
+pub const MOST_LAYERS: usize = 1000;
 
 /// Checks a number of layers that `key` calls for.
 pub fn layer_count(json: &Json, key: &str, count: usize) -> Result<usize> {

@@ -19,6 +19,7 @@ mod embedding;
 mod files;
 mod hub;
 mod language;
+mod panics;
 mod resnet;
 mod source;
 mod text;

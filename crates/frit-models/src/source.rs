@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use frit::{Error, ErrorKind, Result};
@@ -57,7 +57,12 @@ impl Source {
     /// The path of `file`, if the model has it.
     pub fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
         match self {
-            Self::Folder { folder, .. } => Ok(Some(folder.join(file)).filter(|path| path.exists())),
+            Self::Folder { folder, .. } => {
+                // A file that cannot be reached, such as by a broken link, must not count as one that was left out.
+                let path = folder.join(file);
+                let is_absent = path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+                Ok((!is_absent).then_some(path))
+            }
             Self::Hub(repository) => repository.fetch(file),
         }
     }

@@ -59,10 +59,6 @@ impl Config {
             return Err(json.error(format!("`pad_token_id` {padding_token} is not one of {vocabulary_size} tokens")));
         }
         let first_position = if family.counts_from_padding { padding_token + 1 } else { 0 };
-        let norm_epsilon = json.optional("layer_norm_eps")?.unwrap_or(1e-12);
-        if norm_epsilon < 0.0 {
-            return Err(json.error(format!("`layer_norm_eps` must be 0 or more, not {norm_epsilon}")));
-        }
         Ok(Self {
             family,
             vocabulary_size,
@@ -75,7 +71,7 @@ impl Config {
             hidden_size,
             feed_forward_size: json.size(keys.feed_forward_size)?,
             activation: json.choice(keys.activation, &ACTIVATIONS)?,
-            norm_epsilon,
+            norm_epsilon: json.value("layer_norm_eps").map_or(Ok(1e-12), |_| json.epsilon("layer_norm_eps"))?,
         })
     }
 }

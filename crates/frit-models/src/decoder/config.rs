@@ -58,7 +58,7 @@ impl Config {
         let keys = ["hidden_size", "num_attention_heads", "num_key_value_heads", "head_dim"];
         let [hidden_size, heads, key_value_heads, head_size] = attention_sizes(json, keys)?;
         let context_length = json.size("max_position_embeddings")?;
-        let rotary = RotaryConfig::parse(json, context_length)?;
+        let rotary = RotaryConfig::parse(json, context_length)?.checked(json)?;
         let biases = match (family, json.flag("attention_bias")?) {
             (Family::Mistral, _) => Biases::default(),
             (Family::Qwen2, _) => Biases { query_key_value: true, ..Biases::default() },
@@ -78,7 +78,7 @@ impl Config {
             key_value_heads,
             head_size,
             windows: family.windows(json)?,
-            norm_epsilon: norm_epsilon(json, "rms_norm_eps")?,
+            norm_epsilon: json.epsilon("rms_norm_eps")?,
             biases,
             tied_output: json.flag("tie_word_embeddings")?,
             rotary,
@@ -146,12 +146,5 @@ pub fn attention_sizes(json: &Json, keys: [&str; 4]) -> Result<[usize; 4]> {
     match json.size_or(size_key, hidden_size / heads)? {
         size if size > 0 && size.is_multiple_of(2) => Ok([hidden_size, heads, shared, size]),
         size => Err(json.error(format!("`{size_key}` must be even and above 0, not {size}"))),
-    }
-}
-
-pub fn norm_epsilon(json: &Json, key: &str) -> Result<f64> {
-    match json.required(key)? {
-        epsilon @ 0.0.. => Ok(epsilon),
-        epsilon => Err(json.error(format!("`{key}` must be 0 or more, not {epsilon}"))),
     }
 }

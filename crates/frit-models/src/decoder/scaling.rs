@@ -7,6 +7,8 @@ use frit::Result;
 use crate::files::Json;
 
 pub const DEFAULT_BASE: f32 = 10_000.0;
+/// Positions are f32 when they are turned into angles, and beyond this two would be the same.
+const LONGEST_CONTEXT: usize = 1 << f32::MANTISSA_DIGITS;
 
 #[derive(Clone)]
 pub struct RotaryConfig {
@@ -81,6 +83,23 @@ impl RotaryConfig {
             _ => 1.0,
         };
         Ok(Self { base, scaling, magnitude })
+    }
+
+    /// Refuses values that no model has, and that would give angles or scores that are not numbers.
+    pub fn checked(self, json: &Json) -> Result<Self> {
+        let factor = match self.scaling {
+            Scaling::Linear(factor)
+            | Scaling::Llama3(Band { factor, .. })
+            | Scaling::Yarn { band: Band { factor, .. }, .. } => factor,
+            Scaling::None | Scaling::Divisors(_) => 1.0,
+        };
+        let problem = match self {
+            Self { base: ..=1.0, .. } => format!("base must be above 1, not {:?}", self.base),
+            _ if factor < 1e-3 => format!("scaling factor must be at least 0.001, not {factor:?}"),
+            Self { magnitude: 1e-3..=1e3, .. } => return Ok(self),
+            _ => format!("attention factor must be from 0.001 to 1000, not {:?}", self.magnitude),
+        };
+        Err(json.error(format!("the rotary embedding's {problem}")))
     }
 
     /// The angle by which each pair turns from one position to the next.
@@ -177,9 +196,10 @@ impl Scaling {
     /// The context of a model that states `context_length`. Users turn YaRN on by adding its settings alone, and expect
     /// the longer context that it is for.
     pub fn reach(&self, context_length: usize) -> usize {
-        match self {
-            Self::Yarn { band, .. } => context_length.max((band.factor * band.original_context) as u32 as usize),
-            _ => context_length,
-        }
+        let stretched = match self {
+            Self::Yarn { band, .. } => (band.factor * band.original_context) as usize,
+            _ => 0,
+        };
+        context_length.max(stretched).min(LONGEST_CONTEXT)
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use frit::Result;
 use serde_json::{Value, json};
 
+use crate::checkpoint::MOST_LAYERS;
 use crate::files::{Json, error_in};
 use crate::hub::is_plain_name;
 use crate::source::Source;
@@ -98,6 +99,9 @@ impl Entry {
 
 fn read_entries(path: &Path) -> Result<Vec<Entry>> {
     let entries: Vec<_> = Json::read_list(path)?.iter().map(Entry::parse).collect::<Result<_>>()?;
+    if entries.len() > MOST_LAYERS {
+        return Err(error_in(path, format!("it lists {} modules, but the limit is {MOST_LAYERS}", entries.len())));
+    }
     let is_stage = |kind: &Kind| matches!(kind, Kind::Dense | Kind::Normalize);
     match &entries.iter().map(|entry| entry.kind).collect::<Vec<_>>()[..] {
         [Kind::Transformer, Kind::Pooling, later @ ..] if later.iter().all(is_stage) => Ok(entries),

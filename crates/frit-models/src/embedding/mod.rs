@@ -64,7 +64,7 @@ impl EmbeddingModel {
     pub fn load(model: impl AsRef<Path>) -> Result<Self> {
         let layout = Layout::find(model.as_ref())?;
         let config = Config::parse(&Json::read(&layout.source.required("config.json")?)?)?;
-        let reader = Reader::load(&layout, config.longest_sequence)?;
+        let reader = Reader::load(&layout, &config)?;
         let pooling = Pooling::parse(&layout.pooling, reader.prompt_length()?)?;
         let mut dimension = pooling.dimension(config.hidden_size);
         let stages = layout.stages.iter().map(|entry| Stage::load(&layout.source, entry, &mut dimension));
@@ -90,7 +90,7 @@ impl EmbeddingModel {
     ///
     /// # Errors
     ///
-    /// If the tokenizer does not fit the model, or an embedding is not finite.
+    /// Those of [`tokenize`](Self::tokenize), and if an embedding is not finite.
     pub fn embed(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Tensor> {
         let sequences = self.parts.reader.read(texts)?;
         let mut order: Vec<usize> = (0..sequences.len()).collect();
@@ -113,6 +113,10 @@ impl EmbeddingModel {
     }
 
     /// The token ids of `texts` and their mask, both `[texts, longest]`, for [`forward`](Self::forward).
+    ///
+    /// # Errors
+    ///
+    /// If a text has over 16 MB, or the tokenizer is faulty or does not fit the model.
     pub fn tokenize(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<[Tensor; 2]> {
         Ok(self.padded(&self.parts.reader.read(texts)?))
     }

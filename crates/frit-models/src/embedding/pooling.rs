@@ -38,13 +38,19 @@ pub struct Pooling {
 impl Pooling {
     pub fn parse(json: &Json, prompt_length: usize) -> Result<Self> {
         let named = |name| json.look_up("pooling_mode", name, &MODES.map(|(mode, name, _)| (name, mode)));
-        let flagged =
-            |&(mode, _, flag)| json.optional(flag).map(|flag| (flag == Some(true)).then_some(mode)).transpose();
+        let flagged = |&(mode, _, flag)| json.flag(flag).map(|is_on| is_on.then_some(mode)).transpose();
         let mut modes: Vec<Mode> = match json.value("pooling_mode") {
             Some(Value::Array(names)) => names.iter().map(named).collect::<Result<_>>()?,
             Some(name) => vec![named(name)?],
             None => MODES.iter().filter_map(flagged).collect::<Result<_>>()?,
         };
+        if modes.len() > MODES.len() {
+            return Err(json.error(format!(
+                "`pooling_mode` lists {} modes, but there are {}",
+                modes.len(),
+                MODES.len()
+            )));
+        }
         if modes.is_empty() {
             modes.push(Mode::Mean);
         }

@@ -1,14 +1,17 @@
 //! The environment variables that Hugging Face's clients share.
 
+use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{env, fs};
 
 use frit::{Error, Result};
 
+use crate::files::read_text;
+
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 30;
+const MOST_TOKEN_BYTES: usize = 100_000;
 
 pub struct Settings {
     pub cache: PathBuf,
@@ -45,7 +48,7 @@ impl Settings {
             .or_else(|| in_home("hub"))
             .ok_or_else(|| Error::msg("there is no home folder to keep models in: set HF_HOME"))?;
         let token = text("HF_TOKEN")
-            .or_else(|| fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| in_home("token"))?).ok())
+            .or_else(|| read_text(&path("HF_TOKEN_PATH").or_else(|| in_home("token"))?, MOST_TOKEN_BYTES).ok())
             .map(|token| token.trim().to_owned())
             .filter(|token| !token.is_empty());
         let seconds = match text("HF_HUB_DOWNLOAD_TIMEOUT") {
@@ -92,7 +95,7 @@ mod tests {
     #[test]
     fn the_token_variable_wins_over_the_token_file() {
         let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("token"), "from-file\n").unwrap();
+        std::fs::write(home.path().join("token"), "\u{feff}from-file\r\n").unwrap();
         let home = ("HF_HOME", home.path().to_str().unwrap());
         assert_eq!(settings(&[home]).unwrap().token.unwrap(), "from-file");
         assert_eq!(settings(&[home, ("HF_TOKEN", "from-variable")]).unwrap().token.unwrap(), "from-variable");

@@ -1,6 +1,5 @@
 //! Fine-tuning with low-rank adapters, which are saved as Hugging Face's PEFT saves them.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,10 +8,12 @@ use frit::{Error, Result};
 use serde_json::json;
 
 use super::{LanguageModel, Parts};
-use crate::files::Json;
+use crate::files::{Json, PendingFile};
 
 const SETTINGS_FILE: &str = "adapter_config.json";
 const WEIGHTS_FILE: &str = "adapter_model.safetensors";
+/// Adapters are made before a file can contradict their rank, so that needs a bound of its own.
+const MOST_RANK: usize = 4096;
 
 /// The size and the places of the adapters that [`LanguageModel::with_lora`] adds.
 #[derive(Clone, Debug, PartialEq)]
@@ -94,11 +95,13 @@ impl LanguageModel {
     ///
     /// # Errors
     ///
-    /// If the rank is 0, alpha is not finite, or there is no target or one that names no projection.
+    /// If the rank is not from 1 to 4096, alpha is not finite, or there is no target or one that names no projection.
     pub fn with_lora(&self, options: &LoraOptions) -> Result<Self> {
         let &LoraOptions { rank, alpha, ref targets } = options;
-        if rank == 0 || !alpha.is_finite() {
-            return Err(Error::msg(format!("LoRA needs a rank above 0 and a finite alpha, not {rank} and {alpha}")));
+        if !(1..=MOST_RANK).contains(&rank) || !(alpha as f32).is_finite() {
+            return Err(Error::msg(format!(
+                "LoRA needs a rank from 1 to {MOST_RANK} and a finite alpha, not {rank} and {alpha:?}"
+            )));
         }
         if targets.is_empty() {
             return Err(Error::msg("LoRA needs at least one target"));
@@ -112,18 +115,19 @@ impl LanguageModel {
     ///
     /// # Errors
     ///
-    /// If the model has no adapters, or the files cannot be written.
+    /// If the model has no adapters, or the files cannot be written. Old files are then as they were.
     pub fn save_lora(&self, folder: impl AsRef<Path>) -> Result<()> {
         let folder = folder.as_ref();
         let options = self.0.lora.as_ref().ok_or_else(|| Error::msg("the model has no adapters to save"))?;
-        fs::create_dir_all(folder).map_err(|error| Error::from(error).context(folder.display()))?;
-        self.0.decoder.adapters().save(folder.join(WEIGHTS_FILE))?;
         let settings = json!({
             "peft_type": "LORA", "task_type": "CAUSAL_LM",
             "r": options.rank, "lora_alpha": options.alpha, "target_modules": options.targets,
         });
-        let path = folder.join(SETTINGS_FILE);
-        fs::write(&path, format!("{settings:#}\n")).map_err(|error| Error::from(error).context(path.display()))
+        // In this order, a full disk leaves both old files.
+        let mut settings_file = PendingFile::create(folder.join(SETTINGS_FILE), None)?;
+        settings_file.append(format!("{settings:#}\n").as_bytes())?;
+        self.0.decoder.adapters().save(folder.join(WEIGHTS_FILE))?;
+        settings_file.finish()
     }
 
     /// As [`with_lora`](Self::with_lora), with the adapters in a folder that [`save_lora`](Self::save_lora) or PEFT

@@ -83,7 +83,7 @@ impl LanguageModel {
     ///
     /// # Errors
     ///
-    /// If `text` is empty.
+    /// If `text` is empty or has over 16 MB, or the tokenizer is faulty.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         if text.is_empty() {
             return Err(empty_prompt());
@@ -107,7 +107,11 @@ impl LanguageModel {
         self.0.tokenizer.encode(&template.render(messages)?, false)
     }
 
-    /// The text of `tokens`, without the special ones.
+    /// The text of `tokens`, without the special ones and those that the tokenizer does not know.
+    ///
+    /// # Errors
+    ///
+    /// If the tokenizer is faulty.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
         self.0.tokenizer.decode(tokens)
     }

@@ -53,6 +53,10 @@ impl GenerateOptions {
     }
 
     /// Reports a value that is out of range. Generating does so too, but this needs no model.
+    ///
+    /// # Errors
+    ///
+    /// If the temperature is negative or not finite, or top-p is not above 0 and at most 1.
     pub fn check(&self) -> Result<()> {
         let &Self { temperature, top_p, .. } = self;
         if !(temperature >= 0.0 && temperature.is_finite()) {

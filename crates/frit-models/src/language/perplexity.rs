@@ -5,6 +5,7 @@ use frit::{Error, Result, nn};
 use super::session::{CHUNK_LENGTH, as_ids};
 use super::{LanguageModel, damaged_weights};
 use crate::decoder::Cache;
+use crate::text::check_tokens;
 
 /// Logits are computed for this many positions at a time, since each has a float for every token of the vocabulary.
 const PIECE_LENGTH: usize = 64;
@@ -28,7 +29,7 @@ impl LanguageModel {
     ///
     /// # Errors
     ///
-    /// If the text has fewer than two tokens.
+    /// If the text has fewer than two tokens or over 16 MB, or the tokenizer does not fit the model.
     pub fn perplexity(&self, text: &str) -> Result<f64> {
         self.running_perplexity(text, Self::PERPLEXITY_WINDOW)?.try_fold(f64::NAN, |_, so_far| so_far)
     }
@@ -38,13 +39,14 @@ impl LanguageModel {
     ///
     /// # Errors
     ///
-    /// If the text or the window has fewer than two tokens.
+    /// Those of [`perplexity`](Self::perplexity), and if the window has fewer than two tokens.
     pub fn running_perplexity(
         &self,
         text: &str,
         window: usize,
     ) -> Result<impl ExactSizeIterator<Item = Result<f64>> + use<'_>> {
         let tokens = self.0.tokenizer.encode(text, true)?;
+        check_tokens(&tokens, self.0.decoder.config.vocabulary_size)?;
         let lengths = [("text", tokens.len()), ("window", window), ("context", self.context_length())];
         if let Some((what, length)) = lengths.into_iter().find(|&(_, length)| length < 2) {
             return Err(Error::msg(format!("perplexity needs at least 2 tokens, but the {what} has {length}")));

@@ -30,7 +30,7 @@ impl Sampler {
         // The maximum comes off first, so that a tiny temperature cannot overflow.
         let scores = if is_greedy { logits } else { ((&logits - logits.max(0)) / self.temperature).exp() };
         let scores: Vec<f32> = scores.to_vec()?;
-        if scores.iter().fold(false, |found, score| found | score.is_nan()) {
+        if scores.iter().fold(false, |found, score| found | score.is_nan() | (*score == f32::INFINITY)) {
             return Err(damaged_weights());
         }
         let token = if is_greedy {
@@ -196,6 +196,7 @@ mod tests {
         for temperature in [0.0, 1.0] {
             let mut sampler = Sampler::new(&GenerateOptions::new().temperature(temperature));
             assert!(sampler.pick(tensor(&[1.0, f32::NAN, 2.0])).is_err());
+            assert!(sampler.pick(tensor(&[1.0, f32::INFINITY, 2.0])).is_err());
         }
     }
 }

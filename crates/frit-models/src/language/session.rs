@@ -6,6 +6,7 @@ use frit::{Compiled, DimVar, Error, Result, Tensor};
 
 use super::{LanguageModel, empty_prompt};
 use crate::decoder::Cache;
+use crate::text::check_tokens;
 
 /// A long prompt is read this many tokens at a time: enough for matrix products to run at full speed, and few enough
 /// for activations to stay small.
@@ -103,9 +104,5 @@ pub fn check_prompt(model: &LanguageModel, tokens: &[u32]) -> Result<()> {
     if length > context {
         return Err(Error::msg(format!("the prompt has {length} tokens, but the model's context holds {context}")));
     }
-    let size = model.0.decoder.config.vocabulary_size;
-    match tokens.iter().find(|&&token| token as usize >= size) {
-        Some(token) => Err(Error::msg(format!("the token {token} is outside the model's vocabulary of {size}"))),
-        None => Ok(()),
-    }
+    check_tokens(tokens, model.0.decoder.config.vocabulary_size)
 }

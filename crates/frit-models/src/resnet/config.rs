@@ -36,21 +36,19 @@ impl Config {
         let sizes = |key| -> Result<Vec<usize>> {
             Ok(json.required::<Vec<NonZeroU32>>(key)?.iter().map(|size| size.get() as usize).collect())
         };
-        let flag = |key| json.optional(key).map(Option::unwrap_or_default);
-
         let (channels, depths) = (sizes("hidden_sizes")?, sizes("depths")?);
         if channels.len() != depths.len() {
             return Err(json.error(format!("`hidden_sizes` {channels:?} and `depths` {depths:?} differ in length")));
         }
         layer_count(json, "depths", depths.iter().sum())?;
-        let first_stride = if flag("downsample_in_first_stage")? { 2 } else { 1 };
+        let first_stride = if json.flag("downsample_in_first_stage")? { 2 } else { 1 };
         let strides = [first_stride].into_iter().chain(std::iter::repeat(2));
         let stage = |((channels, blocks), stride)| StageConfig { channels, blocks, stride };
         Ok(Self {
             stem_channels: json.size_or("embedding_size", 64)?,
             stages: channels.into_iter().zip(depths).zip(strides).map(stage).collect(),
             is_bottleneck: json.choice("layer_type", &[("bottleneck", true), ("basic", false)])?,
-            strides_first: flag("downsample_in_bottleneck")?,
+            strides_first: json.flag("downsample_in_bottleneck")?,
         })
     }
 }

@@ -3,9 +3,8 @@
 mod chat;
 pub mod gguf;
 mod stream;
-mod to_json;
 mod tokenizer;
 
 pub use chat::{ChatTemplate, Message};
 pub use stream::TextStream;
-pub use tokenizer::Tokenizer;
+pub use tokenizer::{Tokenizer, check_tokens};

@@ -11,7 +11,7 @@ const CLASSES: [&str; 4] =
     ["ConvNextImageProcessor", "ConvNextImageProcessorFast", "ConvNextImageProcessorPil", "ConvNextFeatureExtractor"];
 /// From this size up, it squeezes the whole image into the square and crops nothing.
 const SQUEEZING_SIZE: usize = 384;
-const LARGEST_SIZE: usize = 4096;
+const LARGEST_SIZE: usize = 2048;
 
 pub struct Preprocessor {
     /// The side of the square that the model sees.
@@ -19,7 +19,7 @@ pub struct Preprocessor {
     /// How much of the image's shorter side that square covers.
     crop_fraction: f64,
     filter: Filter,
-    scale: f64,
+    scale: f32,
     mean: [f32; 3],
     deviation: [f32; 3],
 }
@@ -45,7 +45,7 @@ impl Preprocessor {
         // By Pillow's numbers.
         let filter = json.choice("resample", &[(3, Filter::Bicubic), (2, Filter::Bilinear)])?;
         let is_on = |key| json.optional(key).map(|flag| flag != Some(false));
-        let scale = if is_on("do_rescale")? { json.optional("rescale_factor")?.unwrap_or(1.0 / 255.0) } else { 1.0 };
+        let scale = if is_on("do_rescale")? { json.positive_or("rescale_factor", 1.0 / 255.0)? } else { 1.0 };
         let [mean, deviation] = match is_on("do_normalize")? {
             true => [per_channel(json, "image_mean")?, per_channel(json, "image_std")?],
             false => [[0.0; 3], [1.0; 3]],
@@ -77,8 +77,12 @@ impl Preprocessor {
 
 /// The setting is one number, or one for each channel.
 fn per_channel(json: &Json, key: &str) -> Result<[f32; 3]> {
-    match json.value(key) {
-        Some(values) if values.is_array() => json.required(key),
-        _ => Ok([json.optional(key)?.unwrap_or(0.5); 3]),
+    let values: [f32; 3] = match json.value(key) {
+        Some(values) if values.is_array() => json.required(key)?,
+        _ => [json.optional(key)?.unwrap_or(0.5); 3],
+    };
+    match values.iter().all(|value| value.is_finite()) {
+        true => Ok(values),
+        false => Err(json.error(format!("`{key}` must hold finite numbers, not {values:?}"))),
     }
 }

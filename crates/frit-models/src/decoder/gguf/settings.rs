@@ -8,7 +8,7 @@ use serde_json::{Number, Value, json};
 
 use super::{OUTPUT, TABLE, is_stored_as_llama};
 use crate::checkpoint::layer_count;
-use crate::decoder::config::{Biases, Config, Family, attention_sizes, norm_epsilon};
+use crate::decoder::config::{Biases, Config, Family, attention_sizes};
 use crate::decoder::scaling::{Band, DEFAULT_BASE, RotaryConfig, Scaling};
 use crate::files::Json;
 
@@ -57,7 +57,7 @@ pub fn read(path: &Path, metadata: &Metadata, tensors: &Tensors) -> Result<Confi
         ("rope.scaling.yarn_ext_factor", json!(1.0)),
     ])?;
     let context_length = json.size(CONTEXT_LENGTH)?;
-    let rotary = read_rotary(json, context_length)?;
+    let rotary = read_rotary(json, context_length)?.checked(json)?;
     let has_bias = |part| tensors.contains(&format!("blk.0.{part}.bias"));
     Ok(Config {
         family,
@@ -69,7 +69,7 @@ pub fn read(path: &Path, metadata: &Metadata, tensors: &Tensors) -> Result<Confi
         key_value_heads,
         head_size,
         windows: read_windows(json)?,
-        norm_epsilon: norm_epsilon(json, NORM_EPSILON)?,
+        norm_epsilon: json.epsilon(NORM_EPSILON)?,
         biases: Biases {
             query_key_value: has_bias("attn_q"),
             attention_output: has_bias("attn_output"),

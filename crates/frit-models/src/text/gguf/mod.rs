@@ -20,6 +20,7 @@ use frit::{Error, Result};
 
 pub use self::tokenizer::Tokenizer;
 use super::ChatTemplate;
+use crate::panics::contain;
 
 /// A result whose error is only the reason. The caller knows which file or task it is about.
 type Reasoned<T> = std::result::Result<T, String>;
@@ -55,7 +56,7 @@ pub fn write(
     let tokenizer = match tokenizer {
         super::Tokenizer::Gguf(tokenizer) => &**tokenizer,
         super::Tokenizer::Json(tokenizer) => {
-            converted = from_json::convert(tokenizer, vocabulary_size).map_err(refuse)?;
+            converted = contain(|| from_json::convert(tokenizer, vocabulary_size)).flatten().map_err(refuse)?;
             &converted
         }
     };

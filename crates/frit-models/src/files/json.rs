@@ -1,7 +1,6 @@
-//! Reading a model's small files, with errors that name the file and the setting.
+//! Settings in JSON, with errors that name the file and the setting.
 
 use std::fmt::Display;
-use std::fs;
 use std::num::NonZeroU32;
 use std::path::Path;
 
@@ -9,16 +8,10 @@ use frit::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-/// An error about what the file or folder at `path` holds.
-pub fn error_in(path: &Path, problem: impl Display) -> Error {
-    Error::new(ErrorKind::Format, format!("{}: {problem}", path.display()))
-}
+use super::{error_in, read_text};
 
-/// The text of a file, without the byte order mark that some editors add.
-pub fn read_text(path: &Path) -> Result<String> {
-    let text = fs::read_to_string(path).map_err(|error| Error::from(error).context(path.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
+/// The largest real ones are the indexes of shards, with a line for each tensor.
+const MOST_BYTES: usize = 32_000_000;
 
 /// A JSON object of settings. A setting that is `null` counts as absent.
 #[derive(Default)]
@@ -34,14 +27,14 @@ impl Json {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let fields = serde_json::from_str(&read_text(path)?)
+        let fields = serde_json::from_str(&read_text(path, MOST_BYTES)?)
             .map_err(|error| error_in(path, format!("not a valid JSON object: {error}")))?;
         Ok(Self { place: path.display().to_string(), fields })
     }
 
     /// The objects in a file that is a list of them.
     pub fn read_list(path: &Path) -> Result<Vec<Self>> {
-        let objects: Vec<_> = serde_json::from_str(&read_text(path)?)
+        let objects: Vec<_> = serde_json::from_str(&read_text(path, MOST_BYTES)?)
             .map_err(|error| error_in(path, format!("not a valid JSON list of objects: {error}")))?;
         let entry = |(number, fields)| Self { place: format!("{}: in entry {number}", path.display()), fields };
         Ok(objects.into_iter().enumerate().map(entry).collect())
@@ -87,6 +80,14 @@ impl Json {
 
     pub fn positive_or(&self, key: &str, default: f32) -> Result<f32> {
         self.value(key).map_or(Ok(default), |_| self.positive(key))
+    }
+
+    /// What a norm adds to the variance. A large one would quietly turn every state to zeros.
+    pub fn epsilon(&self, key: &str) -> Result<f64> {
+        match self.required(key)? {
+            epsilon @ 0.0..=1.0 => Ok(epsilon),
+            epsilon => Err(self.error(format!("`{key}` must be from 0 to 1, not {epsilon:?}"))),
+        }
     }
 
     /// A switch that is off unless it is set.

@@ -1,9 +1,12 @@
 //! The `tojson` filter. Chat templates expect the output of Python's `json.dumps`, where Jinja's own escapes HTML.
 
 use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Error, Value};
+use minijinja::{Error, State, Value};
 
-pub fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
+use super::work::{charge, charge_bytes};
+
+pub fn to_json(state: &State, value: &Value, options: Kwargs) -> Result<String, Error> {
+    charge(state, value)?;
     let indent = options.get::<Option<u8>>("indent")?.map(usize::from);
     let (comma, colon) = match options.get::<Option<Value>>("separators")? {
         Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
@@ -12,11 +15,8 @@ pub fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
     let flag = |name| options.get::<Option<bool>>(name).map(Option::unwrap_or_default);
     let style = Style { indent, comma, colon, sort_keys: flag("sort_keys")?, ensure_ascii: flag("ensure_ascii")? };
     options.assert_all_used()?;
-    style.write(value, 0)
+    style.write(state, value, 0)
 }
-
-/// A template can put a namespace inside itself.
-const MAX_DEPTH: usize = 100;
 
 struct Style {
     indent: Option<usize>,
@@ -27,16 +27,15 @@ struct Style {
 }
 
 impl Style {
-    fn write(&self, value: &Value, depth: usize) -> Result<String, Error> {
-        if depth > MAX_DEPTH {
-            return Err(Error::new(minijinja::ErrorKind::InvalidOperation, "the value is nested too deeply for JSON"));
-        }
+    fn write(&self, state: &State, value: &Value, depth: usize) -> Result<String, Error> {
+        // For what stands between it and the next.
+        charge_bytes(state, self.comma.len() + self.colon.len() + self.indent.unwrap_or(0) * depth)?;
         Ok(match value.kind() {
             ValueKind::None | ValueKind::Undefined => "null".into(),
             ValueKind::Bool => value.is_true().to_string(),
             ValueKind::Number => value.to_string(),
             ValueKind::Seq | ValueKind::Iterable => {
-                let items = value.try_iter()?.map(|item| self.write(&item, depth + 1));
+                let items = value.try_iter()?.map(|item| self.write(state, &item, depth + 1));
                 format!("[{}]", self.join(items.collect::<Result<_, _>>()?, depth))
             }
             ValueKind::Map => {
@@ -44,7 +43,8 @@ impl Style {
                 if self.sort_keys {
                     keys.sort();
                 }
-                let entry = |key| Ok(self.quote(key) + &self.colon + &self.write(&value.get_item(key)?, depth + 1)?);
+                let entry =
+                    |key| Ok(self.quote(key) + &self.colon + &self.write(state, &value.get_item(key)?, depth + 1)?);
                 format!("{{{}}}", self.join(keys.iter().map(entry).collect::<Result<_, Error>>()?, depth))
             }
             _ => self.quote(value),

@@ -1,50 +1,21 @@
 //! Chat templates, rendered as `transformers` renders them.
 
-use std::fmt::Write;
+mod jinja;
+mod message;
+mod to_json;
+mod work;
 
 use frit::{Error, Result};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, ErrorKind, Value};
+use minijinja::Value;
 
-use super::to_json::to_json;
-use crate::files::read_text;
+pub use message::Message;
+
+use crate::files::{Json, read_text};
 use crate::source::Source;
 
 /// The variables through which a template spells special tokens.
 pub(super) const SPECIAL_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
-
-/// Ends a template that would run for ever. Real ones take some hundred steps a message.
-const MAX_STEPS: u64 = 10_000_000;
-
-/// One turn of a conversation.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Message {
-    role: &'static str,
-    content: String,
-}
-
-impl Message {
-    /// Instructions for the model, which go first.
-    pub fn system(content: impl Into<String>) -> Self {
-        Self { role: "system", content: content.into() }
-    }
-
-    /// What the user said.
-    pub fn user(content: impl Into<String>) -> Self {
-        Self { role: "user", content: content.into() }
-    }
-
-    /// What the model answered.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Self { role: "assistant", content: content.into() }
-    }
-
-    /// The text of the message.
-    pub fn content(&self) -> &str {
-        &self.content
-    }
-}
 
 /// Lays a conversation out in the form that the model was trained on.
 pub struct ChatTemplate {
@@ -58,7 +29,7 @@ impl ChatTemplate {
     pub fn find(source: &Source) -> Result<Option<Self>> {
         let settings = source.optional_json("tokenizer_config.json")?;
         let text = match source.optional("chat_template.jinja")? {
-            Some(path) => Some(read_text(&path)?),
+            Some(path) => Some(read_text(&path, jinja::MOST_BYTES)?),
             None => match settings.value("chat_template").and_then(|templates| templates.as_array()) {
                 Some(templates) => (templates.iter())
                     .find(|template| template["name"] == "default")
@@ -66,24 +37,28 @@ impl ChatTemplate {
                 None => settings.optional("chat_template")?,
             },
         };
-        let spelling =
-            |name: &str| settings.value(name).and_then(|token| token.get("content").unwrap_or(token).as_str());
-        Ok(text.map(|text| Self::new(&text, SPECIAL_TOKENS.map(spelling))))
+        let Some(text) = text else { return Ok(None) };
+        let mut spellings = [None; SPECIAL_TOKENS.len()];
+        for (name, slot) in SPECIAL_TOKENS.into_iter().zip(&mut spellings) {
+            *slot = spelling(&settings, name)?;
+        }
+        Ok(Some(Self::new(&text, spellings)))
     }
 
     /// `spellings` are those of the [`SPECIAL_TOKENS`].
     pub(super) fn new(text: &str, spellings: [Option<&str>; SPECIAL_TOKENS.len()]) -> Self {
         Self {
             // Jinja reads every line ending as "\n".
-            text: without_generation_tags(&text.replace("\r\n", "\n")),
+            text: without_generation_tags(&text.replace("\r\n", "\n").replace('\r', "\n")),
             spellings: spellings.map(|spelling| spelling.map(String::from)),
         }
     }
 
     /// The conversation, followed by the opening of the model's answer.
     pub fn render(&self, messages: &[Message]) -> Result<String> {
+        let allowance = jinja::Allowance::new(messages.len(), messages.iter().map(|it| it.content().len()).sum());
         let messages = (messages.iter())
-            .map(|message| Value::from_pairs([("role", message.role), ("content", &message.content)]))
+            .map(|message| Value::from_pairs([("role", message.role), ("content", message.content())]))
             .collect();
         let variables = [
             ("messages", messages),
@@ -94,35 +69,16 @@ impl ChatTemplate {
         let special_tokens = (SPECIAL_TOKENS.into_iter().zip(&self.spellings))
             .filter_map(|(name, spelling)| Some((name, Value::from(spelling.as_deref()?))));
         let variables = Value::from_pairs(variables.into_iter().chain(special_tokens));
-        environment()
-            .and_then(|environment| environment.render_named_str("chat template", &self.text, variables))
+        jinja::render(&self.text, variables, allowance)
             .map_err(|error| Error::msg(format!("the model's chat template failed: {error}")))
     }
 }
 
-type TemplateResult<T> = std::result::Result<T, minijinja::Error>;
-
-fn environment() -> TemplateResult<Environment<'static>> {
-    let mut environment = Environment::new();
-    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-    environment.set_fuel(Some(MAX_STEPS));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.add_filter("tojson", to_json);
-    environment.add_function("raise_exception", raise_exception);
-    environment.add_function("strftime_now", strftime_now);
-    Ok(environment)
-}
-
-fn raise_exception(message: String) -> TemplateResult<String> {
-    Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-}
-
-fn strftime_now(format: &str) -> TemplateResult<String> {
-    let mut text = String::new();
-    match write!(text, "{}", chrono::Local::now().format(format)) {
-        Ok(()) => Ok(text),
-        Err(_) => raise_exception(format!("{format:?} is not a format for dates")),
-    }
+/// A token is given as its text, or as an object with that as `content`.
+fn spelling<'a>(settings: &'a Json, name: &str) -> Result<Option<&'a str>> {
+    let Some(token) = settings.value(name) else { return Ok(None) };
+    let text = token.get("content").unwrap_or(token).as_str();
+    text.map(Some).ok_or_else(|| settings.error(format!("`{name}` must be a token's text, not {token}")))
 }
 
 /// `{% generation %}` marks the model's own words for training. Here it is a block that always renders.
@@ -149,10 +105,16 @@ mod tests {
         ChatTemplate::new(template, Default::default()).render(&messages)
     }
 
+    #[track_caller]
+    fn assert_fails(template: &str, expected: &str) {
+        let error = render(template).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+
     #[test]
     fn templates_render_as_in_transformers() {
         let cases: Vec<[String; 2]> =
-            serde_json::from_str(include_str!("../../tests/fixtures/chat_templates.json")).unwrap();
+            serde_json::from_str(include_str!("../../../tests/fixtures/chat_templates.json")).unwrap();
         assert!(!cases.is_empty());
         for [template, expected] in cases {
             assert_eq!(render(&template).unwrap(), expected, "{template}");
@@ -171,10 +133,57 @@ mod tests {
             ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
             ("{% if %}", "syntax error"),
             ("{{ strftime_now('%!') }}", "not a format for dates"),
-            ("{% for a in range(9999) %}{% for b in range(9999) %}{{ '' }}{% endfor %}{% endfor %}", "fuel"),
+            ("", "it gave no text"),
         ] {
-            let error = render(template).unwrap_err().to_string();
-            assert!(error.contains(expected), "{error}");
+            assert_fails(template, expected);
+        }
+    }
+
+    #[test]
+    fn every_line_ending_is_a_line_feed() {
+        assert_eq!(render("{% if true %}\r\na\r{% endif %}\rb\r\nc\r\n").unwrap(), "a\nb\nc");
+    }
+
+    #[test]
+    fn work_is_bounded() {
+        let doubled = "{% set n = namespace(x=[]) %}{% for i in range(60) %}{% set n.x = [n.x, n.x] %}{% endfor %}";
+        for template in [
+            "{% for a in range(9999) %}{% for b in range(9999) %}{{ '' }}{% endfor %}{% endfor %}".into(),
+            "{{ ''.join(['a'] * 99999999) }}".into(),
+            "{{ '{:9999999999}'.format(1) }}".into(),
+            "{{ range(99999) | tojson(separators=['a' * 99999, '']) }}".into(),
+            format!("{doubled}{{{{ n.x }}}}"),
+            format!("{doubled}{{{{ n.x | tojson }}}}"),
+            format!("{doubled}{{{{ raise_exception(n.x) }}}}"),
+        ] {
+            assert_fails(&template, "it takes more than");
+        }
+        assert_fails("{{ 'a' * 999999 }}", "it gave 999999 bytes, but the limit");
+        assert_fails(&"a".repeat(jinja::MOST_BYTES + 1), "bytes, but the limit is");
+    }
+
+    #[test]
+    fn a_long_conversation_is_allowed_more() {
+        let template = "{% set n = namespace(text='') %}{% for m in messages %}{% set n.text = n.text + m.content %}\
+                        {% endfor %}{{ n.text }}";
+        let messages = vec![Message::user("a".repeat(1000)); 1000];
+        assert_eq!(ChatTemplate::new(template, Default::default()).render(&messages).unwrap().len(), 1_000_000);
+    }
+
+    #[test]
+    fn deep_nesting_does_not_overflow_the_stack() {
+        let nested = "{% set n = namespace(x=[]) %}{% for i in range(99999) %}{% set n.x = [[[[n.x]]]] %}{% endfor %}";
+        assert_fails(nested, "it takes more than");
+        assert_fails("{% set n = namespace() %}{% set n.x = n %}{{ n }}", "nested too deeply");
+        assert_fails("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion limit");
+        for [start, link, end] in [
+            ["{{ ", "-", "a }}"],
+            ["{{ a", ".a", " }}"],
+            ["{{ a", "+a", " }}"],
+            ["{% if a %}", "{%elif a%}", "{% endif %}"],
+        ] {
+            let chain = link.repeat((jinja::MOST_BYTES - 30) / link.len());
+            assert_fails(&[start, &chain, end].concat(), "chat template failed");
         }
     }
 }
