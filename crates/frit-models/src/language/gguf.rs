@@ -8,7 +8,7 @@ use frit::gguf::Metadata;
 
 use super::{LanguageModel, Parts};
 use crate::decoder::{Decoder, WeightFormat};
-use crate::text::gguf::{self as text, Text};
+use crate::text::metadata::{self as text, Text};
 
 /// # GGUF
 impl LanguageModel {

@@ -1,7 +1,8 @@
 //! Between text and tokens.
 
 mod chat;
-pub mod gguf;
+mod gguf;
+pub mod metadata;
 mod stream;
 mod tokenizer;
 

@@ -43,7 +43,8 @@ pub fn read(path: &Path) -> Result<Tensor> {
         b"\x89PNG" => ("PNG", decode_png),
         _ => return Err(Error::new(ErrorKind::Format, "not a JPEG or PNG image")),
     };
-    if let length @ MOST_FILE_BYTES.. = file.metadata()?.len() {
+    let length = file.metadata()?.len();
+    if length > MOST_FILE_BYTES {
         return Err(Error::new(
             ErrorKind::Format,
             format!("it has {length} bytes, but the limit is {MOST_FILE_BYTES}"),

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use frit::Result;
 use frit::gguf::Value;
 
+use super::super::keys;
 use super::super::splitting::SPLITTINGS;
-use super::super::{keys, read};
 use super::{assert_fails, expected, metadata, texts};
+use crate::text::metadata::read;
 use crate::text::{Message, TextStream};
 
 /// The last four tokens of the byte-level vocabulary are `<s>`, `<|im_end|>`, `<tool>` and `<tool>s`.

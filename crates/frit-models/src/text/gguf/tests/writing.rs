@@ -6,8 +6,9 @@ use frit::Result;
 use frit::gguf::Metadata;
 use serde_json::{Value, json};
 
-use super::super::{keys, read, write};
+use super::super::keys;
 use super::{assert_fails, expected, json, metadata, texts};
+use crate::text::metadata::{read, write};
 use crate::text::{ChatTemplate, Message, Tokenizer};
 
 /// More than any of the fixtures has.
