@@ -104,6 +104,7 @@ fn too_many_pixels_are_refused_from_the_header() {
     let header = png([1 << 30, 1 << 30], ColorType::Rgba, BitDepth::Eight, None);
     assert_fails(pixels(&header), "picture: the image is 1073741824 by 1073741824 pixels, but must have 1 to");
     assert_fails(pixels(&png([70_000, 1], ColorType::Rgb, BitDepth::Eight, None)), "the image is 70000 by 1 pixels");
+    assert_fails(pixels(&png([9000, 9000], ColorType::Rgb, BitDepth::Eight, None)), "cannot hold 9000 by 9000");
 
     let mut jpeg = read("progressive.jpg");
     let frame = jpeg.windows(2).position(|marker| marker == [0xff, 0xc2]).unwrap();
@@ -111,6 +112,15 @@ fn too_many_pixels_are_refused_from_the_header() {
         jpeg[frame + 5..][..4].fill(byte);
         assert_fails(pixels(&jpeg), expected);
     }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_file_is_refused_by_its_length_alone() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, read("rgb.png")).unwrap();
+    file.as_file().set_len(1 << 30).unwrap();
+    assert_fails(MODEL.preprocess(&file), "it has 1073741824 bytes, but the limit is");
 }
 
 #[test]

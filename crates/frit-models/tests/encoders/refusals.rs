@@ -23,7 +23,10 @@ fn embedding_settings() {
         ("config.json", json!({"num_attention_heads": 3}), "(8) is not a multiple of `num_attention_heads` (3)"),
         ("config.json", json!({"num_attention_heads": 0}), "`num_attention_heads`"),
         ("config.json", json!({"pad_token_id": 80}), "`pad_token_id` 80 is not one of 80 tokens"),
-        ("config.json", json!({"layer_norm_eps": -1}), "`layer_norm_eps` must be 0 or more"),
+        ("config.json", json!({"layer_norm_eps": -1}), "`layer_norm_eps` must be from 0 to 1"),
+        ("config.json", json!({"layer_norm_eps": 1e300}), "`layer_norm_eps` must be from 0 to 1"),
+        ("modules.json", modules(&[encoder; 1001]), "it lists 1001 modules, but the limit is 1000"),
+        ("1_Pooling/config.json", json!({"pooling_mode": vec!["cls"; 7]}), "lists 7 modes, but there are 6"),
         ("config.json", json!({"num_hidden_layers": u32::MAX}), "4294967295 layers, but the limit is"),
         (
             "config.json",
@@ -77,6 +80,8 @@ fn classifier_settings() {
         (preprocessor, json!({"resample": 1}), "`resample` 1 is not supported"),
         (preprocessor, json!({"image_mean": [0.5, 0.5]}), "`image_mean`"),
         (preprocessor, json!({"image_std": 0}), "has a zero"),
+        (preprocessor, json!({"image_std": 1e300}), "`image_std` must hold finite numbers"),
+        (preprocessor, json!({"rescale_factor": 0}), "`rescale_factor` must be a finite number above 0"),
     ];
     for (file, change, expected) in cases {
         assert_fails(ImageClassifier::load(tiny::changed("bottleneck", &json!({file: change})).path()), expected);
@@ -94,6 +99,13 @@ fn weights_must_be_floats_and_give_finite_results() {
     let damaged = tiny::with_tensor("basic", "classifier.1.bias", |bias| bias * f32::NAN);
     let model = ImageClassifier::load(damaged.path()).unwrap();
     assert_fails(model.classify(tiny::image("rgb.png"), 1), "its weights may be damaged");
+}
+
+#[test]
+fn a_token_that_the_model_lacks_is_named() {
+    let tokenizer = json!({"model": {"type": "WordLevel", "vocab": {"a": 999}, "unk_token": "a"}, "added_tokens": []});
+    let model = EmbeddingModel::load(tiny::changed("bert", &json!({"tokenizer.json": tokenizer}))).unwrap();
+    assert_fails(model.embed(["a"]), "the token 999 is outside the model's vocabulary of 80");
 }
 
 #[test]

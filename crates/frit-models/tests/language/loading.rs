@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::support::{SHARDS, TinyModel, tokens};
 
 #[track_caller]
-fn assert_refused(model: &Path, expected: &str) {
+pub fn assert_refused(model: &Path, expected: &str) {
     let error = LanguageModel::load(model).unwrap_err().to_string();
     assert!(error.contains(expected), "{error:?} does not say {expected:?}");
 }
@@ -61,7 +61,11 @@ fn settings_that_are_wrong_or_not_supported_are_refused_by_name() {
         (json!({"rope_scaling": {"factor": 2}}), "`rope_type` is missing"),
         (json!({"rope_scaling": {"type": "linear"}}), "in `rope_scaling`: `factor` is missing"),
         (json!({"rope_theta": 0}), "`rope_theta` must be a finite number above 0"),
-        (json!({"rms_norm_eps": -1}), "`rms_norm_eps` must be 0 or more"),
+        (json!({"rms_norm_eps": -1}), "`rms_norm_eps` must be from 0 to 1"),
+        (json!({"rms_norm_eps": 1e300}), "`rms_norm_eps` must be from 0 to 1, not 1e300"),
+        (json!({"rope_theta": 1e-40}), "the rotary embedding's base must be above 1"),
+        (json!({"rope_scaling": {"type": "linear", "factor": 1e-40}}), "scaling factor must be at least"),
+        (json!({"rope_scaling": {"type": "yarn", "factor": 2, "attention_factor": 1e30}}), "attention factor must be"),
         (json!({"hidden_size": null}), "`hidden_size` is missing"),
         (json!({"hidden_size": "24"}), "`hidden_size`: invalid type"),
         (json!({"num_attention_heads": 0}), "`num_attention_heads`: invalid value"),

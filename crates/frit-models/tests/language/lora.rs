@@ -125,7 +125,7 @@ pub fn assert_refused<T: std::fmt::Debug>(result: Result<T>, message: &str) {
 #[test]
 fn wrong_options_and_batches_are_refused() {
     let (folder, model) = load(&TinyModel::new());
-    assert_refused(model.with_lora(&LoraOptions::new().rank(0)), "a rank above 0");
+    assert_refused(model.with_lora(&LoraOptions::new().rank(0)), "a rank from 1 to 4096");
     assert_refused(model.with_lora(&LoraOptions::new().targets([""; 0])), "at least one target");
     assert_refused(model.with_lora(&LoraOptions::new().targets(["q_proj", "proj"])), "the LoRA target \"proj\" is not");
     assert_refused(model.save_lora(folder.path()), "no adapters");
@@ -153,6 +153,8 @@ fn adapters_that_would_give_wrong_text_are_refused() -> Result<()> {
     assert_refused(load_with("init_lora_weights", json!("pissa")), "\"pissa\" is not supported");
     assert_refused(load_with("peft_type", json!("IA3")), "\"IA3\" is not supported");
     assert_refused(load_with("r", json!(4)), "wrong shape");
+    assert_refused(load_with("r", json!(u32::MAX)), "a rank from 1 to 4096");
+    assert_refused(load_with("lora_alpha", json!(1e300)), "a finite alpha");
     assert_refused(load_with("target_modules", json!(["up_proj"])), "missing");
     Ok(())
 }

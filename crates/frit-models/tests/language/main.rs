@@ -1,8 +1,10 @@
 //! Language models through the public API.
 
+mod damage;
 mod families;
 mod generation;
 mod gguf;
+mod limits;
 mod llama_cpp;
 mod loading;
 mod logits;
@@ -12,3 +14,4 @@ mod pretrained;
 mod reference;
 #[path = "../support/mod.rs"]
 mod support;
+mod traits;
