@@ -9,6 +9,7 @@ use frit_onnx::Model;
 use serde_json::json;
 
 use crate::arguments::Bench;
+use crate::files::is_onnx;
 use crate::{Failure, inputs, output};
 
 /// After its first run, an ONNX model runs for this long, within these numbers of runs.
@@ -18,7 +19,7 @@ const MOST_RUNS: usize = 1000;
 
 pub fn run(Bench { model, inputs, prompt_tokens, new_tokens, json }: Bench) -> Result<(), Failure> {
     let refuse = |problem| Err(Failure::WrongCall(frit::Error::msg(format!("{problem} {}", model.display()))));
-    match inputs::is_onnx(&model) {
+    match is_onnx(&model) {
         true if prompt_tokens.is_some() => refuse("--prompt-tokens is for language models, and not for"),
         true if new_tokens.is_some() => refuse("--new-tokens is for language models, and not for"),
         true => onnx(&model, &inputs.files, json),

@@ -1,11 +1,12 @@
 //! `frit chat`.
 
 use std::io::{self, IsTerminal};
+use std::iter;
 
 use frit_models::{LanguageModel, Message, Session};
 
 use crate::arguments::Answering;
-use crate::{Failure, output};
+use crate::{Failure, output, text};
 
 pub fn run(answering: Answering) -> Result<(), Failure> {
     let options = answering.options()?;
@@ -19,8 +20,8 @@ pub fn run(answering: Answering) -> Result<(), Failure> {
     if is_interactive {
         output::tell("Type a message. /clear starts over, and /exit or Ctrl-D leaves.\n");
     }
-    while let Some(line) = read_line(is_interactive)? {
-        match line.trim() {
+    for line in iter::repeat_with(|| read_lines(is_interactive)).take_while(|lines| !lines.is_empty()).flatten() {
+        match line?.trim() {
             "" => {}
             "/exit" => break,
             "/clear" => messages = answering.opening(),
@@ -41,14 +42,17 @@ pub fn run(answering: Answering) -> Result<(), Failure> {
     Ok(())
 }
 
-/// `None` at the end of the input.
-fn read_line(is_interactive: bool) -> frit::Result<Option<String>> {
+/// One line, unless they end in carriage returns alone, and none at the end of the input.
+fn read_lines(is_interactive: bool) -> Vec<frit::Result<String>> {
     if is_interactive {
         output::tell("\n> ");
     }
-    let line = io::stdin().lines().next().transpose();
-    if is_interactive && matches!(line, Ok(None)) {
+    let lines = match text::read_line() {
+        Ok(text) => text.lines().map(|line| Ok(line.into())).collect(),
+        Err(error) => vec![Err(error)],
+    };
+    if is_interactive && lines.is_empty() {
         output::tell("\n");
     }
-    line.map_err(|error| frit::Error::msg(format!("cannot read standard input: {error}")))
+    lines
 }

@@ -1,4 +1,4 @@
-//! An ONNX model, and the tensors that `--input` names for it.
+//! The tensors that `--input` names for an ONNX model.
 
 use std::path::Path;
 
@@ -6,16 +6,9 @@ use frit::{Error, Tensor};
 use frit_onnx::Model;
 
 use crate::Failure;
+use crate::files::has_extension;
 
 pub type Named = Vec<(String, Tensor)>;
-
-pub fn is_onnx(path: &Path) -> bool {
-    has_extension(path, "onnx") && !path.is_dir()
-}
-
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
-}
 
 /// Reads the files now, so that no later timing includes that.
 pub fn read(model: &Model, arguments: &[String]) -> Result<Named, Failure> {

@@ -7,7 +7,7 @@ use frit_onnx::{Model, Port, Size};
 use serde_json::{Value, json};
 
 use crate::arguments::Inspect;
-use crate::{Failure, inputs, output};
+use crate::{Failure, files, output};
 
 /// One very long name must not push every other row aside.
 const WIDEST_COLUMN: usize = 80;
@@ -44,10 +44,10 @@ impl Description {
 type Row<'a> = (&'a str, frit::Result<Description>);
 
 pub fn run(Inspect { file, json }: Inspect) -> Result<(), Failure> {
-    if inputs::is_onnx(&file) {
+    if files::is_onnx(&file) {
         return onnx(&file, json);
     }
-    if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf")) {
+    if files::has_extension(&file, "gguf") {
         return gguf(&file, json);
     }
     let tensors = frit::load(file)?;
@@ -124,7 +124,7 @@ fn columns<'a>(rows: impl Iterator<Item = (&'a str, String)>) -> String {
 fn to_table(rows: &[Row]) -> String {
     let lines = columns(rows.iter().map(|(name, description)| match description {
         Ok(it) => (*name, format!("{:4}  {:?}", it.form(), it.shape)),
-        Err(error) => (*name, error.to_string()),
+        Err(error) => (*name, output::message(error)),
     }));
     let counted = |count: u64, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let totals = [
@@ -138,7 +138,7 @@ fn to_table(rows: &[Row]) -> String {
 fn to_json(rows: &[Row]) -> Value {
     let entry = |(name, description): &Row| match description {
         Ok(it) => json!({"name": name, "dtype": it.form(), "shape": it.shape, "bytes": it.bytes()}),
-        Err(error) => json!({"name": name, "error": error.to_string()}),
+        Err(error) => json!({"name": name, "error": output::message(error)}),
     };
     let tensors: Value = rows.iter().map(entry).collect();
     let (elements, bytes) = (total(rows, Description::elements), total(rows, Description::bytes));

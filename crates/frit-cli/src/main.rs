@@ -7,6 +7,7 @@ mod classify;
 mod doctor;
 mod embed;
 mod explain;
+mod files;
 mod generate;
 mod inputs;
 mod inspect;
@@ -14,6 +15,7 @@ mod output;
 mod perplexity;
 mod quantize;
 mod run;
+mod text;
 
 use std::process::ExitCode;
 
@@ -48,7 +50,7 @@ fn main() -> ExitCode {
 
 fn run(Arguments { command, device, threads }: Arguments) -> Result<(), Failure> {
     if let Some(threads) = threads {
-        frit::set_threads(threads.get())?;
+        frit::set_threads(threads.get()).map_err(Failure::WrongCall)?;
     }
     if let Some(device) = device {
         frit::set_default_device(&device.parse()?);

@@ -2,11 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
 
 use frit_models::{Generation, StopReason};
 use serde_json::Value;
-use tempfile::TempDir;
 
 use crate::Failure;
 
@@ -34,21 +32,6 @@ pub fn printable(text: &str) -> String {
 pub fn message(error: &frit::Error) -> String {
     let text = error.to_string();
     text.lines().filter(|line| !line.starts_with("  at ")).map(printable).collect::<Vec<_>>().join("\n")
-}
-
-/// A new folder beside `path`, which shows that a file can be written there. It is removed when it is dropped.
-pub fn folder_beside(path: &Path) -> frit::Result<TempDir> {
-    if path.file_name().is_none() || path.to_string_lossy().ends_with('/') || (path.exists() && !path.is_file()) {
-        return Err(cannot_write(path, "it is not a regular file"));
-    }
-    tempfile::tempdir_in(path.with_file_name(".")).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => cannot_write(path, "its folder does not exist"),
-        kind => cannot_write(path, kind),
-    })
-}
-
-pub fn cannot_write(path: &Path, problem: impl Display) -> frit::Error {
-    frit::Error::new(frit::ErrorKind::Io, format_args!("cannot write {}: {problem}", path.display()))
 }
 
 /// Writes to standard error. If that fails, there is nowhere left to say so.

@@ -1,16 +1,15 @@
 //! `frit perplexity`.
 
-use std::fs;
 use std::io::{self, IsTerminal};
 
 use frit_models::LanguageModel;
 use serde_json::json;
 
 use crate::arguments::Perplexity;
-use crate::{Failure, output};
+use crate::{Failure, output, text};
 
 pub fn run(Perplexity { file, model, window, json }: Perplexity) -> Result<(), Failure> {
-    let text = fs::read_to_string(&file).map_err(|error| frit::Error::from(error).context(file.display()))?;
+    let text = text::read_file(&file)?;
     let model = LanguageModel::load(model)?;
     let mut windows = model.running_perplexity(&text, window as usize)?;
     let (count, show_progress) = (windows.len(), io::stderr().is_terminal() && windows.len() > 1);

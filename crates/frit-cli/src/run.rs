@@ -7,7 +7,7 @@ use frit::{DType, Error, ErrorKind, Tensor};
 use frit_onnx::{Model, Port};
 
 use crate::arguments::Run;
-use crate::{Failure, inputs, output};
+use crate::{Failure, files, inputs};
 
 pub fn run(Run { file, inputs, output }: Run) -> Result<(), Failure> {
     let model = Model::load(file)?;
@@ -19,7 +19,7 @@ pub fn run(Run { file, inputs, output }: Run) -> Result<(), Failure> {
 
 /// Saves empty outputs beside `path`, so that whatever would be refused after the run is refused before it.
 fn rehearse(model: &Model, path: &Path) -> Result<(), Failure> {
-    let folder = output::folder_beside(path)?;
+    let folder = files::folder_beside(path)?;
     let trial = folder.path().join(path.file_name().unwrap_or_default());
     let empty = |port: &Port| Tensor::zeros([0]).to_dtype(port.dtype().unwrap_or(DType::F32));
     let outputs = BTreeMap::from_iter(model.outputs().iter().map(|port| (port.name(), empty(port))));

@@ -1,7 +1,7 @@
 //! Each command, on a model in a folder.
 
+use std::fs;
 use std::process::Command;
-use std::{fs, io};
 
 use frit_models::{GenerateOptions, LanguageModel, Message, Session};
 use serde_json::json;
@@ -114,15 +114,6 @@ fn perplexity_is_the_librarys_for_the_window_that_is_asked_for() {
 }
 
 #[test]
-fn a_closed_pipe_ends_quietly() {
-    let folder = TinyModel::new().write();
-    let (reader, writer) = io::pipe().unwrap();
-    drop(reader);
-    let output = with_model(&folder, &["generate", "x"]).stdout(writer).with_input("");
-    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
-}
-
-#[test]
 fn bad_input_is_one_message_and_status_1() {
     let folder = TinyModel::new().write();
     with_model(&folder, &["generate", ""]).fails(1, "the prompt is empty");
@@ -147,7 +138,7 @@ fn bad_input_is_one_message_and_status_1() {
 
 #[test]
 fn a_wrong_call_is_status_2_before_any_model_is_sought() {
-    let cases: [(&[_], _); 10] = [
+    let cases: [(&[_], _); 11] = [
         (&["dance"], "dance"),
         (&["generate"], "<PROMPT>"),
         (&["generate", "x", "--temperature", "-1"], "the temperature must be"),
@@ -157,6 +148,7 @@ fn a_wrong_call_is_status_2_before_any_model_is_sought() {
         (&["generate", "x", "--max-tokens", "many"], "--max-tokens"),
         (&["generate", "x", "--raw", "--system", "y"], "cannot be used with"),
         (&["--threads", "0", "chat"], "--threads"),
+        (&["--threads", "9999999", "chat"], "the number of threads must be"),
         (&["bench", "--new-tokens", "0"], "--new-tokens"),
     ];
     for (arguments, expected) in cases {

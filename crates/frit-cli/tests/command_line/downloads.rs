@@ -243,24 +243,20 @@ fn processes_that_download_at_once_all_succeed() {
 }
 
 #[test]
-fn what_a_killed_download_left_is_replaced() {
-    let scene = Scene::new();
-    let leftover = scene.cached(&format!("blobs/{}.incomplete", scene.hub.etag(WEIGHTS)));
-    fs::create_dir_all(scene.cached("blobs")).unwrap();
-    fs::write(&leftover, "half").unwrap();
-    assert_eq!(scene.generate().text(), expected_answer());
-    assert!(!leftover.exists());
-}
+#[cfg(unix)]
+fn after_a_full_disk_or_a_kill_the_next_run_finishes_the_download_and_leaves_nothing_else() {
+    use crate::program::Mishap;
 
-#[test]
-#[cfg(target_os = "linux")]
-fn a_full_disk_is_one_message() {
-    let scene = Scene::new();
-    let temporary = scene.cached(&format!("blobs/{}.incomplete", scene.hub.etag(WEIGHTS)));
-    fs::create_dir_all(scene.cached("blobs")).unwrap();
-    std::os::unix::fs::symlink("/dev/full", temporary).unwrap();
-    scene.generate().fails(1, "No space left on device");
-    scene.assert_no_trace_of(WEIGHTS);
+    for mishap in [Mishap::FullDisk, Mishap::Kill] {
+        let scene = Scene::new();
+        mishap.strikes(&scene.generate());
+        assert!(scene.snapshot("config.json").exists() && !scene.snapshot("tokenizer.json").exists());
+        if matches!(mishap, Mishap::FullDisk) {
+            scene.assert_no_trace_of("tokenizer.json");
+        }
+        assert_eq!(scene.generate().text(), expected_answer());
+        assert_eq!(names_in(&scene.cached("blobs")).len(), TinyModel::new().files().len());
+    }
 }
 
 #[test]

@@ -165,6 +165,11 @@ fn explain_prints_a_profile_and_writes_a_page() {
 }
 
 #[test]
+fn a_page_is_not_written_over_a_model() {
+    Folder::linear().frit("explain model.onnx --input x=x.npy --html model.onnx").fails(2, "not for a web page");
+}
+
+#[test]
 fn inspect_lists_inputs_outputs_and_weights() {
     let folder = Folder::linear();
     let expected = "\

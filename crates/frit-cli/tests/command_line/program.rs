@@ -19,8 +19,40 @@ pub fn frit(arguments: &[&str]) -> Command {
     command
 }
 
+/// What a write meets once a file has 512 bytes.
+#[cfg(unix)]
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    FullDisk,
+    Kill,
+}
+
+#[cfg(unix)]
+impl Mishap {
+    /// Runs `command` under a limit on the size of files, whose signal is ignored or kills.
+    #[track_caller]
+    pub fn strikes(self, command: &Command) {
+        let trap = if matches!(self, Self::FullDisk) { "trap '' XFSZ;" } else { "" };
+        let mut shell = Command::new("sh");
+        shell.arg("-c").arg(format!(r#"{trap} ulimit -c 0; ulimit -f 1; exec "$0" "$@""#));
+        shell.arg(command.get_program()).args(command.get_args());
+        shell.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        match self {
+            Self::FullDisk => shell.fails(1, "File too large"),
+            Self::Kill => assert_eq!(shell.with_input("").status.code(), None),
+        }
+    }
+}
+
 pub trait Run {
-    fn with_input(&mut self, input: &str) -> Output;
+    fn with_input(&mut self, input: impl AsRef<[u8]>) -> Output;
 
     /// Standard output, after a run that succeeded.
     #[track_caller]
@@ -47,9 +79,9 @@ pub trait Run {
 }
 
 impl Run for Command {
-    fn with_input(&mut self, input: &str) -> Output {
+    fn with_input(&mut self, input: impl AsRef<[u8]>) -> Output {
         let mut child = self.spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
         child.wait_with_output().unwrap()
     }
 }
