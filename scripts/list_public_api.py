@@ -25,21 +25,31 @@ def text(markup: str) -> str:
     return line.replace("( ", "(").replace(", )", ")").removesuffix(",")
 
 
+def declaration(line: str) -> Iterator[str]:
+    """A trait or an enum gives a line for each of its members, so that a new one changes no other."""
+    head, _, body = line.partition(" { ")
+    members = re.split(r"; | \{ \.\.\. \} " if " trait " in head else ", ", body.removesuffix("}"))
+    if re.search(r"pub (trait|enum) ", head) and any(members):
+        yield from (f"{head} {{ {member} }}" for member in members if member)
+    else:
+        yield line
+
+
 def implementations(section: str) -> Iterator[str]:
     """Each `impl` of a trait with its associated types, and each inherent item with its `impl`."""
-    block = ""
-    for level, markup in HEADER.findall(section):
-        line = text(markup)
-        if level == "3":
-            block = line
-        if " for " not in block and level == "4" or line.startswith("type "):
-            yield f"{block} {{ {line} }}"
-        elif " for " in block and level == "3":
-            yield line
+    headers = [(level, text(markup)) for level, markup in HEADER.findall(section)]
+    starts = [at for at, (level, _) in enumerate(headers) if level == "3"]
+    for start, end in zip(starts, [*starts[1:], len(headers)], strict=False):
+        block, *members = (line for _, line in headers[start:end])
+        if " for " not in block:
+            yield from (f"{block} {{ {member} }}" for member in members)
+        elif "StructuralPartialEq" not in block:
+            yield " ".join([block, *(f"{{ {member} }}" for member in members if member.startswith("type "))])
 
 
 def item(page: str) -> Iterator[str]:
-    yield from map(text, re.findall(r'<pre class="rust item-decl">(.*?)</pre>', page, re.DOTALL))
+    for markup in re.findall(r'<pre class="rust item-decl">(.*?)</pre>', page, re.DOTALL)[:1]:
+        yield from declaration(text(markup))
     for section in page.split('<h2 id="')[1:]:
         name = section.split('"')[0]
         if name in OWN_SECTIONS:
@@ -59,7 +69,8 @@ def libraries(docs: Path) -> Iterator[str]:
             sys.exit(f"{folder} has no documentation")
         for page in folder.rglob("*.html"):
             path = "::".join(page.relative_to(docs).parent.parts + tuple(page.name.split(".")[1:-1]))
-            yield from (f"{path}: {line}" for line in item(page.read_text()))
+            lines = ["pub use half"] if path in ("frit::f16", "frit::bf16") else item(page.read_text())
+            yield from (f"{path}: {line}" for line in lines)
 
 
 def command_line(program: Path) -> Iterator[str]:
