@@ -16,11 +16,17 @@
 mod error;
 mod file;
 mod graph;
+mod load;
+mod memory;
 mod model;
 mod ops;
+mod outputs;
 mod port;
 mod runner;
+mod size;
 mod value;
 
-pub use crate::model::{Model, Outputs};
-pub use crate::port::{Port, Size};
+pub use crate::model::Model;
+pub use crate::outputs::Outputs;
+pub use crate::port::Port;
+pub use crate::size::Size;

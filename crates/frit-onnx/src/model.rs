@@ -1,17 +1,17 @@
-//! A loaded model, and what it gives.
+//! A loaded model.
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::path::Path;
 
-use frit::{Error, Module, Report, Result, Tensor, Visitor};
+use frit::{Module, Report, Result, Tensor, Visitor};
 use rustc_hash::FxHashSet;
 
-use crate::Port;
 use crate::error::{Context, refuse, require};
 use crate::file::File;
-use crate::graph::{self, Store};
+use crate::graph::Store;
 use crate::runner::{Function, Runner};
+use crate::{Outputs, Port, load};
 
 /// An ONNX model.
 ///
@@ -51,12 +51,12 @@ impl Model {
     }
 
     fn read(mut file: File<'_>) -> Result<Self> {
-        let source = graph::expand(file.model()?)?;
+        let source = load::expand(file.model()?)?;
         let defaults: FxHashSet<_> = source.initializers.iter().map(|stored| &stored.name).collect();
         let inputs = source.inputs.iter().map(|input| Port::new(input, defaults.contains(&input.name)));
         let inputs = inputs.collect::<Result<_>>()?;
         let outputs: Vec<_> = source.outputs.iter().map(|output| Port::new(output, false)).collect::<Result<_>>()?;
-        let (graph, store) = graph::build(source, file)?;
+        let (graph, store) = load::build(source, file)?;
         Ok(Self { runner: Runner::new(graph, &outputs), store, inputs, outputs })
     }
 
@@ -173,30 +173,5 @@ impl fmt::Debug for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut model = formatter.debug_struct("Model");
         model.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
-    }
-}
-
-/// The tensors that [`Model::run`] gives, in the order of [`Model::outputs`].
-#[derive(Clone, Debug)]
-pub struct Outputs(Vec<(String, Tensor)>);
-
-impl Outputs {
-    /// The output with this name. If there is none, a failed tensor that lists those that there are.
-    pub fn get(&self, name: &str) -> Tensor {
-        let found = self.iter().find(|output| output.0 == name).map(|output| output.1.clone());
-        Tensor::from(found.ok_or_else(|| {
-            let names: Vec<_> = self.iter().map(|output| output.0).collect();
-            Error::msg(format_args!("the model has no output `{name}`: it gives {names:?}"))
-        }))
-    }
-
-    /// Each name with its tensor, as [`frit::save`] takes them.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
-        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
-    }
-
-    /// The tensors alone.
-    pub fn into_vec(self) -> Vec<Tensor> {
-        self.0.into_iter().map(|(_, tensor)| tensor).collect()
     }
 }

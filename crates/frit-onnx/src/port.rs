@@ -4,6 +4,7 @@ use std::fmt;
 
 use frit::{DType, Dim, Result, Tensor};
 
+use crate::Size;
 use crate::error::{Context, refuse, require};
 use crate::file::{dtype, proto};
 use crate::value::sizes;
@@ -15,18 +16,6 @@ pub struct Port {
     dtype: Option<DType>,
     shape: Option<Vec<Size>>,
     is_optional: bool,
-}
-
-/// What a model says of the size of an axis.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Size {
-    /// Exactly this.
-    Fixed(usize),
-    /// Any size, but the same for every axis of the inputs that has this name.
-    Named(String),
-    /// Any size.
-    Unknown,
 }
 
 impl Port {
@@ -93,16 +82,6 @@ impl fmt::Display for Port {
         match &self.shape {
             Some(shape) => write!(formatter, " [{}]", shape.iter().map(Size::to_string).collect::<Vec<_>>().join(", ")),
             None => formatter.write_str(" of any shape"),
-        }
-    }
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fixed(size) => size.fmt(formatter),
-            Self::Named(name) => name.fmt(formatter),
-            Self::Unknown => formatter.pad("?"),
         }
     }
 }

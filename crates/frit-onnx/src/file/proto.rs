@@ -88,7 +88,7 @@ fields!(Graph, |graph, field| {
     5 => graph.initializers.push(field.message()?),
     11 => graph.inputs.push(field.message()?),
     12 => graph.outputs.push(field.message()?),
-    15 => refuse!( Format, "sparse initializers are not supported"),
+    15 => refuse!(Format, "sparse initializers are not supported"),
 });
 
 #[derive(Clone, Default)]
@@ -175,7 +175,7 @@ const MOST_INLINE_BYTES: u64 = 4096;
 fields!(Tensor, |tensor, field| {
     1 => field.integers(&mut tensor.shape)?,
     2 => tensor.element_type = field.integer()?,
-    3 => refuse!( Format, "tensors in segments are not supported"),
+    3 => refuse!(Format, "tensors in segments are not supported"),
     4 | 9 | 10 => match field.span() {
         (_, ..=MOST_INLINE_BYTES) if tensor.spans.is_empty() => tensor.bytes.extend(field.bytes()?),
         span => tensor.spans.push(span),

@@ -2,11 +2,12 @@
 
 use std::io::{Read, Seek, SeekFrom};
 
-use bytemuck::{Pod, Zeroable};
-use frit::{DType, Element, Error, ErrorKind, Result, Tensor, bf16, f16};
+use bytemuck::Pod;
+use frit::{DType, Element, Result, Tensor, bf16, f16};
 
 use super::{File, external, proto};
 use crate::error::{refuse, require};
+use crate::memory;
 use crate::value::{Host, MOST_ON_HOST, Number};
 
 /// The dtype that ONNX gives this number.
@@ -24,11 +25,6 @@ pub fn dtype(element_type: i64) -> Result<DType> {
         _ => refuse!(Format, "there is no element type {element_type}"),
     };
     refuse!(DType, "{name} (element type {element_type}) are not supported")
-}
-
-pub(super) fn zeros<T: Zeroable>(count: u64) -> Result<Vec<T>> {
-    let zeros = usize::try_from(count).ok().and_then(|count| bytemuck::allocation::try_zeroed_vec(count).ok());
-    zeros.ok_or_else(|| Error::new(ErrorKind::OutOfMemory, format_args!("out of memory for {count} elements")))
 }
 
 impl File<'_> {
@@ -65,7 +61,7 @@ impl File<'_> {
         };
         let room = |given: u64| {
             require!(given == bytes, Format, "the shape {shape:?} takes {bytes} bytes, but there are {given}");
-            zeros::<T>(bytes / width as u64)
+            memory::zeros::<T>(bytes / width as u64)
         };
 
         if stored.is_external {

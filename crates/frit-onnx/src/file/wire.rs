@@ -5,6 +5,7 @@ use std::io::{Read, Seek};
 use frit::Result;
 
 use crate::error::{refuse, require};
+use crate::memory;
 
 /// A subgraph takes three levels: a graph, a node and an attribute.
 const MOST_LEVELS: usize = 100;
@@ -123,7 +124,7 @@ impl Field<'_, '_> {
         if let Encoding::Varint(_) = self.encoding {
             return self.reader.damaged("an integer where bytes belong");
         }
-        let mut bytes = super::tensor::zeros(self.span().1)?;
+        let mut bytes = memory::zeros(self.span().1)?;
         self.reader.stream.read_exact(&mut bytes)?;
         self.reader.position = self.end;
         Ok(bytes)

@@ -1,21 +1,18 @@
 //! A checked graph, and the walk that records it.
 
-mod build;
-mod expand;
+mod call;
 mod order;
 mod store;
 
 use frit::Result;
 
-pub use self::build::build;
-pub use self::expand::expand;
-pub use self::store::{Constant, Store};
+pub use self::call::{Call, Lowering};
+pub use self::store::{Constant, Role, Store};
 use crate::error::{Context, refuse};
-use crate::ops::{Call, Lowering};
 use crate::value::Value;
 
 /// Each value has a numbered slot.
-type Slot = usize;
+pub type Slot = usize;
 
 pub struct Graph {
     slots: usize,
@@ -28,24 +25,37 @@ pub struct Graph {
     outputs: Vec<Slot>,
 }
 
-struct Step {
-    label: String,
-    lowering: Lowering,
-    inputs: Vec<Source>,
+pub struct Step {
+    pub label: String,
+    pub lowering: Lowering,
+    pub inputs: Vec<Source>,
     /// What its subgraphs read from outside.
-    captured: Vec<Slot>,
-    outputs: Vec<Option<Slot>>,
+    pub captured: Vec<Slot>,
+    pub outputs: Vec<Option<Slot>>,
     /// The slots that nothing reads after this step. frit fuses a tensor away only if nothing holds it.
-    dying: Vec<Slot>,
+    pub dying: Vec<Slot>,
 }
 
-enum Source {
+pub enum Source {
     Slot(Slot),
     /// Nothing, or an attribute that later opsets take as an input.
     Fixed(Value),
 }
 
 impl Graph {
+    /// `steps` may be in any order, and only those that `outputs` need are kept.
+    pub fn new(
+        slots: usize,
+        inputs: usize,
+        captured: Vec<(String, Slot)>,
+        constants: Vec<(Slot, Constant)>,
+        steps: Vec<Step>,
+        outputs: Vec<Slot>,
+    ) -> Result<Self> {
+        let steps = order::schedule(steps, slots, &outputs)?;
+        Ok(Self { slots, inputs, captured, constants, steps, outputs })
+    }
+
     /// Records the outputs. An input that is absent takes its initializer.
     pub fn run(&self, inputs: impl IntoIterator<Item = Value>, captured: &[Value]) -> Result<Vec<Value>> {
         let mut slots: Vec<Value> = inputs.into_iter().collect();

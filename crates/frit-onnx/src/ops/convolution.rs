@@ -3,10 +3,9 @@
 use frit::{Dim, Result, Tensor, nn};
 
 use super::node::Node;
-use super::shape::counts;
 use super::slice::amounts;
 use super::window::{Padding, Slide, Windows, each, halves, pixels, unfolded};
-use super::{Lowering, Operator, along, many, one, op};
+use super::{Lowering, Operator, biased_by_channel, many, one, op};
 use crate::error::require;
 use crate::value::{pinned, product, sizes};
 
@@ -82,7 +81,7 @@ fn transposed(node: &mut Node<'_>) -> Result<Lowering> {
             [-before, wanted + before - whole.size(axis + 2)]
         };
         let output = whole.pad(amounts(&slides.iter().enumerate().map(margins).collect::<Vec<_>>()));
-        call.optional(2)?.map_or(Ok(output.clone()), |bias| Ok(along(&bias, 1, &output)? + &output))
+        biased_by_channel(output, call.optional(2)?)
     })
 }
 
@@ -109,7 +108,7 @@ fn causal(node: &mut Node<'_>) -> Result<Lowering> {
 fn fold(node: &mut Node<'_>) -> Result<Lowering> {
     let windows = Windows::of(node)?;
     one(move |call| {
-        let (columns, image, block) = (call.tensor(0)?, counts(call, 1)?, counts(call, 2)?);
+        let (columns, image, block) = (call.tensor(0)?, call.counts(1)?, call.counts(2)?);
         let slides = windows.slides(&image, &block.iter().copied().map(pinned).collect::<Result<Vec<_>>>()?)?;
         let margins = each(&slides, |slide| slide.margins);
         let padded: Vec<Dim> =

@@ -3,7 +3,6 @@
 use frit::{DType, Dim, Result, Tensor};
 
 use super::node::{FLOAT, FLOATS, INTEGER, INTEGERS, Node, needed};
-use super::shape::counts;
 use super::{Call, Lowering, Operator, one, op, wide};
 use crate::error::{refuse, require};
 use crate::graph::Constant;
@@ -50,7 +49,7 @@ fn filled(node: &mut Node<'_>) -> Result<Lowering> {
     let filler = node.constant("value")?.unwrap_or(Constant::Host(Host::scalar(DType::F32, 0).into()));
     filler.value().reshape(&[])?.check()?;
     one(move |call| {
-        let (filler, shape) = (filler.value().reshape(&[])?, counts(call, 0)?);
+        let (filler, shape) = (filler.value().reshape(&[])?, call.counts(0)?);
         match filler.known() {
             Some(number) if call.value(0)?.is_measured() => Ok(number.fill(&shape, filler.dtype()?).into()),
             _ => filler.expand(&shape),

@@ -6,7 +6,7 @@ use super::attention::written;
 use super::node::{FLOAT, Node, needed};
 use super::{ANY, Call, Lowering, Operator, one, op, wide};
 use crate::error::{refuse, require};
-use crate::value::{Host, Number, Value, magnitude, shared_dtype, truncated};
+use crate::value::{Host, Number, Value, greater, lesser, magnitude, shared_dtype, truncated};
 
 pub const OPERATORS: &[Operator] = &[
     op("Abs", 1..=1, |_| unary(Tensor::abs, magnitude, f64::abs)),
@@ -115,8 +115,8 @@ const fn rule(tensor: fn(Tensor, Tensor) -> Tensor, whole: fn(Dim, Dim) -> Dim, 
 
 pub const ADD: Rule = rule(|x, y| x + y, |x, y| x + y, |x, y| x + y);
 pub const MULTIPLY: Rule = rule(|x, y| x * y, |x, y| x * y, |x, y| x * y);
-pub const MINIMUM: Rule = rule(|x, y| x.minimum(y), Dim::min, |x, y| if x < y || x.is_nan() { x } else { y });
-pub const MAXIMUM: Rule = rule(|x, y| x.maximum(y), Dim::max, |x, y| if x > y || x.is_nan() { x } else { y });
+pub const MINIMUM: Rule = rule(|x, y| x.minimum(y), Dim::min, lesser);
+pub const MAXIMUM: Rule = rule(|x, y| x.maximum(y), Dim::max, greater);
 const DIVIDE: Rule =
     rule(|x, y| if x.dtype().is_ok_and(DType::is_float) { x / y } else { x.trunc_div(y) }, truncated, |x, y| x / y);
 

@@ -2,7 +2,6 @@
 
 mod activation;
 mod attention;
-mod call;
 mod cast;
 mod control;
 mod convolution;
@@ -34,12 +33,11 @@ use std::sync::LazyLock;
 use frit::{DType, Result, Tensor};
 use rustc_hash::FxHashMap;
 
-pub use self::attention::written::Stage;
-pub use self::call::Call;
 use self::node::Node;
 pub use self::node::{Loader, Lowered, lower};
 use crate::error::require;
 use crate::file::proto;
+use crate::graph::{Call, Lowering};
 use crate::value::Value;
 
 /// The versions of the standard operators that are supported.
@@ -71,9 +69,6 @@ const STANDARD: &[&[Operator]] = &[
     signal::OPERATORS,
     slice::OPERATORS,
 ];
-
-/// Records a node's outputs.
-pub type Lowering = Box<dyn Fn(&Call) -> Result<Vec<Value>> + Send + Sync>;
 
 /// As many inputs or outputs as there are.
 const ANY: usize = usize::MAX;
@@ -139,6 +134,12 @@ fn widely(input: &Tensor, formula: impl FnOnce(&Tensor) -> Result<Tensor>) -> Re
 fn biased(tensor: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
     let Some(bias) = bias else { return Ok(tensor) };
     Ok(bias.expand(crate::value::sizes(&tensor)?) + tensor)
+}
+
+/// Adds a bias that may be absent, and has an element for each channel.
+fn biased_by_channel(tensor: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
+    let Some(bias) = bias else { return Ok(tensor) };
+    Ok(along(&bias, 1, &tensor)? + tensor)
 }
 
 /// A vector with an element for each position on `axis` of `beside`, shaped to broadcast against it.

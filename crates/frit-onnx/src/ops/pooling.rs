@@ -4,7 +4,6 @@ use frit::{Dim, Result, Tensor, keep, nn};
 
 use super::node::Node;
 use super::reduce::limit;
-use super::shape::counts;
 use super::slice::amounts;
 use super::window::{Slide, Windows, each, pixels, unfolded};
 use super::{Lowering, Operator, many, one, op, widely};
@@ -143,7 +142,7 @@ fn greatest(node: &mut Node<'_>) -> Result<Lowering> {
 fn unpool(node: &mut Node<'_>) -> Result<Lowering> {
     let windows = Windows::of(node)?;
     one(move |call| {
-        let ([input, places], wanted) = (call.tensors()?, counts(call, 2)?);
+        let ([input, places], wanted) = (call.tensors()?, call.counts(2)?);
         let (slides, mut shape) = (windows.slides(&pixels(&input)?, &windows.kernel)?, sizes(&input)?);
         require!(sizes(&places)? == shape, Shape, "the indices {:?} do not have the shape {shape:?}", sizes(&places)?);
         for (size, slide) in shape[2..].iter_mut().zip(slides) {

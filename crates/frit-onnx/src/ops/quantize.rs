@@ -6,7 +6,7 @@ use super::convolution::Convolution;
 use super::node::Node;
 use super::slice::amounts;
 use super::window::{each, pixels, unfolded};
-use super::{Call, Lowering, Operator, along, many, one, op};
+use super::{Call, Lowering, Operator, along, biased_by_channel, many, one, op};
 use crate::error::require;
 use crate::value::{Number, axis, integer_range, product, rounded_up, sizes, steps};
 
@@ -170,10 +170,8 @@ fn convolve(convolution: &Convolution, input: Operand, weight: Operand) -> Resul
 fn linear_convolution(node: &mut Node<'_>) -> Result<Lowering> {
     let convolution = Convolution::of(node)?;
     one(move |call| {
-        let mut sums = convolve(&convolution, operand(call, 0, 2)?, operand(call, 3, 5)?)?;
-        if let Some(bias) = call.optional(8)? {
-            sums += along(&bias, 1, &sums)?;
-        }
+        let sums = convolve(&convolution, operand(call, 0, 2)?, operand(call, 3, 5)?)?;
+        let sums = biased_by_channel(sums, call.optional(8)?)?;
         let scalar = |position: usize| call.tensor(position).map(|parameter| parameter.reshape(()));
         rounded(&sums * (scalar(1)? * spread(&call.tensor(4)?, 1, &sums)? / scalar(6)?), &scalar(7)?)
     })

@@ -5,7 +5,6 @@ use frit::{DType, Result, Tensor, keep};
 use super::elementwise::{ADD, MAXIMUM, MINIMUM, MULTIPLY, Rule};
 use super::node::{INTEGER, INTEGERS, Node};
 use super::{Lowering, Operator, many, one, op, widely};
-use crate::error::refuse;
 use crate::value::{Number, Value, axes, axis, integer_range, pinned, sizes};
 
 pub const OPERATORS: &[Operator] = &[
@@ -91,7 +90,7 @@ fn running(node: &mut Node<'_>, start: i64, scan: fn(&Tensor) -> Tensor) -> Resu
     let (is_exclusive, is_reversed) = (node.flag("exclusive", false)?, node.flag("reverse", false)?);
     one(move |call| {
         let input = call.tensor(0)?;
-        let axis = axis(pinned(call.value(1)?.number()?.whole()?)?, input.rank()?)?;
+        let axis = axis(pinned(call.needed_size(1)?)?, input.rank()?)?;
         let directed = |rows: Tensor| if is_reversed { rows.flip(-1) } else { rows };
         let mut rows = directed(input.movedim(axis, -1));
         if is_exclusive {
@@ -123,7 +122,7 @@ fn top(node: &mut Node<'_>) -> Result<Lowering> {
     // Any order will do if this is false.
     node.flag("sorted", true)?;
     many(move |call| {
-        let (input, Some(count)) = (call.tensor(0)?, call.size(1)?) else { refuse!(Format, "there is no count") };
+        let (input, count) = (call.tensor(0)?, call.needed_size(1)?);
         Ok(<[Tensor; 2]>::from(if takes_largest { input.topk(count, axis) } else { input.topk_smallest(count, axis) }))
     })
 }

@@ -3,7 +3,6 @@
 use frit::{DType, Dim, Result, Tensor, keep};
 
 use super::node::{FLOATS, Node};
-use super::shape::counts;
 use super::slice::chosen_axes;
 use super::{Call, Lowering, Operator, along, one, op, wide};
 use crate::error::require;
@@ -120,7 +119,7 @@ fn resize(node: &mut Node<'_>) -> Result<Lowering> {
 impl Resize {
     fn stretches(&self, call: &Call, shape: &[Dim]) -> Result<Vec<Stretch>> {
         let axes = chosen_axes(&self.axes, shape.len(), shape.len())?;
-        let (mut scales, wanted, count) = (call.reals(self.scales)?, counts(call, 3)?, axes.len());
+        let (mut scales, wanted, count) = (call.reals(self.scales)?, call.counts(3)?, axes.len());
         let given = [scales.len(), wanted.len()];
         require!(
             [[count, 0], [0, count]].contains(&given),

@@ -5,9 +5,8 @@ use frit::{DType, Dim, Result, Tensor};
 use super::convolution::Convolution;
 use super::node::Node;
 use super::resize::Filter;
-use super::shape::counts;
 use super::window::{pixels, unfolded};
-use super::{Lowering, Operator, along, one, op, wide, widely};
+use super::{Lowering, Operator, along, biased_by_channel, one, op, wide, widely};
 use crate::error::require;
 use crate::value::{Number, product, sizes};
 
@@ -95,7 +94,7 @@ fn grid_sample(node: &mut Node<'_>) -> Result<Lowering> {
 fn affine_grid(node: &mut Node<'_>) -> Result<Lowering> {
     let aligns_corners = node.flag("align_corners", false)?;
     one(move |call| {
-        let (matrices, shape) = (call.tensor(0)?, counts(call, 1)?);
+        let (matrices, shape) = (call.tensor(0)?, call.counts(1)?);
         let rank = shape.len().saturating_sub(2);
         let fits = rank > 0 && sizes(&matrices)? == [shape[0], rank.into(), (rank + 1).into()];
         require!(fits, Shape, "the matrices {:?} do not fit the size {shape:?}", sizes(&matrices)?);
@@ -143,9 +142,6 @@ fn deformable(node: &mut Node<'_>) -> Result<Lowering> {
         let (groups, depth) = (convolution.groups, weight.size(1) * taps);
         let sums = weight.reshape((groups, -1, depth)).matmul(columns.reshape((batch, groups, depth, count)));
         let output = sums.flatten_axes(1, 2).unflatten(2, windows);
-        Ok(call
-            .optional(3)?
-            .map_or(Ok(output.clone()), |bias| Result::Ok(along(&bias, 1, &output)? + &output))?
-            .to_dtype(dtype))
+        Ok(biased_by_channel(output, call.optional(3)?)?.to_dtype(dtype))
     })
 }

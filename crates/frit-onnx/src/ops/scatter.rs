@@ -6,7 +6,7 @@ use super::index::flat_rows;
 use super::node::Node;
 use super::{Lowering, Operator, along, one, op};
 use crate::error::{refuse, require};
-use crate::value::{axis, product, sizes};
+use crate::value::{axis, greater, lesser, product, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("Scatter", 3..=3, elements),
@@ -31,8 +31,8 @@ impl Reduction {
             ("add", Self::Add),
             ("mean", Self::Mean),
             ("mul", Self::Other(|x, y| x * y, i64::wrapping_mul)),
-            ("min", Self::Other(|x, y| if x < y || x.is_nan() { x } else { y }, i64::min)),
-            ("max", Self::Other(|x, y| if x > y || x.is_nan() { x } else { y }, i64::max)),
+            ("min", Self::Other(lesser, i64::min)),
+            ("max", Self::Other(greater, i64::max)),
         ];
         node.choice("reduction", &choices)
     }

@@ -109,20 +109,13 @@ fn transpose(node: &mut Node<'_>) -> Result<Lowering> {
     })
 }
 
-/// Sizes from an input, none of them negative.
-pub fn counts(call: &Call, position: usize) -> Result<Vec<Dim>> {
-    let counts = call.sizes(position)?;
-    require!(!counts.iter().any(|&count| count < 0), Shape, "the sizes {counts:?} include a negative one");
-    Ok(counts)
-}
-
 fn expand(call: &Call) -> Result<Value> {
     let input = call.movable()?;
-    input.expand(&broadcast(&input.sizes()?, &counts(call, 1)?)?)
+    input.expand(&broadcast(&input.sizes()?, &call.counts(1)?)?)
 }
 
 fn tile(call: &Call) -> Result<Tensor> {
-    let (input, counts) = (call.tensor(0)?, counts(call, 1)?);
+    let (input, counts) = (call.tensor(0)?, call.counts(1)?);
     require!(
         counts.len() == input.rank()?,
         Shape,

@@ -79,7 +79,7 @@ fn transform(node: &mut Node<'_>) -> Result<Lowering> {
 fn short_time(node: &mut Node<'_>) -> Result<Lowering> {
     let is_one_sided = node.flag("onesided", true)?;
     one(move |call| {
-        let (signal, step, window) = (call.tensor(0)?, call.value(1)?.number()?.whole()?, call.optional(2)?);
+        let (signal, step, window) = (call.tensor(0)?, call.needed_size(1)?, call.optional(2)?);
         let signal = if signal.rank()? == 2 { signal.unsqueeze(-1) } else { signal };
         let Some(length) = call.size(3)?.or(window.as_ref().map(|window| window.size(0))) else {
             refuse!(Format, "it has neither a window nor the length of a frame");
@@ -94,7 +94,7 @@ fn short_time(node: &mut Node<'_>) -> Result<Lowering> {
 fn window(node: &mut Node<'_>, terms: [f64; 3]) -> Result<Lowering> {
     let (dtype, is_periodic) = (node.dtype("output_datatype")?.unwrap_or(DType::F32), node.flag("periodic", true)?);
     one(move |call| {
-        let size = call.value(0)?.number()?.whole()?;
+        let size = call.needed_size(0)?;
         let angles = reals(size) * TAU / (size - i64::from(!is_periodic));
         Ok((terms[0] - angles.cos() * terms[1] + (angles * 2).cos() * terms[2]).to_dtype(dtype))
     })
@@ -103,7 +103,7 @@ fn window(node: &mut Node<'_>, terms: [f64; 3]) -> Result<Lowering> {
 fn mel_weights(node: &mut Node<'_>) -> Result<Lowering> {
     let dtype = node.dtype("output_datatype")?.unwrap_or(DType::F32);
     one(move |call| {
-        let (bands, length) = (call.value(0)?.number()?.whole()?, call.value(1)?.number()?.whole()?);
+        let (bands, length) = (call.needed_size(0)?, call.needed_size(1)?);
         let [rate, low, high] =
             [2, 3, 4].map(|position| Tensor::from(call.tensor(position)).to_dtype(DType::F64).reshape(()));
         // The corners of the triangles are evenly spaced in mels, and fall on whole bins.

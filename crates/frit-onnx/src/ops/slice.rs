@@ -3,7 +3,6 @@
 use frit::{Dim, Result, Tensor};
 
 use super::node::{FLOAT, INTEGERS, Node};
-use super::shape::counts;
 use super::{ANY, Call, Lowering, Operator, many, one, op};
 use crate::error::require;
 use crate::value::{Value, axes, axis, rounded_up, sizes, truncated};
@@ -135,7 +134,7 @@ fn pad(node: &mut Node<'_>) -> Result<Lowering> {
 fn center(node: &mut Node<'_>) -> Result<Lowering> {
     let listed = node.integers("axes")?.unwrap_or_default();
     one(move |call| {
-        let (input, wanted) = (call.tensor(0)?, counts(call, 1)?);
+        let (input, wanted) = (call.tensor(0)?, call.counts(1)?);
         let sizes = sizes(&input)?;
         let (axes, mut margins) =
             (chosen_axes(&listed, sizes.len(), sizes.len())?, vec![[Dim::from(0); 2]; sizes.len()]);

@@ -4,16 +4,17 @@ mod host;
 mod moves;
 mod number;
 mod size;
+mod stage;
 
 use std::sync::Arc;
 
 use frit::{DType, Dim, Result, Tensor};
 
 pub use self::host::{Host, MOST_ON_HOST};
-pub use self::number::{Number, integer_range};
+pub use self::number::{Number, greater, integer_range, lesser};
 pub use self::size::*;
+pub use self::stage::{Scores, Stage};
 use crate::error::{refuse, require};
-use crate::ops::Stage;
 
 #[derive(Clone)]
 pub enum Value {

@@ -63,6 +63,15 @@ impl Number {
     }
 }
 
+/// Unlike `f64::min`, this and `greater` pass a NaN on.
+pub fn lesser(x: f64, y: f64) -> f64 {
+    if x < y || x.is_nan() { x } else { y }
+}
+
+pub fn greater(x: f64, y: f64) -> f64 {
+    if x > y || x.is_nan() { x } else { y }
+}
+
 /// The least and the greatest value of an integer dtype, as far as `i64` holds them.
 pub fn integer_range(dtype: DType) -> [i64; 2] {
     let unused = 64 - 8 * dtype.size_in_bytes();

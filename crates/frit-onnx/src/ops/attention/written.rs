@@ -9,31 +9,10 @@ use frit::{Result, Tensor};
 
 use super::Attend;
 use crate::ops::Call;
-use crate::value::{Number, Value, broadcast, sizes};
+use crate::value::{Number, Scores, Stage, Value, broadcast, sizes};
 
 /// A score that is added to one this low leaves it unchanged in `f32`, so to add it is to replace the score.
 const ABSORBING: f64 = -1e30;
-
-pub enum Stage {
-    /// This tensor times a number, as queries and keys may be.
-    Scaled(Tensor, f64),
-    Scores(Scores),
-    /// The softmax of scores.
-    Weights(Scores),
-    /// Whether each element of the value with this stage is NaN.
-    IsNan(Arc<Stage>),
-}
-
-#[derive(Clone)]
-pub struct Scores {
-    query: Tensor,
-    transposed_key: Tensor,
-    scale: f64,
-    /// What is added to them after the scale.
-    mask: Option<Tensor>,
-    /// The queries whose weights are replaced by zeros.
-    blind: Option<Tensor>,
-}
 
 fn stage(value: &Value) -> Option<&Stage> {
     if let Value::Staged(_, stage) = value { Some(stage) } else { None }

@@ -127,7 +127,7 @@ fn grouped(node: &mut Node<'_>) -> Result<Lowering> {
                     .map(|(first, count)| all.narrow(1, first, count))
             }
         };
-        let ([batch, _, queries, _], total) = (query.dims()?, call.value(6)?.number()?.whole()?);
+        let ([batch, _, queries, _], total) = (query.dims()?, call.needed_size(6)?);
         let lengths = call.tensor(5)?.to_dtype(DType::I64).reshape((batch, 1)) + 1;
         // A first prompt is padded on the right. After it, the new tokens are the last of each row.
         let places = Tensor::arange(queries) + if queries == total { lengths.zeros_like() } else { &lengths - queries };

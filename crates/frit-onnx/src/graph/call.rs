@@ -2,8 +2,11 @@
 
 use frit::{Dim, Result, Tensor};
 
-use crate::error::{Context, refuse};
+use crate::error::{Context, refuse, require};
 use crate::value::{Number, Value, pinned, shared_dtype};
+
+/// Records a node's outputs.
+pub type Lowering = Box<dyn Fn(&Call) -> Result<Vec<Value>> + Send + Sync>;
 
 pub struct Call {
     pub inputs: Vec<Value>,
@@ -49,9 +52,16 @@ impl Call {
         if self.inputs[1..].iter().any(Value::is_measured) { Ok(data.tensor()?.into()) } else { Ok(data.clone()) }
     }
 
-    /// These and the next read an input now. One that is absent is an empty list, or `None`.
+    /// This and those that follow read an input now. One that is absent is an empty list, or `None`.
     pub fn sizes(&self, position: usize) -> Result<Vec<Dim>> {
         self.list(position, Number::whole)
+    }
+
+    /// Sizes, none of them negative.
+    pub fn counts(&self, position: usize) -> Result<Vec<Dim>> {
+        let counts = self.sizes(position)?;
+        require!(!counts.iter().any(|&count| count < 0), Shape, "the sizes {counts:?} include a negative one");
+        Ok(counts)
     }
 
     pub fn integers(&self, position: usize) -> Result<Vec<i64>> {
@@ -64,6 +74,11 @@ impl Call {
 
     pub fn size(&self, position: usize) -> Result<Option<Dim>> {
         self.single(position, Number::whole)
+    }
+
+    /// As `size`, for an input that must be there.
+    pub fn needed_size(&self, position: usize) -> Result<Dim> {
+        self.value(position)?.number().and_then(Number::whole).within(format_args!("input {position}"))
     }
 
     pub fn real(&self, position: usize) -> Result<Option<f64>> {

@@ -3,11 +3,10 @@
 use frit::Result;
 use rustc_hash::FxHashMap;
 
-use super::order::schedule;
-use super::store::{Constant, Store, Uses};
-use super::{Graph, Slot, Source, Step};
+use super::uses::Uses;
 use crate::error::{Context, refuse, require};
 use crate::file::{File, proto};
+use crate::graph::{Constant, Graph, Slot, Source, Step, Store};
 use crate::ops::{self, Loader, Lowered};
 use crate::value::Value;
 
@@ -53,7 +52,8 @@ impl Loader for Builder<'_> {
             let name = &stored.name;
             let slot = defaults.remove(name).map_or_else(|| scope.define(name), Ok)?;
             let (tensor, host) = self.file.tensor(stored).within(format_args!("initializer `{name}`"))?;
-            constants.push((slot, self.store.initializer(name, tensor, host, &self.uses)?));
+            let role = self.uses.role(name, &tensor, host.is_some())?;
+            constants.push((slot, self.store.initializer(name, tensor, host, role)));
         }
         // Nodes may come in any order, so all their outputs are named first.
         let mut define =
@@ -70,9 +70,7 @@ impl Loader for Builder<'_> {
         let outputs = source.outputs.iter().map(|output| self.slot(&output.name)).collect::<Result<Vec<_>>>();
         let outputs = outputs.within("the graph's outputs")?;
         let Scope { slots, captured } = self.scopes.pop().expect("the scope was pushed above");
-
-        let steps = schedule(steps, slots.len(), &outputs)?;
-        Ok(Graph { slots: slots.len(), inputs: source.inputs.len(), captured, constants, steps, outputs })
+        Graph::new(slots.len(), source.inputs.len(), captured, constants, steps, outputs)
     }
 }
 
