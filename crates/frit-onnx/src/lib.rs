@@ -13,6 +13,7 @@
 
 #![forbid(unsafe_code)]
 
+mod budget;
 mod error;
 mod file;
 mod graph;
@@ -30,3 +31,9 @@ pub use crate::model::Model;
 pub use crate::outputs::Outputs;
 pub use crate::port::Port;
 pub use crate::size::Size;
+
+/// What the fuzzer and the tests use to reach a limit sooner. Not part of the public API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::budget::set_most_nodes;
+}

@@ -7,7 +7,7 @@ use std::path::Path;
 use frit::{Module, Report, Result, Tensor, Visitor};
 use rustc_hash::FxHashSet;
 
-use crate::error::{Context, refuse, require};
+use crate::error::{Context, as_format, refuse, require};
 use crate::file::File;
 use crate::graph::Store;
 use crate::runner::{Function, Runner};
@@ -56,7 +56,7 @@ impl Model {
         let inputs = source.inputs.iter().map(|input| Port::new(input, defaults.contains(&input.name)));
         let inputs = inputs.collect::<Result<_>>()?;
         let outputs: Vec<_> = source.outputs.iter().map(|output| Port::new(output, false)).collect::<Result<_>>()?;
-        let (graph, store) = load::build(source, file)?;
+        let (graph, store) = load::build(source, file).map_err(as_format)?;
         Ok(Self { runner: Runner::new(graph, &outputs), store, inputs, outputs })
     }
 

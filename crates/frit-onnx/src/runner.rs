@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::error::{Context, without_line};
 use crate::graph::Graph;
 use crate::value::Value;
-use crate::{Port, Size};
+use crate::{Port, Size, budget};
 
 /// From the inputs that are given to all the outputs.
 pub type Function = CompiledVec<'static, Vec<Tensor>>;
@@ -101,7 +101,8 @@ impl Runner {
 
 impl Recorder {
     fn record(&self, given: impl Iterator<Item = Option<Tensor>>) -> Result<Vec<Tensor>> {
-        let values = self.graph.run(given.map(|tensor| tensor.map_or(Value::Absent, Value::from)), &[])?;
+        let inputs = given.map(|tensor| tensor.map_or(Value::Absent, Value::from));
+        let values = budget::afresh(|| self.graph.run(inputs, &[]))?;
         let output = |(name, value): (&String, Value)| value.tensor().within(format_args!("the output `{name}`"));
         self.output_names.iter().zip(values).map(output).collect()
     }

@@ -1,10 +1,11 @@
 //! The parts of ONNX's messages that matter to running a model.
 
 use frit::Result;
+use rustc_hash::FxHashMap;
 
 use super::wire::{Field, Message};
-use crate::Size;
 use crate::error::refuse;
+use crate::{Size, memory};
 
 /// Says what each numbered field does to a message.
 macro_rules! fields {
@@ -25,20 +26,30 @@ macro_rules! fields {
 #[derive(Default)]
 pub struct Model {
     pub graph: Option<Graph>,
-    pub opsets: Vec<Opset>,
+    pub opsets: Opsets,
     pub functions: Vec<Function>,
 }
 
 fields!(Model, |model, field| {
     7 => model.graph = Some(field.message()?),
-    8 => model.opsets.push(field.message()?),
-    25 => model.functions.push(Function { bytes: field.span().1, ..field.message()? }),
+    8 => import(&mut model.opsets, field)?,
+    25 => model.functions.push(field.weighed().map(|(function, bytes)| Function { bytes, ..function })?),
 });
 
+/// The version of each domain.
+pub type Opsets = FxHashMap<String, i64>;
+
+/// The first version of a domain holds.
+fn import(opsets: &mut Opsets, field: Field<'_, '_>) -> Result<()> {
+    let Opset { domain, version } = field.message()?;
+    opsets.entry(domain).or_insert(version);
+    Ok(())
+}
+
 #[derive(Default)]
-pub struct Opset {
-    pub domain: String,
-    pub version: i64,
+struct Opset {
+    domain: String,
+    version: i64,
 }
 
 fields!(Opset, |opset, field| {
@@ -58,8 +69,8 @@ pub struct Function {
     /// The attributes that have no default.
     pub attributes: Vec<String>,
     pub nodes: Vec<Node>,
-    pub opsets: Vec<Opset>,
-    /// Its length in the file.
+    pub opsets: Opsets,
+    /// The memory that a copy of it takes.
     pub bytes: u64,
 }
 
@@ -69,7 +80,7 @@ fields!(Function, |function, field| {
     5 => function.signature.outputs.push(field.text()?),
     6 => function.attributes.push(field.text()?),
     7 => function.nodes.push(field.message()?),
-    9 => function.opsets.push(field.message()?),
+    9 => import(&mut function.opsets, field)?,
     10 => function.signature.domain = domain(field)?,
     11 => function.signature.attributes.push(attribute(field)?),
     13 => function.signature.overload = field.text()?,
@@ -135,7 +146,7 @@ pub struct Attribute {
     pub texts: Vec<String>,
     pub tensor: Option<Box<Tensor>>,
     pub graph: Option<Box<Graph>>,
-    /// Its length in the file.
+    /// The memory that a copy of it takes.
     pub bytes: u64,
 }
 
@@ -151,7 +162,7 @@ fields!(Attribute, |attribute, field| {
 });
 
 fn attribute(field: Field<'_, '_>) -> Result<Attribute> {
-    Ok(Attribute { bytes: field.span().1, ..field.message()? })
+    field.weighed().map(|(attribute, bytes)| Attribute { bytes, ..attribute })
 }
 
 #[derive(Clone, Default)]
@@ -165,6 +176,8 @@ pub struct Tensor {
     pub spans: Vec<(u64, u64)>,
     /// Elements that are written as integers, which includes the bits of 16-bit floats.
     pub integers: Vec<i64>,
+    /// The element type that the field with its elements is meant for, if that is `float_data` or `double_data`.
+    pub float_type: Option<i64>,
     pub is_external: bool,
     pub external: Vec<Entry>,
 }
@@ -172,14 +185,23 @@ pub struct Tensor {
 /// Reading this much at once costs less than coming back for it.
 const MOST_INLINE_BYTES: u64 = 4096;
 
+impl Tensor {
+    fn append(&mut self, field: Field<'_, '_>, float_type: Option<i64>) -> Result<()> {
+        self.float_type = float_type.or(self.float_type);
+        if field.length() <= MOST_INLINE_BYTES && self.spans.is_empty() {
+            return memory::extend(&mut self.bytes, field.bytes()?);
+        }
+        memory::extend(&mut self.spans, [field.defer()])
+    }
+}
+
 fields!(Tensor, |tensor, field| {
     1 => field.integers(&mut tensor.shape)?,
     2 => tensor.element_type = field.integer()?,
     3 => refuse!(Format, "tensors in segments are not supported"),
-    4 | 9 | 10 => match field.span() {
-        (_, ..=MOST_INLINE_BYTES) if tensor.spans.is_empty() => tensor.bytes.extend(field.bytes()?),
-        span => tensor.spans.push(span),
-    },
+    4 => tensor.append(field, Some(1))?,
+    9 => tensor.append(field, None)?,
+    10 => tensor.append(field, Some(11))?,
     5 | 7 | 11 => field.integers(&mut tensor.integers)?,
     8 => tensor.name = field.text()?,
     13 => tensor.external.push(field.message()?),

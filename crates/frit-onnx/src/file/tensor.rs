@@ -8,7 +8,7 @@ use frit::{DType, Element, Result, Tensor, bf16, f16};
 use super::{File, external, proto};
 use crate::error::{refuse, require};
 use crate::memory;
-use crate::value::{Host, MOST_ON_HOST, Number};
+use crate::value::{Host, MOST_AXES, MOST_ON_HOST, Number};
 
 /// The dtype that ONNX gives this number.
 pub fn dtype(element_type: i64) -> Result<DType> {
@@ -24,7 +24,7 @@ pub fn dtype(element_type: i64) -> Result<DType> {
         21 | 22 | 25 | 26 => "integers of 4 bits or fewer",
         _ => refuse!(Format, "there is no element type {element_type}"),
     };
-    refuse!(DType, "{name} (element type {element_type}) are not supported")
+    refuse!(Format, "{name} (element type {element_type}) are not supported")
 }
 
 impl File<'_> {
@@ -37,7 +37,10 @@ impl File<'_> {
             Some(Number::Real(element.into()))
         }
         match dtype(stored.element_type)? {
-            DType::Bool => made(self.elements::<u8>(stored)?.iter().map(|&byte| byte != 0).collect(), stored, whole),
+            // This collects in place.
+            DType::Bool => {
+                made(self.elements::<u8>(stored)?.into_iter().map(|byte| byte != 0).collect(), stored, whole)
+            }
             DType::U8 => made(self.elements::<u8>(stored)?, stored, whole),
             DType::U16 => made(self.elements::<u16>(stored)?, stored, whole),
             DType::U32 => made(self.elements::<u32>(stored)?, stored, whole),
@@ -55,6 +58,7 @@ impl File<'_> {
 
     fn elements<T: Pod + Element>(&mut self, stored: &proto::Tensor) -> Result<Vec<T>> {
         let (shape, width) = (&stored.shape, size_of::<T>());
+        require!(shape.len() <= MOST_AXES, Format, "a tensor has at most {MOST_AXES} axes, not {}", shape.len());
         let bytes = shape.iter().try_fold(width as u64, |bytes, &size| bytes.checked_mul(size.try_into().ok()?));
         let Some(bytes) = bytes else {
             refuse!(Format, "the shape {shape:?} has a negative size or too many elements")
@@ -64,6 +68,11 @@ impl File<'_> {
             memory::zeros::<T>(bytes / width as u64)
         };
 
+        let inline = stored.bytes.len() as u64 + stored.spans.iter().map(|span| span.1).sum::<u64>();
+        require!(inline == 0 || stored.integers.is_empty(), Format, "the elements are given twice");
+        if let Some(written) = stored.float_type.filter(|&written| inline > 0 && written != stored.element_type) {
+            refuse!(Format, "elements of {} are written as {}", dtype(stored.element_type)?, dtype(written)?);
+        }
         if stored.is_external {
             let (mut file, length) = external::open(self.path.as_deref(), &stored.external, bytes)?;
             let mut elements = room(length)?;
@@ -74,11 +83,14 @@ impl File<'_> {
             require!(![DType::F32, DType::F64].contains(&T::DTYPE), Format, "floats are written as integers");
             let mut elements = room((stored.integers.len() * width) as u64)?;
             for (element, integer) in elements.iter_mut().zip(&stored.integers) {
+                // Writers differ on whether the bits above those of the element are zeros or copies of its sign.
+                let fits = (-1..=1).contains(&(integer >> (8 * width - 1)));
+                require!(fits, Format, "{integer} does not fit {}", dtype(stored.element_type)?);
                 *element = bytemuck::pod_read_unaligned(&integer.to_le_bytes()[..width]);
             }
             return Ok(elements);
         }
-        let mut elements = room(stored.bytes.len() as u64 + stored.spans.iter().map(|span| span.1).sum::<u64>())?;
+        let mut elements = room(inline)?;
         let (first, mut rest) = bytemuck::cast_slice_mut::<T, u8>(&mut elements).split_at_mut(stored.bytes.len());
         first.copy_from_slice(&stored.bytes);
         for &(start, length) in &stored.spans {

@@ -10,6 +10,9 @@ use crate::memory;
 /// A subgraph takes three levels: a graph, a node and an attribute.
 const MOST_LEVELS: usize = 100;
 
+/// An empty message is two bytes in the file, and may be two hundred in memory.
+const MOST_PARTS: usize = 1 << 22;
+
 pub trait Stream: Read + Seek {}
 impl<T: Read + Seek> Stream for T {}
 
@@ -20,18 +23,27 @@ pub trait Message: Default {
 
 /// The message that fills the stream.
 pub fn read<T: Message>(stream: &mut dyn Stream, length: u64) -> Result<T> {
-    Reader { stream, position: 0, level: 0 }.message(length)
+    Reader { stream, position: 0, level: 0, parts: 0, held: 0 }.message(length)
 }
 
 struct Reader<'a> {
     stream: &'a mut dyn Stream,
     position: u64,
     level: usize,
+    /// The messages and strings so far.
+    parts: usize,
+    /// About how many bytes of memory they and their numbers take.
+    held: u64,
 }
 
 impl Reader<'_> {
     fn message<T: Message>(&mut self, end: u64) -> Result<T> {
-        require!(self.level < MOST_LEVELS, Format, "the graphs or types are nested too deeply");
+        require!(
+            self.level < MOST_LEVELS,
+            Format,
+            "the graphs or types are nested too deeply: subgraphs may be 32 deep"
+        );
+        self.count::<T>()?;
         self.level += 1;
         let mut message = T::default();
         while self.position < end {
@@ -53,6 +65,12 @@ impl Reader<'_> {
         }
         self.level -= 1;
         Ok(message)
+    }
+
+    fn count<T>(&mut self) -> Result<()> {
+        (self.parts, self.held) = (self.parts + 1, self.held + size_of::<T>() as u64);
+        require!(self.parts <= MOST_PARTS, Format, "the file has more than {MOST_PARTS} messages and strings");
+        Ok(())
     }
 
     fn varint(&mut self, end: u64) -> Result<u64> {
@@ -88,9 +106,14 @@ pub struct Field<'a, 'b> {
 }
 
 impl Field<'_, '_> {
-    /// Where its bytes start in the file, and how many there are.
-    pub fn span(&self) -> (u64, u64) {
-        (self.reader.position, self.end - self.reader.position)
+    pub fn length(&self) -> u64 {
+        self.end - self.reader.position
+    }
+
+    /// Leaves its bytes to be read later. Gives where they start in the file, and how many there are.
+    pub fn defer(self) -> (u64, u64) {
+        self.reader.held += self.length();
+        (self.reader.position, self.length())
     }
 
     pub fn integer(self) -> Result<i64> {
@@ -103,42 +126,51 @@ impl Field<'_, '_> {
     /// Appends one integer, or a packed run of them.
     pub fn integers(self, list: &mut Vec<i64>) -> Result<()> {
         if self.encoding != Encoding::Counted {
-            return self.integer().map(|number| list.push(number));
+            self.reader.held += 8;
+            return memory::extend(list, [self.integer()?]);
         }
         while self.reader.position < self.end {
-            list.push(self.reader.varint(self.end)? as i64);
+            self.reader.held += 8;
+            memory::extend(list, [self.reader.varint(self.end)? as i64])?;
         }
         Ok(())
     }
 
     /// Appends one float, or a packed run of them.
     pub fn floats(self, list: &mut Vec<f32>) -> Result<()> {
-        if !self.span().1.is_multiple_of(4) {
+        if !self.length().is_multiple_of(4) {
             return self.reader.damaged("a part of a float");
         }
-        list.extend(self.bytes()?.as_chunks().0.iter().copied().map(f32::from_le_bytes));
-        Ok(())
+        memory::extend(list, self.bytes()?.as_chunks().0.iter().copied().map(f32::from_le_bytes))
     }
 
     pub fn bytes(self) -> Result<Vec<u8>> {
         if let Encoding::Varint(_) = self.encoding {
             return self.reader.damaged("an integer where bytes belong");
         }
-        let mut bytes = memory::zeros(self.span().1)?;
+        let mut bytes = memory::zeros(self.length())?;
         self.reader.stream.read_exact(&mut bytes)?;
+        self.reader.held += self.length();
         self.reader.position = self.end;
         Ok(bytes)
     }
 
     pub fn text(self) -> Result<String> {
+        self.reader.count::<String>()?;
         let bytes = self.bytes()?;
         Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
     pub fn message<T: Message>(self) -> Result<T> {
+        Ok(self.weighed()?.0)
+    }
+
+    /// The message, and about how many bytes of memory it takes once its tensors are read.
+    pub fn weighed<T: Message>(self) -> Result<(T, u64)> {
         if self.encoding != Encoding::Counted {
             return self.reader.damaged("a number where a message belongs");
         }
-        self.reader.message(self.end)
+        let before = self.reader.held;
+        Ok((self.reader.message(self.end)?, self.reader.held - before))
     }
 }

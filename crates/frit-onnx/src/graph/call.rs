@@ -2,8 +2,9 @@
 
 use frit::{Dim, Result, Tensor};
 
+use crate::budget;
 use crate::error::{Context, refuse, require};
-use crate::value::{Number, Value, pinned, shared_dtype};
+use crate::value::{MOST_ON_HOST, Number, Value, pinned, product, shared_dtype};
 
 /// Records a node's outputs.
 pub type Lowering = Box<dyn Fn(&Call) -> Result<Vec<Value>> + Send + Sync>;
@@ -54,7 +55,7 @@ impl Call {
 
     /// This and those that follow read an input now. One that is absent is an empty list, or `None`.
     pub fn sizes(&self, position: usize) -> Result<Vec<Dim>> {
-        self.list(position, Number::whole)
+        self.list(position, MOST_ON_HOST, Number::whole)
     }
 
     /// Sizes, none of them negative.
@@ -64,12 +65,18 @@ impl Call {
         Ok(counts)
     }
 
+    /// The lengths of the parts that a tensor is cut into, which may be many more than its axes.
+    pub fn lengths(&self, position: usize) -> Result<Vec<Dim>> {
+        let Some(value) = self.get(position) else { return Ok(Vec::new()) };
+        self.list(position, budget::steps(product(&value.sizes()?), 1)?, Number::whole)
+    }
+
     pub fn integers(&self, position: usize) -> Result<Vec<i64>> {
-        self.list(position, |number| pinned(number.whole()?))
+        self.list(position, MOST_ON_HOST, |number| pinned(number.whole()?))
     }
 
     pub fn reals(&self, position: usize) -> Result<Vec<f64>> {
-        self.list(position, Number::real)
+        self.list(position, MOST_ON_HOST, Number::real)
     }
 
     pub fn size(&self, position: usize) -> Result<Option<Dim>> {
@@ -85,8 +92,8 @@ impl Call {
         self.single(position, Number::real)
     }
 
-    fn list<T>(&self, position: usize, read: fn(Number) -> Result<T>) -> Result<Vec<T>> {
-        let numbers = self.get(position).map_or(Ok(Vec::new()), Value::numbers);
+    fn list<T>(&self, position: usize, most: usize, read: fn(Number) -> Result<T>) -> Result<Vec<T>> {
+        let numbers = self.get(position).map_or(Ok(Vec::new()), |value| value.numbers(most));
         numbers.and_then(|numbers| numbers.into_iter().map(read).collect()).within(format_args!("input {position}"))
     }
 

@@ -8,6 +8,7 @@ use frit::Result;
 
 pub use self::call::{Call, Lowering};
 pub use self::store::{Constant, Role, Store};
+use crate::budget;
 use crate::error::{Context, refuse};
 use crate::value::Value;
 
@@ -23,6 +24,8 @@ pub struct Graph {
     constants: Vec<(Slot, Constant)>,
     steps: Vec<Step>,
     outputs: Vec<Slot>,
+    /// What a run takes from the budget, besides what its nodes repeat.
+    pub cost: usize,
 }
 
 pub struct Step {
@@ -53,11 +56,15 @@ impl Graph {
         outputs: Vec<Slot>,
     ) -> Result<Self> {
         let steps = order::schedule(steps, slots, &outputs)?;
-        Ok(Self { slots, inputs, captured, constants, steps, outputs })
+        // An operator may record something for each of its inputs and outputs, of which most have fewer than eight.
+        let nodes = |step: &Step| 1 + (step.inputs.len() + step.captured.len() + step.outputs.len()) / 8;
+        let cost = 1 + steps.iter().map(nodes).sum::<usize>() + (slots + outputs.len()) / 8;
+        Ok(Self { slots, inputs, captured, constants, steps, outputs, cost })
     }
 
     /// Records the outputs. An input that is absent takes its initializer.
     pub fn run(&self, inputs: impl IntoIterator<Item = Value>, captured: &[Value]) -> Result<Vec<Value>> {
+        budget::spend(self.cost)?;
         let mut slots: Vec<Value> = inputs.into_iter().collect();
         slots.resize(self.slots, Value::Absent);
         for (&(_, slot), value) in self.captured.iter().zip(captured) {

@@ -4,17 +4,16 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use frit::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::error::{Context, refuse, require};
-use crate::file::proto::{Attribute, Function, Graph, Model, Node, Opset};
+use crate::file::proto::{Attribute, Function, Graph, Model, Node, Opsets};
 use crate::ops;
 
 /// How deep subgraphs and functions may lie in each other.
 const MOST_LEVELS: usize = 48;
 /// Functions that each call the next twice make a small file stand for a huge graph.
-const MOST_EXPANDED_BYTES: u64 = 32 << 20;
-const MOST_EXPANDED_NODES: usize = 1 << 18;
+const MOST_EXPANDED_BYTES: u64 = 128 << 20;
 
 /// The model's graph, with only supported operators in it and each node's opset filled in.
 pub fn expand(model: Model) -> Result<Graph> {
@@ -37,10 +36,9 @@ fn subgraphs(node: &mut Node) -> impl Iterator<Item = &mut Graph> {
 }
 
 /// Gives each node the first version of its domain in `imports`, or leaves it 0.
-fn assign_opsets(nodes: &mut [Node], imports: &[&[Opset]]) {
+fn assign_opsets(nodes: &mut [Node], imports: &[&Opsets]) {
     for node in nodes {
-        let import = imports.iter().copied().flatten().find(|import| import.domain == node.domain);
-        node.opset = import.map_or(0, |import| import.version);
+        node.opset = imports.iter().find_map(|opsets| opsets.get(&node.domain)).copied().unwrap_or(0);
         subgraphs(node).for_each(|graph| assign_opsets(&mut graph.nodes, imports));
     }
 }
@@ -52,12 +50,11 @@ struct Expansion<'a> {
     open: Vec<[String; 3]>,
     calls: usize,
     bytes: u64,
-    nodes: usize,
     unsupported: BTreeSet<String>,
 }
 
 impl Expansion<'_> {
-    fn nodes(&mut self, nodes: Vec<Node>, imports: &[Opset], level: usize) -> Result<Vec<Node>> {
+    fn nodes(&mut self, nodes: Vec<Node>, imports: &Opsets, level: usize) -> Result<Vec<Node>> {
         require!(level < MOST_LEVELS, Format, "subgraphs and functions are nested more than {MOST_LEVELS} deep");
         let mut expanded = Vec::with_capacity(nodes.len());
         for mut node in nodes {
@@ -83,7 +80,7 @@ impl Expansion<'_> {
     }
 
     /// The nodes of `function`, with the names and the attributes of `call`.
-    fn body(&mut self, function: &Function, call: &Node, imports: &[Opset]) -> Result<Vec<Node>> {
+    fn body(&mut self, function: &Function, call: &Node, imports: &Opsets) -> Result<Vec<Node>> {
         let formal = &function.signature;
         let fits = call.inputs.len() <= formal.inputs.len() && call.outputs.len() <= formal.outputs.len();
         require!(
@@ -93,16 +90,16 @@ impl Expansion<'_> {
             formal.inputs.len(),
             formal.outputs.len()
         );
-        for Attribute { name, .. } in &call.attributes {
-            let has_default = formal.attributes.iter().any(|default| default.name == *name);
-            require!(
-                has_default || function.attributes.contains(name),
-                Format,
-                "the function has no attribute `{name}`"
-            );
+        let mut attributes: FxHashMap<_, _> =
+            formal.attributes.iter().map(|default| (&*default.name, default)).collect();
+        let mut unset: FxHashSet<&str> =
+            attributes.keys().copied().chain(function.attributes.iter().map(String::as_str)).collect();
+        for given @ Attribute { name, .. } in &call.attributes {
+            require!(unset.remove(&**name), Format, "the attribute `{name}` is not the function's, or is given twice");
+            attributes.insert(name, given);
         }
         self.calls += 1;
-        self.spend(function.bytes, 0)?;
+        self.spend(function.bytes)?;
 
         let given = call.inputs.iter().cloned().chain(std::iter::repeat(String::new()));
         let mut names: FxHashMap<_, _> = formal.inputs.iter().cloned().zip(given).collect();
@@ -124,14 +121,13 @@ impl Expansion<'_> {
         let mut nodes = function.nodes.clone();
         assign_opsets(&mut nodes, &[&function.opsets, imports]);
         let prefix = format!("{}#{}/", call.operator, self.calls);
-        self.bind(&mut nodes, &Binding { names, prefix, attributes: [&call.attributes, &formal.attributes] })?;
+        self.bind(&mut nodes, &Binding { names, prefix, attributes })?;
         nodes.extend(copies);
         Ok(nodes)
     }
 
     fn bind(&mut self, nodes: &mut [Node], binding: &Binding<'_>) -> Result<()> {
         for node in nodes {
-            self.spend(0, 1)?;
             for name in node.inputs.iter_mut().chain(&mut node.outputs).chain([&mut node.name]) {
                 self.rename(name, binding)?;
             }
@@ -145,8 +141,8 @@ impl Expansion<'_> {
             for attribute in mem::take(&mut node.attributes) {
                 if attribute.reference.is_empty() {
                     node.attributes.push(attribute);
-                } else if let Some(given) = binding.attribute(&attribute.reference) {
-                    self.spend(given.bytes, 0)?;
+                } else if let Some(given) = binding.attributes.get(&*attribute.reference).copied() {
+                    self.spend(given.bytes)?;
                     node.attributes.push(Attribute { name: attribute.name, ..given.clone() });
                 }
             }
@@ -158,16 +154,13 @@ impl Expansion<'_> {
         if !name.is_empty() {
             *name = binding.names.get(name).cloned().unwrap_or_else(|| format!("{}{name}", binding.prefix));
         }
-        self.spend(name.len() as u64, 0)
+        self.spend(name.len() as u64)
     }
 
-    fn spend(&mut self, bytes: u64, nodes: usize) -> Result<()> {
-        (self.bytes, self.nodes) = (self.bytes + bytes, self.nodes + nodes);
-        require!(
-            self.bytes <= MOST_EXPANDED_BYTES && self.nodes <= MOST_EXPANDED_NODES,
-            Format,
-            "the functions expand to more than {MOST_EXPANDED_NODES} nodes or {MOST_EXPANDED_BYTES} bytes"
-        );
+    fn spend(&mut self, bytes: u64) -> Result<()> {
+        self.bytes += bytes;
+        let fits = self.bytes <= MOST_EXPANDED_BYTES;
+        require!(fits, Format, "the functions expand to more than {} MiB", MOST_EXPANDED_BYTES >> 20);
         Ok(())
     }
 }
@@ -177,12 +170,6 @@ struct Binding<'a> {
     names: FxHashMap<String, String>,
     /// Makes the other names unique.
     prefix: String,
-    /// Those of the call, and the defaults.
-    attributes: [&'a [Attribute]; 2],
-}
-
-impl Binding<'_> {
-    fn attribute(&self, name: &str) -> Option<&Attribute> {
-        self.attributes.into_iter().flatten().find(|attribute| attribute.name == name)
-    }
+    /// Those of the call, or else the defaults.
+    attributes: FxHashMap<&'a str, &'a Attribute>,
 }

@@ -2,12 +2,13 @@
 
 use frit::{DType, Dim, Result, Tensor};
 
-use super::node::{Body, Node};
+use super::body::Body;
+use super::node::Node;
 use super::{ANY, Call, Lowering, Operator, many, op};
-use crate::Size;
 use crate::error::{Context, refuse, require};
 use crate::file::{dtype, proto};
-use crate::value::{Host, MOST_STEPS, Value, axis, steps};
+use crate::value::{Host, Value, axis};
+use crate::{Size, budget};
 
 pub const OPERATORS: &[Operator] = &[
     op("If", 1..=1, branch).outputs(ANY),
@@ -42,9 +43,11 @@ fn repeat(node: &mut Node<'_>) -> Result<Lowering> {
         let mut state = vec![call.get(1).cloned().unwrap_or(Host::scalar(DType::Bool, 1).into())];
         state.extend(call.inputs.iter().skip(2).cloned());
         let mut gathered = vec![Vec::new(); body.outputs.len() - state.len()];
-        let mut step = 0;
+        if let (Some(count), false) = (count, heeds_condition) {
+            body.foresee(count.max(0).get()?)?;
+        }
+        let mut step = 0i64;
         while count.is_none_or(|count| count > step) && (!heeds_condition || state[0].is_true()?) {
-            require!(step < MOST_STEPS as i64, Other, "it has not ended after {MOST_STEPS} steps");
             let inputs = [Host::scalar(DType::I64, step).into()].into_iter().chain(state);
             state = body.run(call, inputs).within(format_args!("step {step}"))?;
             gathered.iter_mut().zip(state.drain(1 + carried..)).for_each(|(values, value)| values.push(value));
@@ -96,13 +99,14 @@ fn shared_length<'a>(values: impl Iterator<Item = (&'a Value, i64)>) -> Result<u
     let length = |(value, along): (&Value, i64)| value.sizes().and_then(|sizes| Ok(sizes[axis(along, sizes.len())?]));
     let lengths = values.map(length).collect::<Result<Vec<Dim>>>()?;
     require!(lengths.iter().all(|length| *length == lengths[0]), Shape, "the inputs differ in length: {lengths:?}");
-    steps(lengths[0])
+    lengths[0].get()
 }
 
 impl Scan {
     fn run(&self, call: &Call, inputs: &[Value]) -> Result<Vec<Value>> {
         let (mut state, scanned) = (inputs[..self.carried].to_vec(), &inputs[self.carried..]);
         let length = shared_length(scanned.iter().zip(self.inputs.iter().map(|course| course.0)))?;
+        self.body.foresee(length)?;
         let mut gathered = vec![Vec::new(); self.outputs.len()];
         for step in 0..length {
             for (input, &(along, is_reversed)) in scanned.iter().zip(&self.inputs) {
@@ -124,7 +128,10 @@ impl Scan {
 
     fn run_batch(&self, call: &Call) -> Result<Vec<Value>> {
         let (inputs, mut results) = (&call.inputs[1..], vec![Vec::new(); self.body.outputs.len()]);
-        for member in 0..shared_length(inputs.iter().map(|input| (input, 0)))? {
+        let members = shared_length(inputs.iter().map(|input| (input, 0)))?;
+        // A member with no steps never runs the body, which would pay for it.
+        budget::spend(members.saturating_mul(inputs.len() + results.len()))?;
+        for member in 0..members {
             let values =
                 self.run(call, &inputs.iter().map(|input| input.pick(0, member)).collect::<Result<Vec<_>>>()?)?;
             results.iter_mut().zip(values).for_each(|(result, value)| result.push(value));

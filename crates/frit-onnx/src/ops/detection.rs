@@ -5,6 +5,7 @@ use frit::{DType, Error, ErrorKind, Result, Tensor, host_op};
 use super::node::Node;
 use super::{Lowering, Operator, one, op};
 use crate::error::require;
+use crate::memory;
 use crate::value::{pinned, sizes};
 
 pub const OPERATORS: &[Operator] = &[op("NonMaxSuppression", 2..=5, suppress), op("RoiAlign", 3..=3, align)];
@@ -40,17 +41,19 @@ fn suppress(node: &mut Node<'_>) -> Result<Lowering> {
             })
         };
 
-        let mut selected = Vec::new();
+        let (mut selected, mut order) = (Vec::new(), Vec::new());
         for (row, scores) in scores.to_dtype(DType::F32).to_vec::<f32>()?.chunks(count.max(1)).enumerate() {
-            let mut order: Vec<usize> =
-                (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least)).collect();
-            order.sort_by(|&first, &second| scores[second].total_cmp(&scores[first]));
+            order.clear();
+            memory::extend(&mut order, 0..count)?;
+            order.retain(|&at| least_score.is_none_or(|least| scores[at] > least));
+            // A stable sort would allocate.
+            order.sort_unstable_by(|&first, &second| scores[second].total_cmp(&scores[first]).then(first.cmp(&second)));
             let mut kept = Vec::new();
-            for number in order {
+            for &number in &order {
                 let own = extent(row / classes * count + number);
                 if kept.len() < most && !kept.iter().any(|&other| overlap(own, other) > most_overlap) {
-                    kept.push(own);
-                    selected.extend([row / classes, row % classes, number].map(|index| index as i64));
+                    memory::extend(&mut kept, [own])?;
+                    memory::extend(&mut selected, [row / classes, row % classes, number].map(|index| index as i64))?;
                 }
             }
         }
@@ -96,12 +99,11 @@ fn align(node: &mut Node<'_>) -> Result<Lowering> {
                     let image = images.chunks(depth * area).nth(owner as usize).filter(|_| owner >= 0.0);
                     let image =
                         image.ok_or_else(|| Error::new(ErrorKind::Index, format_args!("there is no image {owner}")))?;
-                    let (rows, columns) = (align.taps(corners, 0, plane[0])?, align.taps(corners, 1, plane[1])?);
-                    for (pixels, pooled) in image.chunks(area).zip(pooled.chunks_mut(bins)) {
-                        for (bin, result) in pooled.iter_mut().enumerate() {
-                            *result = align.pool(&rows[bin / align.bins[1]], &columns[bin % align.bins[1]], |y, x| {
-                                pixels[y * plane[1] + x]
-                            });
+                    for bin in 0..bins {
+                        let rows = align.taps(corners, 0, bin / align.bins[1], plane[0])?;
+                        let columns = align.taps(corners, 1, bin % align.bins[1], plane[1])?;
+                        for (pixels, pooled) in image.chunks(area).zip(pooled.chunks_mut(bins)) {
+                            pooled[bin] = align.pool(&rows, &columns, |y, x| pixels[y * plane[1] + x]);
                         }
                     }
                 }
@@ -115,8 +117,8 @@ fn align(node: &mut Node<'_>) -> Result<Lowering> {
 type Tap = (usize, f32);
 
 impl Align {
-    /// For each bin along `axis`, the two taps of each of its samples.
-    fn taps(&self, corners: &[f32], axis: usize, size: usize) -> Result<Vec<Vec<Tap>>> {
+    /// The two taps of each sample of the bin at `number` along `axis`.
+    fn taps(&self, corners: &[f32], axis: usize, number: usize, size: usize) -> Result<Vec<Tap>> {
         let shift = if self.is_half_pixel { 0.5 } else { 0.0 };
         let [start, end] = [1 - axis, 3 - axis].map(|at| f64::from(corners[at]) * self.scale - shift);
         let bin = if self.is_half_pixel { end - start } else { (end - start).max(1.0) } / self.bins[axis] as f64;
@@ -131,10 +133,8 @@ impl Align {
             let weights = if is_near { [1.0 - inside.fract(), inside.fract()] } else { [0.0; 2] };
             [0, 1].map(|step| ((inside as usize + step).min(size - 1), weights[step] as f32))
         };
-        let places = |number: usize| {
-            (0..samples as usize).map(move |at| start + (number as f64 + (at as f64 + 0.5) / samples) * bin)
-        };
-        Ok((0..self.bins[axis]).map(|number| places(number).flat_map(around).collect()).collect())
+        let places = (0..samples as usize).map(|at| start + (number as f64 + (at as f64 + 0.5) / samples) * bin);
+        Ok(places.flat_map(around).collect())
     }
 
     fn pool(&self, rows: &[Tap], columns: &[Tap], pixel: impl Fn(usize, usize) -> f32) -> f32 {

@@ -4,8 +4,9 @@ use frit::{DType, Dim, Result, Tensor, s};
 
 use super::node::Node;
 use super::{Call, Lowering, Operator, along, many, one, op};
+use crate::budget::steps;
 use crate::error::require;
-use crate::value::{Number, Value, axis, product, sizes, steps};
+use crate::value::{Number, Value, axis, product, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("Gather", 2..=2, gather),
@@ -114,7 +115,7 @@ fn unique(node: &mut Node<'_>) -> Result<Lowering> {
 
         // Sorting is stable, so sorting by each column from the last orders whole rows.
         let mut order = Tensor::arange(count);
-        for column in (0..steps(rows.size(1))?).rev() {
+        for column in (0..steps(rows.size(1), 4)?).rev() {
             order = order.index_select(0, rows.slice(s![.., column]).index_select(0, &order).argsort(0));
         }
         let sorted = rows.index_select(0, &order);

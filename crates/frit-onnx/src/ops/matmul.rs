@@ -6,6 +6,7 @@ use super::attention::written;
 use super::node::{Node, needed};
 use super::{ANY, Call, Lowering, Operator, biased, one, op};
 use crate::error::require;
+use crate::memory;
 use crate::value::{shared_dtype, sizes};
 
 pub const OPERATORS: &[Operator] = &[
@@ -66,8 +67,10 @@ fn determinant(call: &Call) -> Result<Tensor> {
         [matrices.to_dtype(DType::F64)],
         &shape[..shape.len() - 1],
         move |[all]: [&[f64]; 1], pivots: &mut [f64]| {
+            let mut copy = memory::zeros((size * size) as u64)?;
             for (matrix, pivots) in all.chunks(size * size).zip(pivots.chunks_mut(size)) {
-                eliminate(matrix.chunks(size).map(<[f64]>::to_vec).collect(), pivots);
+                copy.copy_from_slice(matrix);
+                eliminate(copy.chunks_mut(size).collect(), pivots);
             }
             Ok(())
         },
@@ -76,14 +79,14 @@ fn determinant(call: &Call) -> Result<Tensor> {
 }
 
 /// Gaussian elimination. A pivot is negated if rows were swapped to get it.
-fn eliminate(mut rows: Vec<Vec<f64>>, pivots: &mut [f64]) {
+fn eliminate(mut rows: Vec<&mut [f64]>, pivots: &mut [f64]) {
     for (column, pivot) in pivots.iter_mut().enumerate().rev() {
         let best = (0..=column).max_by(|&a, &b| rows[a][column].abs().total_cmp(&rows[b][column].abs())).unwrap_or(0);
         let chosen = rows.swap_remove(best);
         *pivot = if best == column { chosen[column] } else { -chosen[column] };
         for row in rows.iter_mut().filter(|_| chosen[column] != 0.0) {
             let factor = row[column] / chosen[column];
-            row.iter_mut().zip(&chosen).for_each(|(element, other)| *element -= factor * other);
+            row.iter_mut().zip(&*chosen).for_each(|(element, other)| *element -= factor * other);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod activation;
 mod attention;
+mod body;
 mod cast;
 mod control;
 mod convolution;

@@ -4,11 +4,15 @@ use std::mem;
 
 use frit::{DType, Result};
 
+use super::body::Body;
 use super::{Lowering, NEWEST, OLDEST, find};
 use crate::error::{Context, refuse, require};
 use crate::file::{dtype, proto};
 use crate::graph::{Constant, Graph};
 use crate::value::{Host, Number, Value};
+
+/// Operators keep the numbers of an attribute in wider forms than the file does.
+const MOST_LISTED: usize = 1 << 20;
 
 /// Loads the attributes that are more than numbers.
 pub trait Loader {
@@ -117,6 +121,12 @@ impl Node<'_> {
             "the attribute `{name}` refers to a function's, outside any function"
         );
         require!(attribute.kind == kind.0, Format, "the attribute `{name}` must be {}", kind.1);
+        let count = attribute.integers.len() + attribute.floats.len();
+        require!(
+            count <= MOST_LISTED,
+            Format,
+            "the attribute `{name}` has {count} numbers, and the limit is {MOST_LISTED}"
+        );
         Ok(Some(attribute))
     }
 
@@ -202,9 +212,15 @@ impl Node<'_> {
         self.loader.constant(&stored).within(format_args!("the attribute `{name}`")).map(Some)
     }
 
-    /// A number or a list of numbers, of any length, as a constant.
+    /// A number or a list of numbers as a constant.
     pub fn listed_constant(&mut self, name: &str, kind: Kind) -> Result<Option<Constant>> {
-        let Some(proto::Attribute { floats, integers, .. }) = self.take(name, kind)? else { return Ok(None) };
+        let Some(proto::Attribute { mut floats, mut integers, .. }) = self.take(name, kind)? else { return Ok(None) };
+        // Protobuf may leave out a number that is zero.
+        match kind {
+            FLOAT if floats.is_empty() => floats.push(0.0),
+            INTEGER if integers.is_empty() => integers.push(0),
+            _ => {}
+        }
         let count = Some((floats.len() + integers.len()) as i64).filter(|_| [FLOATS, INTEGERS].contains(&kind));
         let element_type = if [FLOAT, FLOATS].contains(&kind) { 1 } else { 7 };
         let (shape, bytes) = (Vec::from_iter(count), bytemuck::cast_slice(&floats).to_vec());
@@ -255,25 +271,4 @@ fn bounded(name: &str, count: i64, least: i64) -> Result<i64> {
         "the attribute `{name}` must be from {least} to {most}, not {count}"
     );
     Ok(count)
-}
-
-/// A subgraph.
-pub struct Body {
-    graph: Graph,
-    first_captured: usize,
-    /// What it declares of its outputs.
-    pub outputs: Vec<proto::TensorType>,
-}
-
-impl Body {
-    pub fn check(&self, inputs: usize, outputs: usize) -> Result<()> {
-        let (takes, gives) = (self.graph.inputs, self.outputs.len());
-        let fits = takes == inputs && gives == outputs;
-        require!(fits, Format, "its subgraph has {takes} inputs and {gives} outputs, but needs {inputs} and {outputs}");
-        Ok(())
-    }
-
-    pub fn run(&self, call: &super::Call, inputs: impl IntoIterator<Item = Value>) -> Result<Vec<Value>> {
-        self.graph.run(inputs, &call.captured[self.first_captured..])
-    }
 }

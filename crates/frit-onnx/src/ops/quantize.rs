@@ -7,8 +7,9 @@ use super::node::Node;
 use super::slice::amounts;
 use super::window::{each, pixels, unfolded};
 use super::{Call, Lowering, Operator, along, biased_by_channel, many, one, op};
+use crate::budget::steps;
 use crate::error::require;
-use crate::value::{Number, axis, integer_range, product, rounded_up, sizes, steps};
+use crate::value::{Number, axis, integer_range, product, rounded_up, sizes};
 
 pub const OPERATORS: &[Operator] = &[
     op("QuantizeLinear", 2..=3, quantize),
@@ -74,6 +75,9 @@ fn dequantize(node: &mut Node<'_>) -> Result<Lowering> {
     let (align, dtype) = (granularity(node)?, node.dtype("output_dtype")?);
     one(move |call| {
         let [input, scale] = call.tensors()?;
+        let given = input.dtype()?;
+        let fits = given == DType::I32 || (given.is_integer() && given.size_in_bytes() <= 2);
+        require!(fits, DType, "cannot dequantize {given}");
         let mut centered = input.to_dtype(DType::I32);
         if let Some(zero) = call.optional(2)? {
             centered -= align(&zero, &input)?.to_dtype(DType::I32);
@@ -132,7 +136,7 @@ fn exact_product(left: &Tensor, right: &Tensor) -> Result<Tensor> {
     left.matmul(right).check()?;
     // These differences are exact in `bf16`, which halves what is written and read of the weights.
     let right = right.to_dtype(DType::BF16);
-    let count = steps(rounded_up(depth, EXACT_DEPTH).max(1))?;
+    let count = steps(rounded_up(depth, EXACT_DEPTH).max(1), 5)?;
     let longest = rounded_up(depth, count);
     let stretch = |number: usize| {
         let (start, length) = (longest * number, longest.min(depth - longest * number));

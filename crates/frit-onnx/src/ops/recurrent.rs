@@ -4,8 +4,9 @@ use frit::{Result, Tensor, s};
 
 use super::node::Node;
 use super::{Call, Lowering, Operator, many, op, wide};
+use crate::budget::{NODES_PER_CELL, steps};
 use crate::error::{refuse, require};
-use crate::value::{sizes, steps};
+use crate::value::sizes;
 
 pub const OPERATORS: &[Operator] = &[
     op("RNN", 3..=6, |node| recurrent(node, Cell::Plain)).outputs(2),
@@ -122,7 +123,7 @@ impl Layer {
             };
             let mut state = [own(5, &[batch, size])?, own(6, &[batch, size])?];
             let mut outputs = vec![state[0].unsqueeze(0).narrow(0, 0, 0)];
-            let last = steps(length)?;
+            let last = steps(length, NODES_PER_CELL)?;
             for time in (0..last).map(|step| if is_reversed { last - 1 - step } else { step }) {
                 let next = self.step(&weights, &projected.slice(s![time]), &state);
                 let is_live = lengths.as_ref().map(|lengths| lengths.gt(time));

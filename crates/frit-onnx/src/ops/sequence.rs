@@ -6,8 +6,9 @@ use super::index::position;
 use super::node::{Node, needed};
 use super::slice::cut;
 use super::{ANY, Call, Lowering, Operator, many, one, op};
+use crate::budget::{self, COPIES_PER_NODE, steps};
 use crate::error::{refuse, require};
-use crate::value::{Host, Value, axis, rounded_up, shared_dtype, steps};
+use crate::value::{Host, Value, axis, rounded_up, shared_dtype};
 
 pub const OPERATORS: &[Operator] = &[
     op("SequenceEmpty", 0..=0, |node| node.dtype("dtype").and_then(|_| one(|_| Ok(Vec::new())))),
@@ -19,7 +20,11 @@ pub const OPERATORS: &[Operator] = &[
     op("SplitToSequence", 1..=2, split),
     op("ConcatFromSequence", 1..=1, |node| {
         let (axis, is_new) = (needed("axis", node.optional_integer("axis")?)?, node.flag("new_axis", false)?);
-        one(move |call| if is_new { Value::stack(items(call)?, axis) } else { Value::concatenate(items(call)?, axis) })
+        one(move |call| {
+            let items = items(call)?;
+            budget::spend(items.len())?;
+            if is_new { Value::stack(items, axis) } else { Value::concatenate(items, axis) }
+        })
     }),
     op("SequenceMap", 1..=ANY, map).outputs(ANY),
     op("Optional", 0..=1, |node| {
@@ -36,19 +41,24 @@ fn items(call: &Call) -> Result<&[Value]> {
     Ok(items)
 }
 
+fn copied(call: &Call) -> Result<Vec<Value>> {
+    let items = items(call)?;
+    budget::spend(items.len() / COPIES_PER_NODE).map(|()| items.to_vec())
+}
+
 /// The position that an input gives, or else the last.
 fn place(call: &Call, input: usize) -> Result<usize> {
     position(call.size(input)?.unwrap_or(Dim::from(-1)), items(call)?.len().into())?.get()
 }
 
 fn erase(call: &Call) -> Result<Vec<Value>> {
-    let mut items = items(call)?.to_vec();
+    let mut items = copied(call)?;
     items.remove(place(call, 1)?);
     Ok(items)
 }
 
 fn insert(call: &Call) -> Result<Vec<Value>> {
-    let (mut items, item) = (items(call)?.to_vec(), call.value(1)?);
+    let (mut items, item) = (copied(call)?, call.value(1)?);
     shared_dtype(items.first().into_iter().chain([item]))?;
     let is_last = call.size(2)?.is_none_or(|place| place == items.len());
     items.insert(if is_last { items.len() } else { place(call, 2)? }, item.clone());
@@ -63,14 +73,14 @@ fn split(node: &mut Node<'_>) -> Result<Lowering> {
         let along = axis(along, sizes.len())?;
         let size = sizes[along];
         match call.get(1).map(Value::sizes).transpose()?.as_deref() {
-            None if !keeps => (0..steps(size)?).map(|place| input.pick(along, place)).collect(),
+            None if !keeps => (0..steps(size, 1)?).map(|place| input.pick(along, place)).collect(),
             None | Some([]) => {
                 let length = call.size(1)?.unwrap_or(1.into());
                 require!(length > 0, Shape, "cannot cut into parts of {length}");
-                let lengths = (0..steps(rounded_up(size, length))?).map(|part| length.min(size - length * part));
+                let lengths = (0..steps(rounded_up(size, length), 1)?).map(|part| length.min(size - length * part));
                 cut(&input, along, &lengths.collect::<Vec<_>>())
             }
-            Some(_) => cut(&input, along, &call.sizes(1)?),
+            Some(_) => cut(&input, along, &call.lengths(1)?),
         }
     })
 }
@@ -82,6 +92,7 @@ fn map(node: &mut Node<'_>) -> Result<Lowering> {
         let (count, mut results) = (items(call)?.len(), vec![Vec::new(); outputs]);
         let fits = |input: &Value| !matches!(input, Value::Sequence(items) if items.len() != count);
         require!(call.inputs.iter().all(fits), Shape, "the sequences differ in length");
+        body.foresee(count)?;
         for place in 0..count {
             let item =
                 |input: &Value| if let Value::Sequence(items) = input { items[place].clone() } else { input.clone() };

@@ -83,7 +83,7 @@ fn split(node: &mut Node<'_>) -> Result<Lowering> {
     let stated = node.count("num_outputs", 1, Some(parts as i64))?;
     require!(stated == parts as i64, Format, "`num_outputs` is {stated}, but there are {parts} outputs");
     many(move |call| {
-        let (input, mut lengths) = (call.movable()?, call.sizes(1)?);
+        let (input, mut lengths) = (call.movable()?, call.lengths(1)?);
         let sizes = input.sizes()?;
         let along = axis(along, sizes.len())?;
         if lengths.is_empty() {

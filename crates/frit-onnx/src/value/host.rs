@@ -2,10 +2,10 @@
 
 use frit::{DType, Dim, Tensor, Var};
 
-use super::{Number, broadcast};
+use super::{MOST_AXES, Number, broadcast};
 
-/// Enough for the pads of a tensor with 32 axes.
-pub const MOST_ON_HOST: usize = 64;
+/// Enough for the pads of any tensor.
+pub const MOST_ON_HOST: usize = 2 * MOST_AXES;
 
 #[derive(Clone)]
 pub struct Host {

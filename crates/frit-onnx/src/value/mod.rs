@@ -82,13 +82,13 @@ impl Value {
     }
 
     /// The elements, for an operator that cannot be recorded without them. A tensor is computed now.
-    pub fn numbers(&self) -> Result<Vec<Number>> {
+    pub fn numbers(&self, most: usize) -> Result<Vec<Number>> {
+        let count = product(&self.sizes()?).get()?;
+        require!(count <= most, Shape, "{count} numbers are more than the {most} that a shape or a setting may have");
         if let Self::Host(host) = self {
             return Ok(host.numbers.clone());
         }
         let tensor = self.tensor()?;
-        let count = tensor.numel()?;
-        require!(count <= MOST_STEPS, Shape, "{count} numbers are too many for a shape or a setting");
         Ok(match (count, tensor.dtype()?.is_float()) {
             (0, _) => Vec::new(),
             (_, true) => tensor.to_dtype(DType::F64).to_vec()?.into_iter().map(Number::Real).collect(),
@@ -100,7 +100,7 @@ impl Value {
     pub fn number(&self) -> Result<Number> {
         let sizes = self.sizes()?;
         require!(product(&sizes) == 1, Shape, "there is a tensor of the shape {sizes:?} where one number belongs");
-        Ok(self.numbers()?[0])
+        Ok(self.numbers(1)?[0])
     }
 
     pub fn is_true(&self) -> Result<bool> {

@@ -4,8 +4,8 @@ use frit::{Dim, Result, Tensor};
 
 use crate::error::require;
 
-/// The most steps of a loop that is recorded one step at a time.
-pub const MOST_STEPS: usize = 1 << 20;
+/// As many as a tensor may have.
+pub const MOST_AXES: usize = 32;
 
 /// The size of each axis.
 pub fn sizes(tensor: &Tensor) -> Result<Vec<Dim>> {
@@ -40,13 +40,6 @@ pub fn pinned(size: Dim) -> Result<i64> {
     Ok(if size < 0 { -1 - (-1 - size).get()? as i64 } else { size.get()? as i64 })
 }
 
-/// Reads it as the number of steps of a loop.
-pub fn steps(count: Dim) -> Result<usize> {
-    let count = count.get()?;
-    require!(count <= MOST_STEPS, Other, "{count} steps are more than the {MOST_STEPS} that a loop may take");
-    Ok(count)
-}
-
 /// An axis as ONNX writes it, which counts from the end if it is negative.
 pub fn axis(axis: i64, rank: usize) -> Result<usize> {
     let count = rank as i64;
@@ -56,6 +49,7 @@ pub fn axis(axis: i64, rank: usize) -> Result<usize> {
 
 /// Several different axes.
 pub fn axes(listed: &[i64], rank: usize) -> Result<Vec<usize>> {
+    require!(rank <= MOST_AXES, Shape, "a tensor has at most {MOST_AXES} axes, not {rank}");
     let mut axes = Vec::new();
     for &number in listed {
         let axis = axis(number, rank)?;

@@ -3,10 +3,10 @@
 use frit::{DType, Result, Tensor, s};
 
 use super::{for_each_head, merge_heads, split_heads};
+use crate::budget::{NODES_PER_CELL, steps};
 use crate::error::require;
 use crate::ops::node::Node;
 use crate::ops::{Lowering, many};
-use crate::value::steps;
 
 pub fn attention(node: &mut Node<'_>) -> Result<Lowering> {
     let rules =
@@ -46,7 +46,7 @@ pub fn attention(node: &mut Node<'_>) -> Result<Lowering> {
         // Each list starts with an empty part, so that it can be joined after no steps.
         let mut outputs = vec![Tensor::zeros((batch, queries.size(1), 0, values.size(3)))];
         let mut states = vec![state.unsqueeze(1).narrow(1, 0, 0)];
-        for step in 0..steps(length)? {
+        for step in 0..steps(length, NODES_PER_CELL)? {
             let now = |all: &Tensor| all.slice(s![.., .., step]);
             let (key, mut value) = (now(&keys).unsqueeze(-1), now(&values));
             if let Some(decays) = &decays {

@@ -85,5 +85,10 @@ impl Attend {
 
 /// Keys or values with each head repeated for the group of queries that shares it.
 fn for_each_head(shared: &Tensor, query: &Tensor) -> Tensor {
-    shared.repeat_interleave(query.size(1) / shared.size(1), 1)
+    let (heads, groups) = (query.size(1), shared.size(1));
+    frit::attempt(|| {
+        shared.check().and(query.check())?;
+        require!(groups != 0 && heads % groups == 0, Shape, "{heads} heads do not divide into {groups} groups");
+        Ok(shared.repeat_interleave(heads / groups, 1))
+    })
 }
