@@ -39,7 +39,10 @@ pub struct Model {
 impl Model {
     /// Reads a `.onnx` file, and the external data in its folder.
     ///
-    /// A malformed graph is an error, and so is an operator or an attribute that is not supported.
+    /// # Errors
+    ///
+    /// `Io` if a file cannot be read, `Format` if the graph is malformed or asks for what is not supported, and
+    /// `OutOfMemory` if its weights do not fit.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         File::open(path).and_then(Self::read).within(format_args!("cannot load {}", path.display()))
@@ -76,6 +79,11 @@ impl Model {
     ///
     /// The outputs are only recorded, as any tensor code is, while gradients are tracked through the model, inside a
     /// transform, and where a shape or a branch depends on a tensor's values.
+    ///
+    /// # Errors
+    ///
+    /// If an input is missing, unknown or does not fit its [`Port`], or a node cannot take what it is given. An output
+    /// that is only recorded reports an index out of range, or a want of memory, when it is computed.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>) -> Result<Outputs> {
         let given = self.arrange(inputs)?;
         self.dispatch(&given, |function, inputs| function.call(inputs).map(|outputs| self.named(outputs)), Ok)

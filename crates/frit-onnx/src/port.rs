@@ -10,7 +10,7 @@ use crate::file::{dtype, proto};
 use crate::value::sizes;
 
 /// An input or an output of a [`Model`](crate::Model). It prints as `pixels: f32 [batch, 3, 224, 224]`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Port {
     name: String,
     dtype: Option<DType>,

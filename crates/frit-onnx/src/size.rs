@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// What a model says of the size of an axis.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Size {
     /// Exactly this.
