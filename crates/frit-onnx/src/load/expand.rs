@@ -55,7 +55,7 @@ struct Expansion<'a> {
 
 impl Expansion<'_> {
     fn nodes(&mut self, nodes: Vec<Node>, imports: &Opsets, level: usize) -> Result<Vec<Node>> {
-        require!(level < MOST_LEVELS, Format, "subgraphs and functions are nested more than {MOST_LEVELS} deep");
+        require!(level <= MOST_LEVELS, Format, "subgraphs and functions are nested more than {MOST_LEVELS} deep");
         let mut expanded = Vec::with_capacity(nodes.len());
         for mut node in nodes {
             let is_known = ops::find(&node).is_some();

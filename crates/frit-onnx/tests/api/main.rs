@@ -5,6 +5,7 @@ mod control;
 mod damage;
 mod files;
 mod fusion;
+mod limits;
 mod refusals;
 mod running;
 mod training;

@@ -13,7 +13,9 @@ fn graph() -> Graph {
 
 #[track_caller]
 fn assert_refused(graph: Graph, parts: &[&str]) {
-    assert_error(Model::from_bytes(&graph.model()), parts);
+    let outcome = Model::from_bytes(&graph.model());
+    assert_eq!(outcome.as_ref().err().map(frit::Error::kind), Some(frit::ErrorKind::Format));
+    assert_error(outcome, parts);
 }
 
 #[test]
@@ -57,6 +59,7 @@ fn a_bad_attribute_is_refused() {
         assert_refused(graph().node(convolution().with(name, value)), &["node `stem` (Conv)", name, cause]);
     }
     assert_refused(graph().node(convolution().with("group", integer(1)).with("group", integer(2))), &["twice"]);
+    assert_refused(graph().node(node("out = ReverseSequence x x").with("time_axis", integer(2))), &["0 and 1"]);
     assert_refused(graph().nodes("out = Concat x x"), &["(Concat)", "`axis` is missing"]);
     assert_refused(graph().node(node("out = Cast x").with("to", integer(17))), &["(Cast)", "8 bits"]);
     assert_refused(graph().node(node("out = RandomNormalLike x").with("seed", float(1.0))), &["`seed`"]);
@@ -79,22 +82,43 @@ fn a_bad_initializer_is_refused_before_it_is_allocated() {
 }
 
 #[test]
-fn functions_and_subgraphs_are_bounded() {
-    let load =
-        |functions: Vec<Message>| Model::from_bytes(&graph().nodes("out = local.F0 x").model_with(20, functions));
-    let calling = |from: usize, to: usize, times: usize| {
-        let calls = (0..times).map(|time| node(&format!("v{time} = local.F{to} x")));
-        function(&format!("v0 = F{from} x"), calls)
-    };
-    assert_error(load(vec![calling(0, 1, 1), calling(1, 0, 1)]), &["`F0` calls itself"]);
-    assert_error(load((0..100).map(|level| calling(level, level + 1, 1)).collect()), &["nested"]);
-    assert_error(load((0..8).map(|level| calling(level, level + 1, 100)).collect()), &["functions expand to more"]);
-    let call = graph().node(node("out = local.Leaky x").with("tilt", float(1.0)));
-    assert_error(Model::from_bytes(&call.model_with(20, functions())), &["(Leaky)", "`tilt`"]);
+fn elements_in_the_wrong_form_are_refused() {
+    for (stored, cause) in [
+        (header("out", 6, &[1]).bytes(4, 1f32.to_le_bytes()), "i32 are written as f32"),
+        (header("out", 1, &[2]).bytes(10, 1f64.to_le_bytes()), "f32 are written as f64"),
+        (header("out", 1, &[1]).integer(5, 1), "floats are written as integers"),
+        (header("out", 2, &[1]).integer(5, 256), "256 does not fit u8"),
+        (header("out", 3, &[1]).integer(5, -129), "-129 does not fit i8"),
+        (header("out", 2, &[1]).integer(5, 1).bytes(9, [2]), "given twice"),
+    ] {
+        assert_refused(graph().stored(stored), &["initializer `out`", cause]);
+    }
+}
 
-    let leaf = Graph::new("", "x");
-    let nested = (0..1000).fold(leaf.clone(), |inner, _| Graph::new("", "y").node(branch("y = If x", [&inner, &leaf])));
-    assert_refused(nested, &["nested too deeply"]);
+#[test]
+fn a_bad_call_of_a_function_is_refused() {
+    let load = |call: Message| Model::from_bytes(&graph().node(call).model_with(20, functions()));
+    let call = || node("out = local.Leaky x");
+    assert_error(load(call().with("tilt", float(1.0))), &["(Leaky)", "`tilt`"]);
+    assert_error(load(call().with("slope", float(1.0)).with("slope", float(2.0))), &["(Leaky)", "twice"]);
+    let circle = [function("y = F x", [node("y = local.G x")]), function("y = G x", [node("y = local.F x")])];
+    assert_error(Model::from_bytes(&graph().nodes("out = local.F x").model_with(20, circle)), &["`F` calls itself"]);
+}
+
+#[test]
+fn a_message_is_short_and_printable_whatever_it_quotes() {
+    let line = format!("out = Relu \x1b[2J{}end", "long".repeat(10_000));
+    let message = Model::from_bytes(&graph().node(node(&line)).model()).unwrap_err().to_string();
+    assert!(message.len() < 5000 && !message.contains('\x1b') && message.ends_with("end`"), "{message}");
+}
+
+#[test]
+fn operands_that_would_give_a_wrong_value_are_refused() {
+    let dequantized = run(&Graph::new("x y", "out").nodes("out = DequantizeLinear x y"), [tensor![0.5], tensor![1.0]]);
+    assert_error(dequantized.check(), &["(DequantizeLinear)", "f32"]);
+    let capped = Graph::new("x y", "out").node(node("out = Attention x y y").with("softcap", float(1.0)));
+    let inputs = [("x", Tensor::ones([1, 1, 2, 2])), ("y", Tensor::ones([1, 2, 2, 2]))];
+    assert_error(Model::from_bytes(&capped.model_with(23, [])).unwrap().run(inputs), &["1 heads", "2 groups"]);
 }
 
 #[test]

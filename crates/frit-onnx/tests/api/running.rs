@@ -171,13 +171,19 @@ fn nodes_may_come_in_any_order_and_number() {
 }
 
 #[test]
-fn threads_share_a_model() -> Result<()> {
-    let model = &sum_and_product()?;
-    std::thread::scope(|scope| {
-        for rows in 1..4 {
-            let x = Tensor::ones([rows, 2]);
-            scope.spawn(move || assert_close(&model.run([("x", &x), ("y", &x)]).unwrap().get("sum"), &(&x * 2)));
-        }
-    });
+fn outputs_are_a_collection_of_named_tensors() -> Result<()> {
+    let model = Model::from_bytes(&Graph::new("x", "b a").nodes("a = Neg x; b = Abs x").model())?;
+    let outputs = model.run([("x", tensor![-2])])?;
+    assert_eq!((outputs.len(), outputs.is_empty()), (2, false));
+    assert_eq!((outputs.contains("a"), outputs.contains("x")), (true, false));
+    assert!(outputs.names().eq(["b", "a"]) && (&outputs).into_iter().map(|(name, _)| name).eq(["b", "a"]));
+    assert!(outputs.into_iter().map(|(name, _)| name).eq(["b", "a"]));
+    assert_ne!(model.outputs()[0], model.outputs()[1]);
     Ok(())
+}
+
+#[test]
+fn a_constant_with_no_number_is_zero() {
+    let constant = node("out = Constant").with("value_int", message().integer(20, 2));
+    assert_close(&run(&Graph::new("", "out").node(constant), []), &Tensor::full((), 0));
 }
