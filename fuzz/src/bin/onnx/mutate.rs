@@ -1,6 +1,6 @@
 //! Changes one field of a protobuf message and keeps the lengths around it right, which flipping a byte seldom does.
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Content {
     Integer(u64),
     /// Of the width that the field's key gives.
@@ -108,6 +108,30 @@ fn find<'a>(fields: &'a mut Vec<Field>, path: &[usize]) -> (&'a mut Vec<Field>, 
     find(inner, rest)
 }
 
+/// An integer, or the name of a dynamic axis.
+fn number(content: &Content) -> Option<u64> {
+    match content {
+        Content::Integer(number) => Some(*number),
+        Content::Bytes(bytes) => str::from_utf8(bytes).ok()?.parse().ok(),
+        _ => None,
+    }
+}
+
+/// Changes every size that is `old`.
+fn replace(fields: &mut [Field], old: u64, new: u64) {
+    // An element type has the same key as a size, but comes with a shape.
+    let is_type = matches!(fields, [(8, Content::Integer(_)), (18, Content::Message(_))]);
+    for (key, content) in fields {
+        match content {
+            Content::Message(inner) => replace(inner, old, new),
+            _ if is_type || number(content) != Some(old) => {}
+            Content::Integer(_) if [1, 3, 7, 8].contains(&(*key >> 3)) => *content = Content::Integer(new),
+            Content::Bytes(bytes) => *bytes = new.to_string().into(),
+            _ => {}
+        }
+    }
+}
+
 /// `None` leaves the change to libFuzzer.
 pub fn mutated(bytes: &[u8], seed: u32) -> Option<Vec<u8>> {
     let (mut model, mut random, mut all) = (read(bytes, 0)?, Random(seed.into()), Vec::new());
@@ -122,6 +146,13 @@ pub fn mutated(bytes: &[u8], seed: u32) -> Option<Vec<u8>> {
     let peer = fields[at].clone();
 
     let (fields, at) = find(&mut model, path);
+    // Sizes that must agree only do so if they change together.
+    if random.below(4) == 0
+        && let Some(old) = number(&fields[at].1)
+    {
+        replace(&mut model, old, random.integer(old));
+        return Some(write(&model));
+    }
     match (random.below(12), &mut fields[at]) {
         (0, _) => drop(fields.remove(at)),
         (1, field) => {
