@@ -180,6 +180,12 @@ impl Resize {
         if stretch.size == length && stretch.scale.is_none_or(|scale| scale == 1.0) && stretch.crop == [0.0, 1.0] {
             return Ok(input);
         }
+        require!(
+            length != 0 || stretch.size == 0,
+            Shape,
+            "axis {axis} is empty, and cannot be resized to {}",
+            stretch.size
+        );
         let scale = || stretch.scale.map_or_else(|| Result::Ok(stretch.size.get()? as f64 / length.get()? as f64), Ok);
         let places = self.places(length, stretch);
         let inside = |positions: &Tensor| positions.to_dtype(DType::I64).clamp(0, length - 1);

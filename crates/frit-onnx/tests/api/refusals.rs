@@ -133,4 +133,6 @@ fn a_fault_while_recording_names_its_node() {
     assert_error(with("out = ConstantOfShape y", tensor![i64::MAX, 4]), &["(ConstantOfShape)", "too many"]);
     assert_error(with("out = Tile x y", tensor![i64::MAX, 1]), &["(Tile)", "too many"]);
     assert_error(with("out = Expand x y", tensor![-1, 3]), &["(Expand)", "negative"]);
+    let resized = run(&Graph::new("x y", "out").nodes("out = Resize x _ _ y"), [Tensor::ones([0]), tensor![2]]);
+    assert_error(resized.check(), &["(Resize)", "axis 0 is empty"]);
 }
