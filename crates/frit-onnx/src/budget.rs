@@ -9,10 +9,11 @@ use frit::{Dim, Result};
 
 use crate::error::require;
 
+/// A simple node takes about a kilobyte to record and compile.
 const MOST_NODES: usize = 1 << 21;
 
-/// A step of a recurrent layer or of linear attention records about this many operations.
-pub const NODES_PER_CELL: usize = 16;
+/// A step of a recurrent layer or of linear attention takes about as much memory as this many simple nodes.
+pub const NODES_PER_CELL: usize = 32;
 
 /// Copying this many values takes about as long as recording a node.
 pub const COPIES_PER_NODE: usize = 128;

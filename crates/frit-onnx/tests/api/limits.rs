@@ -113,7 +113,7 @@ fn too_many_steps_are_refused_before_the_first() {
             tensor![1],
             "(Scan)",
         ),
-        (broadcast(&[1 << 18, 1, 1]).initializer("w", &weight).nodes("out = RNN huge w w"), tensor![1.0], "(RNN)"),
+        (broadcast(&[1 << 16, 1, 1]).initializer("w", &weight).nodes("out = RNN huge w w"), tensor![1.0], "(RNN)"),
         (broadcast(&[LONG]).nodes("out = SplitToSequence huge"), tensor![1], "(SplitToSequence)"),
         (broadcast(&[LONG]).nodes("out = Split x huge"), tensor![1], "(Split)"),
         (broadcast(&[1, LONG]).node(node("out = Unique huge").with("axis", integer(0))), tensor![1], "(Unique)"),
