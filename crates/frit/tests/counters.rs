@@ -82,6 +82,16 @@ fn nor_does_it_hold_those_that_something_else_has_used_first() {
     assert_eq!(total.item::<f32>().unwrap(), 100.0);
 }
 
+#[test]
+fn one_great_rise_in_memory_evaluates_nothing() {
+    let _turn = turn();
+    let waiting: Vec<Tensor> = (0..100).map(|_| ones(3, 5).exp()).collect();
+    let _large = Tensor::from_vec(vec![0u8; 2 << 30], [2i64 << 30]);
+    let before = frit::stats().live_bytes;
+    let _total = waiting.iter().fold(Tensor::zeros(()), |total, x| total + x.square().sum(..));
+    assert_eq!(frit::stats().live_bytes, before);
+}
+
 /// The most bytes that are live after any of the first 50 steps, and after any of 500 more.
 fn early_and_late_bytes(mut step: impl FnMut() -> frit::Result<()>) -> [u64; 2] {
     [50, 500].map(|steps| (0..steps).map(|_| step().map(|()| frit::stats().live_bytes).unwrap()).max().unwrap())

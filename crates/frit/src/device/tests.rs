@@ -133,3 +133,16 @@ fn gradients_cross_back_and_a_model_trains_there_plain_and_compiled() -> Result<
     assert_eq!(compiled.call([tensor![[1.0, 2.0, 3.0]]]).unwrap_err().kind(), ErrorKind::Device);
     Ok(())
 }
+
+#[test]
+fn a_step_that_fails_on_one_device_is_undone_on_the_other() -> Result<()> {
+    let devices: [Device; 2] = ["mock:0".parse()?, "mock:1".parse()?];
+    for failing in 0..2 {
+        let weights = devices.each_ref().map(|device| Var::param(tensor![3.0].to(device)));
+        let gradient = |at: usize| tensor![1.0].to(&devices[at]).index_select(0, Tensor::full([1], at == failing) * 9);
+        let grads = (0..2).map(|at| (&weights[at], gradient(at))).collect();
+        assert_eq!(crate::optim::Sgd::new(&weights, 1.0).step(&grads).unwrap_err().kind(), ErrorKind::Index);
+        assert_eq!([weights[0].get().item::<f32>()?, weights[1].get().item()?], [3.0; 2]);
+    }
+    Ok(())
+}

@@ -2,6 +2,8 @@
 
 use std::sync::Mutex;
 
+use crate::lock::lock;
+
 /// No `f64` has a digit other than 0 past this many decimals.
 const MOST_DECIMALS: usize = 1074;
 
@@ -94,4 +96,3 @@ impl Default for PrintOptions {
         Self::new()
     }
 }
-use crate::lock::lock;

@@ -100,6 +100,8 @@ pub(crate) struct Node {
     pub wanted: AtomicBool,
     /// Whether an evaluation that will store it is under way. Changed only under the capture lock.
     pub running: AtomicBool,
+    /// Whether that evaluation calls functions on the host.
+    pub runs_with_host: AtomicBool,
     /// The capture that last saw it, and its position there.
     pub mark: AtomicU64,
     backlog: SharedBacklog,
@@ -202,6 +204,7 @@ impl Node {
             content: Mutex::new(content),
             wanted: AtomicBool::new(false),
             running: AtomicBool::new(false),
+            runs_with_host: AtomicBool::new(false),
             mark: AtomicU64::new(0),
             backlog,
         });
@@ -238,7 +241,7 @@ impl Node {
 
     #[inline]
     pub fn is_overdue(&self) -> bool {
-        self.backlog.get().is_too_great(&self.outputs[0])
+        self.backlog.get().is_too_great()
             && !self.history.as_ref().is_some_and(|history| history.is_batched)
             && self.trace == 0
     }

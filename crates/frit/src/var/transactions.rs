@@ -37,10 +37,14 @@ impl Var {
         let mut roots: Vec<Value> = groundwork.iter().map(|tensor| tensor.0.clone()).collect::<Result<_>>()?;
         // Weak, since a value that is held cannot be overwritten. The new one keeps it alive for as long as that is pending.
         let mut earlier = Vec::with_capacity(updates.len());
-        // Each device has a plan of its own, so the first must leave the old values for the sake of a later one's error.
-        let mut devices = updates.iter().filter_map(|update| update.1.0.as_ref().ok()?.node.device);
-        let spans_devices = devices.next().is_some_and(|first| devices.any(|other| other != first));
-        let _kept: Vec<Tensor> = updates.iter().filter(|_| spans_devices).map(|update| update.0.get()).collect();
+        // Each device has a plan of its own, in turn. All but the last must leave the old values, in case a later fails.
+        let mut devices = Vec::new();
+        let device = |tensor: &Tensor| tensor.0.as_ref().ok()?.node.device;
+        for device in groundwork.iter().chain(updates.iter().map(|update| &update.1)).filter_map(device) {
+            devices.extend((!devices.contains(&device)).then_some(device));
+        }
+        let is_early = |tensor| devices.len() > 1 && device(tensor) != devices.last().copied();
+        let _kept: Vec<Tensor> = updates.iter().filter(|update| is_early(&update.1)).map(|it| it.0.get()).collect();
         let outcome = updates.into_iter().try_for_each(|(var, tensor)| {
             let (old, new) = var.replace(&tensor)?;
             earlier.extend(old.0.map(|old| (var, Arc::downgrade(&old.node), old.port)));

@@ -96,3 +96,15 @@ fn a_closure_that_would_wait_for_its_own_plan_fails() {
     assert!(error.to_string().contains("cannot use a `Var`"), "{error}");
     assert_eq!(count.get().item::<f32>().unwrap(), 0.0);
 }
+
+#[test]
+fn closures_that_run_side_by_side_may_read_one_tensor() {
+    for _ in 0..20 {
+        let scale = Tensor::ones([200, 200]).matmul(Tensor::ones([200, 200])).max(..);
+        let run = || {
+            let scale = scale.clone();
+            assert_eq!(mapped(&tensor![2.0], move |x| x * scale.item::<f32>().unwrap()).item::<f32>().unwrap(), 400.0);
+        };
+        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(run))));
+    }
+}

@@ -55,6 +55,7 @@ impl Capture {
             // What the user holds is not stored the first time, since it is usually just a name for a step on the way.
             if entry.is_output {
                 entry.node.running.store(true, Relaxed);
+                entry.node.runs_with_host.store(!capture.functions.is_empty(), Relaxed);
             } else if entry.is_held && !matches!(entry.op(), Some(Op::Constant(_) | Op::Iota)) {
                 entry.node.want();
             }
@@ -78,9 +79,12 @@ impl Capture {
                 capture.gather_arguments();
                 return Ok((capture, lock));
             }
+            // A plan that calls closures may be the one that is waiting for this thread.
+            let is_claimed_with_host = |node: &Node| node.running.load(Relaxed) && node.runs_with_host.load(Relaxed);
+            if capture.entries.iter().any(|entry| is_claimed_with_host(&entry.node)) {
+                refuse_in_host_op("read a tensor that is being computed: pass it as an input")?;
+            }
             drop(capture);
-            // The plan that it would wait for may be the one that is waiting for it.
-            refuse_in_host_op("read a tensor that is being computed: pass it as an input")?;
             lock.waiting += 1;
             lock = RELEASED.wait(lock).unwrap_or_else(PoisonError::into_inner);
             lock.waiting -= 1;

@@ -10,7 +10,7 @@ use tempfile::tempdir;
 use super::gguf::{array, entry, file};
 use super::pytorch::{load_pickle, vector};
 use super::safetensors::contents;
-use super::{assert_fails, write};
+use super::{assert_fails, fixture, write};
 
 /// Runs the calling test again in a shell, after `setup`. True in that second run.
 fn is_under(setup: &str) -> bool {
@@ -51,8 +51,17 @@ fn a_header_that_would_fill_the_memory_is_refused() -> frit::Result<()> {
         fs::File::options().write(true).open(&path)?.set_len(length.max(start.len() as u64))?;
         assert_fails(frit::load(path), cause);
     }
-    let repeats = [b"(".to_vec(), vector(0, 1, 1), b"q\x01".to_vec(), b"h\x01".repeat(many), b"t".to_vec()].concat();
-    assert_fails(load_pickle(&repeats), "nest too deeply");
+    // Each `None` adds to what the walk may cost.
+    let repeats = [b"(".to_vec(), b"N".repeat(50_000), vector(0, 1, 1), b"q\x01".to_vec(), b"h\x01".repeat(many)];
+    assert_fails(load_pickle(&[&repeats.concat()[..], b"t"].concat()), "600001 tensors, and the limit");
+    // The archive's two counts of its members come after the signature, the size, the versions and the disks.
+    let mut archive = fs::read(fixture("zip64.npz"))?;
+    let counts = archive.windows(4).rposition(|bytes| bytes == b"PK\x06\x06").unwrap() + 24;
+    archive[counts..][..16].copy_from_slice(&(many as u64).to_le_bytes().repeat(2));
+    // The short counts at the very end must say that those are the ones to read.
+    let end = archive.len();
+    archive[end - 14..end - 10].fill(0xff);
+    assert_fails(frit::load(write(folder.path(), "x.npz", archive)), "600000 members, and the limit");
     Ok(())
 }
 
