@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 #![allow(unused, reason = "a snippet shows how to make something, and stops")]
+#![allow(clippy::too_many_arguments, reason = "each is given all that any snippet takes for granted")]
 
 use std::path::Path;
 
