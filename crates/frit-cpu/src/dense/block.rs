@@ -4,7 +4,7 @@ use super::matrix::{Matrix, Shape, Target, even_step, pieces};
 use super::pack::{as_rows, has_f32_rows, pack, pack_panels};
 use super::panels::{Ahead, PANEL, Panels};
 use super::stream;
-use super::tile::{TILE_ROWS, Tiles, Write};
+use super::tile::{TILE_ROWS, Tiles, Write, tile_columns};
 use crate::scratch::{LINE, Scratch, spread};
 
 /// The floats of `right` that are packed at a time: 256 KB, half of a small L2.
@@ -66,9 +66,9 @@ impl Block<'_> {
         let depth_step = depth_step(self.left, depth);
         // With few rows to share them, weights take as long to fetch as to use. Narrow blocks let the two overlap.
         let overlap = self.dense_columns(0).is_some() && in_place && rows <= OVERLAP_ROWS && depth >= OVERLAP_DEPTH;
-        let narrow_panels = if self.packed.is_some() { 1 } else { 2 };
+        let narrow_panels = if self.packed.is_some() { tile_columns() / PANEL } else { 2 };
         let most_panels = if overlap { narrow_panels } else { (PACKED / PANEL / depth_step).min(MOST_PANELS) };
-        let column_step = even_step(columns, columns.div_ceil(most_panels * PANEL), PANEL);
+        let column_step = even_step(columns, columns.div_ceil(most_panels * PANEL), tile_columns());
         // A narrow strip is made taller, to give the epilogue enough elements at a time.
         let strip_rows = if columns < EPILOGUE_COLUMNS { 4 * STRIP_ROWS } else { STRIP_ROWS };
         let row_stride = spread(depth_step);

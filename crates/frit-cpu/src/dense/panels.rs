@@ -52,6 +52,12 @@ impl Ahead {
         next.map_or_else(Self::idle, |address| Self { cursor: Lookahead { address, step }, half })
     }
 
+    /// The same for `depth` rows of the panel or two at `next`, which need not follow each other.
+    pub fn of_panels(next: Option<Panels>, depth: usize, columns: usize, strips: usize) -> Self {
+        let ahead = Self::new(next.map(|next| next.data.cast()), PANEL * depth, DType::F32, strips);
+        next.filter(|_| columns > PANEL).map_or(ahead, |next| Self { half: next.stride * size_of::<f32>(), ..ahead })
+    }
+
     pub fn idle() -> Self {
         Self { cursor: Lookahead::idle(), half: 0 }
     }

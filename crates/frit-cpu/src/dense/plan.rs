@@ -9,7 +9,7 @@ use super::matrix::Matrix;
 use super::pack::has_f32_rows;
 use super::panels::PANEL;
 use super::product::Product;
-use super::tile::TILE_ROWS;
+use super::tile::{TILE_ROWS, tile_columns};
 use crate::pool::Pool;
 
 /// The least [`cost`] worth a thread, about two microseconds. Handing a task over takes a fraction of one.
@@ -105,7 +105,8 @@ impl Method {
                 (row_parts.min(tasks.div_ceil(column_parts)), column_parts)
             }
         };
-        [batch_division, Division::new(rows, TILE_ROWS, row_parts), Division::new(columns, PANEL, column_parts)]
+        let grain = if matches!(self, Self::Packed) { tile_columns() } else { PANEL };
+        [batch_division, Division::new(rows, TILE_ROWS, row_parts), Division::new(columns, grain, column_parts)]
     }
 }
 

@@ -5,11 +5,20 @@ use fearless_simd::prelude::*;
 
 use super::matrix::{Matrix, Shape, Target, pieces};
 use super::panels::{Ahead, PANEL, Panels, UNROLL};
-use crate::vector::{Element, LANES, prefetch, store_first, vectorized};
+use crate::vector::{Element, LANES, is_wide, prefetch, store_first, vectorized};
 
 /// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 20 of the 32 of NEON. There the
 /// weights take 4 and each row's factor another, so a sixth row would spill.
 pub const TILE_ROWS: usize = if cfg!(target_arch = "aarch64") { 5 } else { 6 };
+
+/// The rows of a tile of AVX-512 that has only one panel. Two multipliers with a latency of four need as many sums.
+const TALL_ROWS: usize = 8;
+
+/// The columns that the tiles need at a time for their full speed. A row of a panel is a single register of AVX-512, so
+/// there it takes two panels to keep the multipliers busy.
+pub fn tile_columns() -> usize {
+    vectorized!(wide simd => if is_wide(simd) { 2 * PANEL } else { PANEL })
+}
 
 /// What becomes of the values already in the output.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +54,6 @@ impl Tiles {
                 unsafe { one_panel.strips::<_, 1>(simd, ahead) }
             });
         }
-        // A row of a panel is a single register of AVX-512, so it takes two panels to keep the multipliers busy.
         #[cfg(target_arch = "x86_64")]
         if let Some(simd) = crate::isa::avx512() {
             return simd.vectorize(
@@ -60,12 +68,13 @@ impl Tiles {
 
     #[inline(always)]
     unsafe fn strips<S: Simd, const PANELS: usize>(&self, simd: S, ahead: &mut Ahead) {
+        let most = if PANELS == 1 && is_wide(simd) { TALL_ROWS } else { TILE_ROWS };
         let mut row = 0;
         while row < self.shape.rows {
             // A tile of under four rows has too few sums to hide their latency, so the last two share their rows.
             let rows = match self.shape.rows - row {
-                remaining if (TILE_ROWS + 1..TILE_ROWS + 4).contains(&remaining) => remaining.div_ceil(2),
-                remaining => remaining.min(TILE_ROWS),
+                remaining if (most + 1..most + 4).contains(&remaining) => remaining.div_ceil(2),
+                remaining => remaining.min(most),
             };
             // SAFETY: the strip has `rows` rows of the caller's.
             unsafe {
@@ -75,6 +84,8 @@ impl Tiles {
                     3 => self.strip::<S, 3, PANELS>(simd, row, ahead),
                     4 => self.strip::<S, 4, PANELS>(simd, row, ahead),
                     5 if TILE_ROWS > 5 => self.strip::<S, 5, PANELS>(simd, row, ahead),
+                    7 if most == TALL_ROWS => self.strip::<S, 7, PANELS>(simd, row, ahead),
+                    TALL_ROWS if most == TALL_ROWS => self.strip::<S, TALL_ROWS, PANELS>(simd, row, ahead),
                     _ => self.strip::<S, TILE_ROWS, PANELS>(simd, row, ahead),
                 }
             }
@@ -109,7 +120,9 @@ impl Tiles {
         let mut rows = [left.data.cast::<f32>(); ROWS];
         for (index, start) in rows.iter_mut().enumerate() {
             *start = start.wrapping_offset((row + index) as isize * left.row_stride);
-            prefetch(out.at(index, PANEL - 1).data);
+            for panel in 1..=PANELS {
+                prefetch(out.at(index, panel * PANEL - 1).data);
+            }
         }
         let panels = self.panels.at(0, column);
         let mut sums = [[f32x16::splat(simd, 0.0); ROWS]; PANELS];
@@ -131,11 +144,14 @@ impl Tiles {
                 add_step(simd, &mut sums, rows, step as isize * left.column_stride, panels.at(step, 0));
             }
             *ahead = lookahead;
-            for (panel, &sums) in sums.iter().enumerate() {
-                match columns - column - panel * PANEL {
-                    PANEL.. => write_panel(simd, sums, out.at(0, panel * PANEL), self.write),
-                    width => write_columns(simd, sums, out.at(0, panel * PANEL), self.write, width),
-                }
+            // A loop over the panels might be left rolled, which would keep the sums in memory throughout.
+            if PANELS == 2 {
+                write_panel(simd, sums[0], out, self.write);
+            }
+            let (last, skipped) = (sums[PANELS - 1], (PANELS - 1) * PANEL);
+            match columns - column - skipped {
+                PANEL.. => write_panel(simd, last, out.at(0, skipped), self.write),
+                width => write_columns(simd, last, out.at(0, skipped), self.write, width),
             }
         }
     }

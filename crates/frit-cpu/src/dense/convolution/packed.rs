@@ -5,14 +5,12 @@
 
 use std::sync::Arc;
 
-use frit_ir::DType;
-
 use super::block::Block;
 use super::grid::{Grid, dense_strides};
 use super::stage::Stage;
 use crate::dense::matrix::{Shape, Target, pieces};
 use crate::dense::panels::{Ahead, PANEL, Panels};
-use crate::dense::tile::{TILE_ROWS, Tiles};
+use crate::dense::tile::{TILE_ROWS, Tiles, tile_columns};
 use crate::memory::{Form, HostMemory, Key};
 use crate::pool::Pool;
 use crate::scratch::{Scratch, spread};
@@ -85,13 +83,13 @@ pub unsafe fn multiply(block: &Block, depth: &Grid) {
         unsafe {
             stage.fill(&part, staged);
             stage.unfold_panels(staged, [depth, windows], strip_rows, strips);
-            for (first, columns) in pieces(filters, PANEL) {
+            for (first, columns) in pieces(filters, tile_columns()) {
                 let next = match parts.peek() {
-                    _ if first + PANEL < filters => Some(panels.at(0, first + PANEL).data.cast()),
-                    later => later.map(|(part, _)| part.weight.data),
+                    _ if first + columns < filters => Some(panels.at(0, first + columns).data),
+                    later => later.map(|(part, _)| part.weight.data.cast()),
                 };
-                let (panels, mut ahead) =
-                    (panels.at(0, first), Ahead::new(next, PANEL * depth, DType::F32, strip_count));
+                let next = next.map(|data| Panels { data, ..panels });
+                let (panels, mut ahead) = (panels.at(0, first), Ahead::of_panels(next, depth, columns, strip_count));
                 for (number, (window, rows)) in pieces(windows, strip_rows).enumerate() {
                     let strip = Target { data: strips.add(number * depth * LANES), row_stride: LANES };
                     let (shape, left) = (Shape { rows, columns, depth }, strip.as_matrix().transposed());

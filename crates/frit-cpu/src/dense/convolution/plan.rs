@@ -9,7 +9,7 @@ use super::block::Block;
 use super::grid::{AXES, Cell, Cuts, Grid};
 use crate::dense::panels::PANEL;
 use crate::dense::plan::{TASK_COST, TASKS_PER_THREAD};
-use crate::dense::tile::TILE_ROWS;
+use crate::dense::tile::{TILE_ROWS, tile_columns};
 use crate::vector::LANES;
 
 /// Up to this many filters, reading the staged input again for every few of them beats unfolding it once.
@@ -121,8 +121,11 @@ impl Plan {
         let sizes = Sizes { filters, windows, taps };
         let method = method.unwrap_or_else(|| sizes.method());
         let mut limits = sizes.limits(method);
-        let (window_grain, filter_grain) =
-            if matches!(method, Method::AcrossFilters | Method::Packed(_)) { (1, PANEL) } else { (PANEL, TILE_ROWS) };
+        let (window_grain, filter_grain) = if matches!(method, Method::AcrossFilters | Method::Packed(_)) {
+            (1, tile_columns())
+        } else {
+            (PANEL, TILE_ROWS)
+        };
 
         let cost = whole.outputs().saturating_mul(product(&taps) + OUTPUT_COST);
         let threads = threads.min(cost / TASK_COST).max(1);

@@ -9,7 +9,7 @@ use super::tile::{TILE_ROWS, Tile, lines_in_group};
 use super::{Product, bytes};
 use crate::dense::matrix::{Shape, even_step, pieces};
 use crate::dense::plan::{Division, TASKS_PER_THREAD};
-use crate::dense::tile::Write;
+use crate::dense::tile::{Write, tile_columns};
 use crate::pool::Pool;
 use crate::scratch::{LINE_BYTES, Scratch};
 use crate::vector::{Lookahead, is_wide, vectorized};
@@ -42,18 +42,13 @@ pub unsafe fn matmul(pool: &Pool, product: &Product) {
     unsafe { with_format!(product.weights.format, multiply(pool, product)) }
 }
 
-/// The columns of a tile of many rows.
-fn tile_width() -> usize {
-    vectorized!(wide simd => if is_wide(simd) { 2 * PANEL_ROWS } else { PANEL_ROWS })
-}
-
 unsafe fn multiply<F: Format>(pool: &Pool, product: &Product) {
     let Shape { rows, columns, depth } = product.shape;
     let divide = |rows: usize| {
         let work = (columns.div_ceil(PANEL_ROWS) * product.weights.panel_bytes(depth)).saturating_mul(rows);
         let rounds = (work / LONG_TASK_BYTES / pool.threads()).clamp(1, TASKS_PER_THREAD);
         let tasks = (work / TASK_BYTES).clamp(1, pool.threads() * rounds);
-        let columns = Division::new(columns, if rows < TILE_ROWS { PANEL_ROWS } else { tile_width() }, tasks);
+        let columns = Division::new(columns, if rows < TILE_ROWS { PANEL_ROWS } else { tile_columns() }, tasks);
         [Division::new(rows, TILE_ROWS, (tasks / columns.parts).min(rows.div_ceil(8 * TILE_ROWS))), columns]
     };
     if rows < TILE_ROWS {
@@ -134,7 +129,7 @@ impl Part<'_> {
     /// Unpacks a piece of each panel once, and runs all the rows past it while the next panels are fetched.
     #[inline(never)]
     unsafe fn unpack<F: Format>(&self) {
-        let (Product { shape: Shape { depth, .. }, weights, .. }, tile_width) = (*self.product, tile_width());
+        let (Product { shape: Shape { depth, .. }, weights, .. }, tile_width) = (*self.product, tile_columns());
         let depth_step = even_step(depth, (depth * tile_width).div_ceil(UNPACKED_WEIGHTS), F::GROUPS * GROUP);
         let group_bytes = Unpacked::<F>::BLOCK_BYTES * PANEL_ROWS;
         let (_scratch, [unpacked]) = Scratch::new([depth_step / GROUP * Unpacked::<F>::BLOCK_BYTES * tile_width / 4]);
