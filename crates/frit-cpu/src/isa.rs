@@ -94,6 +94,12 @@ pub(crate) fn avx512() -> Option<fearless_simd::x86::Avx512> {
     (Isa::in_use() == Isa::Avx512).then(|| unsafe { fearless_simd::x86::Avx512::assume_supported() })
 }
 
+/// Whether compiled code is to use AVX-512's products of `bf16`, which Ice Lake lacks.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn multiplies_bf16() -> bool {
+    Isa::in_use() == Isa::Avx512 && is_x86_feature_detected!("avx512bf16")
+}
+
 #[cfg(test)]
 mod tests {
     use super::Isa::*;

@@ -128,6 +128,8 @@ unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, packed: 
         // SAFETY: the block is part of the caller's product, and no other task has any of its output.
         unsafe {
             match method {
+                #[cfg(target_arch = "x86_64")]
+                Method::Packed if super::pairs::suit(product) => super::pairs::multiply(&block),
                 Method::Packed => block.multiply_packed(),
                 Method::FewRows => block.stream_right(),
                 Method::FewColumns => block.stream_left(),

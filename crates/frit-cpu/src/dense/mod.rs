@@ -5,7 +5,8 @@
 //! chooses between them and divides the output into tasks, and `block` runs one task. `attention` uses both too,
 //! and `convolution` feeds `tile` from its own copies of the input.
 //!
-//! Products of `f64` have a kernel of their own, in `double`, and those with quantized weights are in `quantized`.
+//! Products of `f64` have a kernel of their own, in `double`, as those of two `bf16`s do in `pairs`. Those with quantized
+//! weights are in `quantized`.
 //!
 //! A constant weight is packed once where that pays, and the form is kept on its buffer.
 //!
@@ -18,6 +19,8 @@ mod double;
 mod matmul;
 mod matrix;
 mod pack;
+#[cfg(target_arch = "x86_64")]
+mod pairs;
 mod panels;
 mod plan;
 mod product;

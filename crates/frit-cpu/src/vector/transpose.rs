@@ -3,8 +3,8 @@
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
+use fearless_simd::{f32x8, f32x16};
 
 use super::{Element, LANES, store, vectorized};
 use crate::scratch::LINE;
@@ -109,6 +109,20 @@ impl<E: Element> Block<E> {
         let ([a, b, c, d], [e, f, g, h]) = (transpose_quarters(simd, top), transpose_quarters(simd, bottom));
         [a, b, c, d, e, f, g, h]
     }
+}
+
+/// Transposes 16 by 16 lanes, which AVX-512 has the registers for. Each round moves one bit of a lane's number into the
+/// vector's.
+#[inline(always)]
+pub fn transpose_wide<S: Simd>(mut vectors: [f32x16<S>; LINE]) -> [f32x16<S>; LINE] {
+    for _ in 0..LINE.ilog2() {
+        let before = vectors;
+        for index in 0..LINE / 2 {
+            let (near, far) = (before[index], before[index + LINE / 2]);
+            (vectors[2 * index], vectors[2 * index + 1]) = (near.zip_low(far), near.zip_high(far));
+        }
+    }
+    vectors
 }
 
 /// Transposes the 4 by 4 block in the low halves of four vectors, and the one in their high halves.

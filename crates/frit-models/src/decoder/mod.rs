@@ -22,6 +22,9 @@ pub use config::Config;
 pub use gguf::WeightFormat;
 use rotary::Rotary;
 
+/// Fewer positions wait for the weights to arrive from memory, however they are multiplied.
+const LEAST_ROUNDED: usize = 16;
+
 #[derive(Clone, Module)]
 pub struct Decoder {
     #[module(skip)]
@@ -122,9 +125,20 @@ struct Linear {
     adapter: Option<Adapter>,
 }
 
+impl Linear {
+    /// Many positions meet `bf16` weights as `bf16`, which some processors multiply at twice the rate. The result of the
+    /// product is not rounded, and neither is anything that is being trained.
+    fn rounded(&self, x: &Tensor) -> Tensor {
+        let is_traded = self.weight.get().dtype().is_ok_and(|dtype| dtype == DType::BF16)
+            && x.size(1) >= LEAST_ROUNDED
+            && !(frit::is_exact() || x.requires_grad());
+        if is_traded { x.to_dtype(DType::BF16).to_dtype(DType::F32) } else { x.clone() }
+    }
+}
+
 impl Layer for Linear {
     fn forward(&self, x: &Tensor) -> Tensor {
-        let product = nn::linear(x, &self.weight, self.bias.as_ref().map(Var::get).as_ref());
+        let product = nn::linear(self.rounded(x), &self.weight, self.bias.as_ref().map(Var::get).as_ref());
         match &self.adapter {
             Some(adapter) => product + adapter.forward(x),
             None => product,

@@ -135,6 +135,19 @@ fn every_remainder_is_handled() {
     }
 }
 
+/// Some processors have a kernel for these alone.
+#[test]
+fn two_bf16_operands_handle_every_remainder() {
+    let (pools, random) = (pools(), &mut Random(6));
+    let small = (0..300).map(|_| [16 + random.below(14), 1 + random.below(70), 9 + random.below(130)]).collect();
+    for [rows, depth, columns] in [small, vec![[101, 2051, 70], [17, 4099, 19], [530, 33, 300]]].concat() {
+        for layout in [Layout::Dense, Layout::Transposed] {
+            let left = Operand::random(&[1, rows, depth], Layout::Padded, DType::BF16, random);
+            check(&pools, &left, &Operand::random(&[1, depth, columns], layout, DType::BF16, random));
+        }
+    }
+}
+
 #[test]
 fn infinities_and_nan_reach_only_their_own_outputs() {
     let (pools, random) = (pools(), &mut Random(3));
