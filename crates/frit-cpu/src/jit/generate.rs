@@ -148,12 +148,25 @@ impl<A: Assembler> Generator<'_, A> {
             self.statements(flush);
             self.assembler.bind(later);
         }
-        for access in moving {
-            let (origin, steps) = (self.origins[access], [(Mul, Word(tile)), (Add, Word(self.origins[access]))]);
-            self.assign(origin, Word(frame.stride(access, axis)), &steps[usize::from(!by_tiles)..]);
+        let advance = |this: &mut Self| {
+            for &access in &moving {
+                let (origin, steps) = (this.origins[access], [(Mul, Word(tile)), (Add, Word(this.origins[access]))]);
+                this.assign(origin, Word(frame.stride(access, axis)), &steps[usize::from(!by_tiles)..]);
+            }
+        };
+        if !by_tiles {
+            advance(self);
+            self.assign(done, Word(done), &[(Add, Number(1))]);
+            return self.assembler.branch(Scratch, Less, extent, top);
         }
-        self.assign(done, Word(done), &[(Add, if by_tiles { Word(tile) } else { Number(1) })]);
-        self.assembler.branch(Scratch, Less, extent, top);
+        // A short row is one tile, and moving its addresses on would take as long as its elements do.
+        let end = self.assembler.label();
+        self.assign(done, Word(done), &[(Add, Word(tile))]);
+        self.assembler.branch(Scratch, NotLess, extent, end);
+        advance(self);
+        let itself = Register(Scratch);
+        self.assembler.branch(Scratch, NotLess, itself, top);
+        self.assembler.bind(end);
     }
 
     fn block(&mut self, id: usize) {
