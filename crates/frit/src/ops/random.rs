@@ -183,8 +183,9 @@ impl Tensor {
     #[track_caller]
     pub fn randperm(count: impl IntoDim) -> Self {
         // Fisher and Yates's shuffle: each number in turn takes a place at random, whose holder moves to the end.
-        let shuffle = |[draws]: [&[u64]; 1], order: &mut [i64]| {
-            for (next, &draw) in draws.iter().enumerate() {
+        let shuffle = |[uppers, lowers]: [&[u32]; 2], order: &mut [i64]| {
+            for (next, (&upper, &lower)) in uppers.iter().zip(lowers).enumerate() {
+                let draw = u64::from(upper) << 32 | u64::from(lower);
                 let place = ((u128::from(draw) * (next as u128 + 1)) >> 64) as usize;
                 order[next] = order[place];
                 order[place] = next as i64;
@@ -193,7 +194,7 @@ impl Tensor {
         };
         record("randperm", || {
             let shape = [count.dim()?];
-            Ok(crate::host_op("randperm", [wide_bits(&shape)?], shape, shuffle))
+            Ok(crate::host_op("randperm", [bits(&shape)?, bits(&shape)?], shape, shuffle))
         })
     }
 
