@@ -6,7 +6,7 @@ use frit_ir::DType;
 
 use super::matrix::{Matrix, Target, pieces};
 use super::panels::PANEL;
-use crate::vector::transpose::transpose;
+use crate::vector::transpose::{LEAST_SIDE, transpose};
 use crate::vector::{Element, LANES, prefetch, store, store_first, vectorized, with_element};
 
 /// How many rows ahead to prefetch. Short rows far apart are a pattern that the processor does not predict.
@@ -20,11 +20,11 @@ const STRIP: usize = 64;
 /// # Safety
 /// The block must be readable in `source` and writable in `target`, and the two must not overlap.
 pub unsafe fn pack(source: Matrix, rows: usize, columns: usize, target: Target) {
-    // SAFETY: the caller's promise, and `transpose` gets the sizes it needs.
+    // SAFETY: the caller's promise.
     with_element!(source.dtype, E => unsafe {
         if source.column_stride == 1 {
             vectorized!(simd => copy_rows::<_, E>(simd, source, rows, columns, target))
-        } else if source.row_stride == 1 && rows.min(columns) >= LANES {
+        } else if source.row_stride == 1 && rows.min(columns) >= LEAST_SIDE {
             let stride = target.row_stride as isize;
             transpose([rows, columns], source.data.cast::<E>(), source.column_stride, target.data, stride)
         } else {

@@ -1,13 +1,13 @@
 //! Products of a few rows by weights that are read once, straight from where they lie.
 
+use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x4, f32x8};
 
 use super::matrix::{Matrix, Shape, Target, pieces};
 use super::pack::pack;
 use crate::scratch::{LINE_BYTES, Scratch};
 use crate::vector::transpose::transpose_quarters;
-use crate::vector::{Element, LANES, Lookahead, prefetch, settle, store, store_first, vectorized, with_element};
+use crate::vector::{Element, Floats, Lookahead, prefetch, with_element, with_widest};
 
 /// The most rows that meet a vector of weights at once. With [`WIDTH`], that is 12 sums, 3 factors and 1 vector of
 /// weights: all 16 registers of AVX2.
@@ -113,17 +113,17 @@ impl<E: Element> Operands<E> {
     #[inline(never)]
     unsafe fn add_dot_group(&self, shape: Shape, spacing: usize, ahead: &mut Lookahead) {
         // SAFETY: the caller's promise.
-        vectorized!(simd => unsafe {
+        with_widest!(simd, Vector => unsafe {
             match shape.rows {
-                1 => self.dot_tiles::<_, 1>(simd, shape, spacing, ahead),
-                2 => self.dot_tiles::<_, 2>(simd, shape, spacing, ahead),
-                _ => self.dot_tiles::<_, GROUP>(simd, shape, spacing, ahead),
+                1 => self.dot_tiles::<_, Vector<_>, 1>(simd, shape, spacing, ahead),
+                2 => self.dot_tiles::<_, Vector<_>, 2>(simd, shape, spacing, ahead),
+                _ => self.dot_tiles::<_, Vector<_>, GROUP>(simd, shape, spacing, ahead),
             }
         })
     }
 
     #[inline(always)]
-    unsafe fn dot_tiles<S: Simd, const ROWS: usize>(
+    unsafe fn dot_tiles<S: Simd, V: Floats<S>, const ROWS: usize>(
         self,
         simd: S,
         shape: Shape,
@@ -140,7 +140,7 @@ impl<E: Element> Operands<E> {
             }
             // SAFETY: the runs are the caller's, and only columns that the output has are written.
             unsafe {
-                let totals = self.dots::<S, ROWS>(simd, runs, shape.depth, &mut lookahead);
+                let totals = self.dots::<S, V, ROWS>(simd, runs, shape.depth, &mut lookahead);
                 for (row, &totals) in totals.iter().enumerate() {
                     if spacing == 1 && first + WIDTH <= shape.columns {
                         let target = self.out.at(row, first).data.cast::<[f32; WIDTH]>();
@@ -160,42 +160,42 @@ impl<E: Element> Operands<E> {
 
     /// The dot product of each row with each run.
     #[inline(always)]
-    unsafe fn dots<S: Simd, const ROWS: usize>(
+    unsafe fn dots<S: Simd, V: Floats<S>, const ROWS: usize>(
         self,
         simd: S,
         runs: [*const E; WIDTH],
         depth: usize,
         ahead: &mut Lookahead,
     ) -> [f32x4<S>; ROWS] {
-        let zero = f32x8::splat(simd, 0.0);
+        let zero = V::splat(simd, 0.0);
         let (mut sums, mut factors) = ([[zero; WIDTH]; ROWS], [zero; ROWS]);
-        let rest = depth % LANES;
+        let rest = depth % V::LEN;
         // SAFETY: whole vectors and then `rest` elements make up `depth`, which the rows and the runs all have.
         unsafe {
-            for vector in 0..depth / LANES {
-                // A step reads one cache line of halves, or two of floats.
-                for _ in 0..size_of::<E>() / 2 {
+            for vector in 0..depth / V::LEN {
+                for _ in 0..WIDTH * V::LEN * size_of::<E>() / LINE_BYTES {
                     ahead.advance();
                 }
                 for (row, factor) in factors.iter_mut().enumerate() {
-                    *factor = f32::load(simd, self.left_row(row).add(vector * LANES));
+                    *factor = V::read(simd, self.left_row(row).add(vector * V::LEN));
                 }
                 for (index, run) in runs.iter().enumerate() {
-                    add_column(simd, &mut sums, index, &factors, E::load(simd, run.add(vector * LANES)));
+                    add_column(&mut sums, index, &factors, V::read(simd, run.add(vector * V::LEN)));
                 }
             }
             if rest > 0 {
                 for (row, factor) in factors.iter_mut().enumerate() {
-                    *factor = f32::load_first(simd, self.left_row(row).add(depth - rest), rest);
+                    *factor = V::read_first(simd, self.left_row(row).add(depth - rest), rest);
                 }
                 for (index, run) in runs.iter().enumerate() {
-                    add_column(simd, &mut sums, index, &factors, E::load_first(simd, run.add(depth - rest), rest));
+                    add_column(&mut sums, index, &factors, V::read_first(simd, run.add(depth - rest), rest));
                 }
             }
         }
         let mut totals = [f32x4::splat(simd, 0.0); ROWS];
         for row in 0..ROWS {
-            let [a, b, c, d] = transpose_quarters(simd, sums[row]);
+            let [a, b, c, d] = sums[row];
+            let [a, b, c, d] = transpose_quarters(simd, [a.folded(), b.folded(), c.folded(), d.folded()]);
             let (low, high) = ((a + b) + (c + d)).split();
             totals[row] = low + high;
         }
@@ -205,16 +205,16 @@ impl<E: Element> Operands<E> {
     /// For weights that are contiguous along the columns: each row of the output gains a multiple of every run.
     #[inline(never)]
     unsafe fn add_rows(self, shape: Shape) {
-        vectorized!(simd => for (start, depth) in pieces(shape.depth, STREAMS) {
+        with_widest!(simd, Vector => for (start, depth) in pieces(shape.depth, STREAMS) {
             for (row, rows) in pieces(shape.rows, GROUP) {
                 let left = self.left_row(row).wrapping_add(start);
                 let group = Self { left, weights: self.run(start), out: self.out.at(row, 0), ..self };
                 // SAFETY: the group has `rows` rows and `depth` runs of the caller's.
                 unsafe {
                     match rows {
-                        1 => group.row_tiles::<_, 1>(simd, shape.columns, depth),
-                        2 => group.row_tiles::<_, 2>(simd, shape.columns, depth),
-                        _ => group.row_tiles::<_, GROUP>(simd, shape.columns, depth),
+                        1 => group.row_tiles::<_, Vector<_>, 1>(simd, shape.columns, depth),
+                        2 => group.row_tiles::<_, Vector<_>, 2>(simd, shape.columns, depth),
+                        _ => group.row_tiles::<_, Vector<_>, GROUP>(simd, shape.columns, depth),
                     }
                 }
             }
@@ -222,49 +222,52 @@ impl<E: Element> Operands<E> {
     }
 
     #[inline(always)]
-    unsafe fn row_tiles<S: Simd, const ROWS: usize>(self, simd: S, columns: usize, depth: usize) {
-        let zero = f32x8::splat(simd, 0.0);
-        let whole = columns - columns % (WIDTH * LANES);
-        for (column, _) in pieces(whole, WIDTH * LANES) {
+    unsafe fn row_tiles<S: Simd, V: Floats<S>, const ROWS: usize>(self, simd: S, columns: usize, depth: usize) {
+        let zero = V::splat(simd, 0.0);
+        let whole = columns - columns % (WIDTH * V::LEN);
+        for (column, _) in pieces(whole, WIDTH * V::LEN) {
             let mut sums = [[zero; WIDTH]; ROWS];
             // SAFETY: the tile ends at or before `whole`, in the runs and in the output.
             unsafe {
                 for (row, sums) in sums.iter_mut().enumerate() {
                     for (index, sum) in sums.iter_mut().enumerate() {
-                        *sum = f32::load(simd, self.out.at(row, column + index * LANES).data);
+                        *sum = V::read(simd, self.out.at(row, column + index * V::LEN).data);
                     }
                 }
                 for step in 0..depth {
                     let (factors, run) = (self.factors(simd, step), self.run(step).add(column));
                     // Hints speed halves up by a tenth, and slow floats down by as much.
                     if size_of::<E>() < size_of::<f32>() {
-                        prefetch(run.wrapping_offset(STREAMS as isize * self.run_stride));
+                        for line in 0..WIDTH * V::LEN * size_of::<E>() / LINE_BYTES {
+                            let ahead = run.wrapping_offset(STREAMS as isize * self.run_stride);
+                            prefetch(ahead.wrapping_byte_add(line * LINE_BYTES));
+                        }
                     }
                     for index in 0..WIDTH {
-                        add_column(simd, &mut sums, index, &factors, E::load(simd, run.add(index * LANES)));
+                        add_column(&mut sums, index, &factors, V::read(simd, run.add(index * V::LEN)));
                     }
                 }
                 for (row, sums) in sums.iter().enumerate() {
                     for (index, &sum) in sums.iter().enumerate() {
-                        store(self.out.at(row, column + index * LANES).data, sum);
+                        sum.write(self.out.at(row, column + index * V::LEN).data);
                     }
                 }
             }
         }
-        for (column, count) in pieces(columns - whole, LANES) {
+        for (column, count) in pieces(columns - whole, V::LEN) {
             let mut sums = [[zero; 1]; ROWS];
             // SAFETY: the runs and the output have `count` columns here.
             unsafe {
                 for (row, [sum]) in sums.iter_mut().enumerate() {
-                    *sum = f32::load_first(simd, self.out.at(row, whole + column).data, count);
+                    *sum = V::read_first(simd, self.out.at(row, whole + column).data, count);
                 }
                 for step in 0..depth {
                     let run = self.run(step).add(whole + column);
-                    let weights = if count == LANES { E::load(simd, run) } else { E::load_first(simd, run, count) };
-                    add_column(simd, &mut sums, 0, &self.factors(simd, step), weights);
+                    let weights = V::read_first(simd, run, count);
+                    add_column(&mut sums, 0, &self.factors(simd, step), weights);
                 }
                 for (row, &[sum]) in sums.iter().enumerate() {
-                    store_first(self.out.at(row, whole + column).data, sum, count);
+                    sum.write_first(self.out.at(row, whole + column).data, count);
                 }
             }
         }
@@ -272,11 +275,11 @@ impl<E: Element> Operands<E> {
 
     /// One column of `left`, each element across all lanes.
     #[inline(always)]
-    unsafe fn factors<S: Simd, const ROWS: usize>(self, simd: S, column: usize) -> [f32x8<S>; ROWS] {
-        let mut factors = [f32x8::splat(simd, 0.0); ROWS];
+    unsafe fn factors<S: Simd, V: Floats<S>, const ROWS: usize>(self, simd: S, column: usize) -> [V; ROWS] {
+        let mut factors = [V::splat(simd, 0.0); ROWS];
         for (row, factor) in factors.iter_mut().enumerate() {
             // SAFETY: the caller's column has `ROWS` rows.
-            *factor = f32x8::splat(simd, unsafe { *self.left_row(row).add(column) });
+            *factor = V::splat(simd, unsafe { *self.left_row(row).add(column) });
         }
         factors
     }
@@ -284,19 +287,18 @@ impl<E: Element> Operands<E> {
 
 /// Adds each row's factor times `weights` to that row's sum in `column`.
 #[inline(always)]
-pub fn add_column<S: Simd, const ROWS: usize, const COLUMNS: usize>(
-    simd: S,
-    sums: &mut [[f32x8<S>; COLUMNS]; ROWS],
+pub fn add_column<S: Simd, V: Floats<S>, const ROWS: usize, const COLUMNS: usize>(
+    sums: &mut [[V; COLUMNS]; ROWS],
     column: usize,
-    factors: &[f32x8<S>; ROWS],
-    weights: f32x8<S>,
+    factors: &[V; ROWS],
+    weights: V,
 ) {
     for row in 0..ROWS {
         sums[row][column] = factors[row].mul_add(weights, sums[row][column]);
     }
     if ROWS * COLUMNS == GROUP * WIDTH {
         for row in sums {
-            row[column] = settle(simd, row[column]);
+            row[column] = row[column].settled();
         }
     }
 }

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::matrix::{Matrix, Shape, Target, pieces};
 use super::panels::{Ahead, PANEL, Panels, UNROLL};
-use crate::vector::{Element, LANES, is_wide, prefetch, store_first, vectorized};
+use crate::vector::{Floats, is_wide, prefetch, vectorized};
 
 /// The rows of a tile. With one panel its sums take 12 of the 16 registers of AVX2, or 20 of the 32 of NEON. There the
 /// weights take 4 and each row's factor another, so a sixth row would spill.
@@ -218,19 +218,12 @@ unsafe fn write_columns<S: Simd, const ROWS: usize>(
     write: Write,
     width: usize,
 ) {
-    // Indexing the sums themselves at run time would keep them in memory throughout the inner loop.
-    let mut copy = [[0.0; PANEL]; ROWS];
-    // SAFETY: `copy` holds all the sums, and the caller's output has `width` columns.
-    unsafe {
-        write_panel(simd, sums, Target { data: copy.as_mut_ptr().cast(), row_stride: PANEL }, Write::Replace);
-        for (column, count) in pieces(width, LANES) {
-            for (row, sums) in copy.iter().enumerate() {
-                let (target, mut sum) = (out.at(row, column).data, f32::load(simd, sums.as_ptr().add(column)));
-                if write == Write::Add {
-                    sum += f32::load_first(simd, target, count);
-                }
-                store_first(target, sum, count);
-            }
+    for (row, &sum) in sums.iter().enumerate() {
+        let target = out.at(row, 0).data;
+        // SAFETY: the caller's output has `width` columns.
+        unsafe {
+            let sum = if write == Write::Add { sum + f32x16::read_first(simd, target, width) } else { sum };
+            sum.write_first(target, width);
         }
     }
 }

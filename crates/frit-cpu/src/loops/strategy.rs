@@ -11,7 +11,7 @@ use smallvec::smallvec;
 use super::{CompiledKernel, refilled};
 use crate::program::{LONGEST_TILE, Program, Variant};
 use crate::scratch::LINE_BYTES;
-use crate::strided::AxisList;
+use crate::strided::{AxisList, SHORT_ROW_BYTES};
 
 /// The cost model assumes vectors of this many lanes, whatever runs the kernel.
 const LANES: usize = 8;
@@ -209,7 +209,7 @@ pub struct Strategy {
     pub tasks: usize,
     pub staged: Vec<Option<Staged>>,
     pub staging_words: usize,
-    /// If the nest only copies, and its target would have to be staged: the two accesses. It then needs no code.
+    /// If the nest only copies, and has short rows or a target that would be staged: the two accesses. It then needs no code.
     pub direct_copy: Option<[usize; 2]>,
 }
 
@@ -238,8 +238,15 @@ impl Strategy {
         let mut staging_words = 0;
         let mut stage = |access: &Access| {
             let (mut strides, mut elements): (AxisList<isize>, usize) = (smallvec![0; block.len()], 1);
-            for axis in vector_axis.into_iter().chain(access.axes.iter().rev().filter(|&it| Some(it) != vector_axis)) {
+            // The other axes keep the order that they have in the buffer, so that the copy can merge them.
+            let mut axes: AxisList<Axis> = access.axes.iter().rev().collect();
+            axes.sort_by_key(|&axis| (Some(axis) != vector_axis, access.strides[axis].unsigned_abs()));
+            for axis in axes {
                 (strides[axis], elements) = (elements as isize, elements * block[axis]);
+                // Rows that are a large power of two apart would all compete for one set of the first-level cache.
+                if Some(axis) == vector_axis && (elements * access.unit()).is_multiple_of(4 * LINE_BYTES) {
+                    elements += LINE_BYTES / access.unit();
+                }
             }
             let start = staging_words;
             staging_words += (elements * access.unit()).next_multiple_of(LINE_BYTES) / 8;
@@ -258,7 +265,9 @@ impl Strategy {
         };
         // Staging copies a source that repeats only once, which is quicker.
         let direct_copy = compiled.copied_accesses().filter(|&[source, target]| {
-            geometry.stores_apart && staged[target].is_some() && !geometry.accesses[source].strides.contains(&0)
+            let row_bytes = vector_axis.map_or(0, |axis| geometry.sizes[axis] * geometry.accesses[target].unit());
+            let is_awkward = staged[target].is_some() || row_bytes <= SHORT_ROW_BYTES && worth > 0;
+            geometry.stores_apart && is_awkward && !geometry.accesses[source].strides.contains(&0)
         });
         Self { block, tile, tasks, staged, staging_words, direct_copy }
     }

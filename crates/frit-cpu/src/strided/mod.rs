@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use fearless_simd::prelude::*;
 use smallvec::SmallVec;
 
-use crate::vector::transpose::transpose;
+use crate::vector::transpose::{LEAST_SIDE, transpose};
 use crate::vector::{Element, LANES, store, vectorized};
 
 /// One value for each axis. Kernels see more axes than tensors usually have: a convolution has up to six.
@@ -16,6 +16,9 @@ pub type AxisList<T> = SmallVec<[T; 8]>;
 /// How much of the inner axis is copied before moving along the outer one, where neighbours on the outer axis share
 /// cache lines. That many lines, 8 KB, are still in L1 when they are needed again.
 const STRIP: usize = 128;
+
+/// The longest row that is copied with no loop.
+pub const SHORT_ROW_BYTES: usize = 128;
 
 /// A size, with its strides on both sides.
 #[derive(Clone, Copy)]
@@ -69,6 +72,8 @@ pub unsafe fn copy(
         }
     }
     let plane = take_plane(&mut axes);
+    // Planes may be tiny, so their kernels take a stack of them.
+    let plane = [axes.pop().unwrap_or(Axis::UNIT), plane[0], plane[1]];
     // SAFETY: the axes reach the same pairs of elements as the caller's.
     unsafe {
         match element_bytes {
@@ -103,7 +108,7 @@ fn take_plane(axes: &mut Axes) -> [Axis; 2] {
     [outer, inner]
 }
 
-unsafe fn copy_planes<T: Copy>(axes: &[Axis], plane: [Axis; 2], source: *const T, target: *mut T) {
+unsafe fn copy_planes<T: Copy>(axes: &[Axis], plane: [Axis; 3], source: *const T, target: *mut T) {
     let Some((axis, rest)) = axes.split_first() else {
         // SAFETY: the caller's promise.
         return unsafe { copy_plane(plane, source, target) };
@@ -115,28 +120,30 @@ unsafe fn copy_planes<T: Copy>(axes: &[Axis], plane: [Axis; 2], source: *const T
     }
 }
 
-unsafe fn copy_plane<T: Copy>([outer, inner]: [Axis; 2], source: *const T, target: *mut T) {
-    // SAFETY: each branch visits the caller's plane, and `transpose` gets the sizes it needs.
+unsafe fn copy_plane<T: Copy>([stack, outer, inner]: [Axis; 3], source: *const T, target: *mut T) {
+    let planes = (0..stack.size).map(|plane| stack.advance(source.cast::<f32>(), target.cast(), plane));
+    // SAFETY: each branch visits the caller's planes.
     unsafe {
-        if size_of::<T>() == 4 && outer.source == 1 && inner.target == 1 && outer.size.min(inner.size) >= LANES {
-            transpose::<f32>([outer.size, inner.size], source.cast(), inner.source, target.cast(), outer.target);
+        if size_of::<T>() == 4 && outer.source == 1 && inner.target == 1 && outer.size.min(inner.size) >= LEAST_SIDE {
+            planes.for_each(|(from, to)| transpose([outer.size, inner.size], from, inner.source, to, outer.target));
         } else if size_of::<T>() == 4 && spaced::suits(inner) {
-            spaced::copy([outer, inner], source.cast(), target.cast());
-        } else if inner.size < LANES && outer.size > inner.size {
-            copy_strips(inner, outer, STRIP, source, target);
+            planes.for_each(|(from, to)| spaced::copy([outer, inner], from, to));
+        } else if inner.size < LANES && outer.size > inner.size && (inner.target != 1 || inner.source != 1) {
+            copy_strips([stack, inner, outer], STRIP, source, target);
         } else if outer.source != 0 && outer.source.abs() < inner.source.abs() {
             // Small strides touch few lines, so their strips can be longer.
-            copy_strips(outer, inner, if inner.source.abs() <= 4 { 8 * STRIP } else { STRIP }, source, target);
+            copy_strips([stack, outer, inner], if inner.source.abs() <= 4 { 8 * STRIP } else { STRIP }, source, target);
         } else {
-            copy_strips(outer, inner, inner.size, source, target);
+            copy_strips([stack, outer, inner], inner.size, source, target);
         }
     }
 }
 
-/// Copies a plane in strips that cover `width` of the inner axis and all of the outer one.
+/// Copies each plane in strips that cover `width` of the inner axis and all of the outer one.
 #[inline(never)]
-unsafe fn copy_strips<T: Copy>(outer: Axis, inner: Axis, width: usize, source: *const T, target: *mut T) {
-    vectorized!(simd => {
+unsafe fn copy_strips<T: Copy>([stack, outer, inner]: [Axis; 3], width: usize, source: *const T, target: *mut T) {
+    vectorized!(simd => for plane in 0..stack.size {
+        let (source, target) = stack.advance(source, target, plane);
         let mut start = 0;
         while start < inner.size {
             let (source, target) = inner.advance(source, target, start);
@@ -145,7 +152,7 @@ unsafe fn copy_strips<T: Copy>(outer: Axis, inner: Axis, width: usize, source: *
             unsafe {
                 // The compiler vectorizes the loops whose strides are constants.
                 match (inner.source, inner.target) {
-                    (1, 1) => copy_runs(outer, Axis { size, source: 1, target: 1 }, source, target),
+                    (1, 1) => copy_rows(outer, size, source, target),
                     (0, 1) => copy_runs(outer, Axis { size, source: 0, target: 1 }, source, target),
                     (-1, 1) => copy_runs(outer, Axis { size, source: -1, target: 1 }, source, target),
                     (2, 1) if size_of::<T>() == 4 && size >= LANES => {
@@ -159,6 +166,32 @@ unsafe fn copy_strips<T: Copy>(outer: Axis, inner: Axis, width: usize, source: *
             start += width;
         }
     })
+}
+
+/// Runs that are contiguous on both sides. A short one is two moves that may overlap, where a call would take longer.
+#[inline(always)]
+unsafe fn copy_rows<T: Copy>(outer: Axis, length: usize, source: *const T, target: *mut T) {
+    #[inline(always)]
+    unsafe fn by_ends<T, const BYTES: usize>(outer: Axis, length: usize, source: *const T, target: *mut T) {
+        for run in 0..outer.size {
+            let (source, target) = outer.advance(source, target, run);
+            for start in [0, length * size_of::<T>() - BYTES] {
+                // SAFETY: the run has at least `BYTES`, so both moves lie within it.
+                unsafe { source.cast::<u8>().add(start).copy_to_nonoverlapping(target.cast::<u8>().add(start), BYTES) };
+            }
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match length * size_of::<T>() {
+            4..=8 => by_ends::<T, 4>(outer, length, source, target),
+            9..=16 => by_ends::<T, 8>(outer, length, source, target),
+            17..=32 => by_ends::<T, 16>(outer, length, source, target),
+            33..=64 => by_ends::<T, 32>(outer, length, source, target),
+            65..=SHORT_ROW_BYTES => by_ends::<T, 64>(outer, length, source, target),
+            _ => copy_runs(outer, Axis { size: length, source: 1, target: 1 }, source, target),
+        }
+    }
 }
 
 /// Runs of every other element, at least a vector long. The compiler's own loop leaves long tails to single elements.

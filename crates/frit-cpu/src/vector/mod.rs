@@ -3,6 +3,7 @@
 //! Whatever takes a `Simd` token is `#[inline(always)]`, and loops are written without closures, because only inlined
 //! code gets the instruction set that [`vectorized`] chose.
 
+mod floats;
 pub mod transpose;
 
 #[cfg(target_arch = "aarch64")]
@@ -15,6 +16,9 @@ use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16, u16x8};
 use half::{bf16, f16};
+
+pub use self::floats::Floats;
+pub(crate) use self::floats::with_widest;
 
 /// The f32 lanes in one vector.
 pub const LANES: usize = 8;
@@ -101,6 +105,12 @@ pub trait Element: Copy + Default {
 
     fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S>;
 
+    /// The same for twice as many.
+    #[inline(always)]
+    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
+        widen_halves(simd, values)
+    }
+
     /// # Safety
     /// `source` must be readable for [`LANES`] elements.
     #[inline(always)]
@@ -143,16 +153,10 @@ pub trait Element: Copy + Default {
     }
 }
 
-/// As [`Element::widen_lanes`], for twice as many.
 #[inline(always)]
-pub fn widen_wide<S: Simd>(simd: S, values: [f16; 2 * LANES]) -> f32x16<S> {
-    #[cfg(target_arch = "x86_64")]
-    if is_wide(simd) {
-        // SAFETY: AVX-512 is present, and any bits are a vector.
-        return unsafe { _mm512_cvtph_ps(std::mem::transmute_copy(&values)) }.simd_into(simd);
-    }
+fn widen_halves<S: Simd, E: Element>(simd: S, values: [E; 2 * LANES]) -> f32x16<S> {
     let halves = values.as_chunks().0;
-    f16::widen_lanes(simd, halves[0]).combine(f16::widen_lanes(simd, halves[1]))
+    E::widen_lanes(simd, halves[0]).combine(E::widen_lanes(simd, halves[1]))
 }
 
 /// Loads `count` floats, at most four, and fills the other lanes with zeros.
@@ -182,6 +186,11 @@ impl Element for f32 {
     fn widen_lanes<S: Simd>(simd: S, values: [Self; LANES]) -> f32x8<S> {
         values.simd_into(simd)
     }
+
+    #[inline(always)]
+    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
+        values.simd_into(simd)
+    }
 }
 
 impl Element for bf16 {
@@ -196,6 +205,19 @@ impl Element for bf16 {
         let bits = u16x8::simd_from(simd, unsafe { std::mem::transmute::<[Self; LANES], [u16; LANES]>(values) });
         let (low, high) = bits.widen();
         (low.combine(high) << 16).bitcast()
+    }
+
+    #[inline(always)]
+    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
+        #[cfg(target_arch = "x86_64")]
+        if is_wide(simd) {
+            // SAFETY: AVX-512 is present, and any bits are a vector.
+            return unsafe {
+                let bits = _mm512_cvtepu16_epi32(std::mem::transmute_copy(&values));
+                _mm512_castsi512_ps(_mm512_slli_epi32::<16>(bits)).simd_into(simd)
+            };
+        }
+        widen_halves(simd, values)
     }
 }
 
@@ -231,6 +253,16 @@ impl Element for f16 {
         let magnitude = moved.simd_ge(0x7c00 << 13).select(moved | 0x7f80_0000, finite);
         (magnitude | ((bits & 0x8000) << 16)).bitcast()
     }
+
+    #[inline(always)]
+    fn widen_wide<S: Simd>(simd: S, values: [Self; 2 * LANES]) -> f32x16<S> {
+        #[cfg(target_arch = "x86_64")]
+        if is_wide(simd) {
+            // SAFETY: AVX-512 is present, and any bits are a vector.
+            return unsafe { _mm512_cvtph_ps(std::mem::transmute_copy(&values)) }.simd_into(simd);
+        }
+        widen_halves(simd, values)
+    }
 }
 
 /// # Safety
@@ -249,39 +281,6 @@ pub unsafe fn store<S: Simd>(target: *mut f32, vector: f32x8<S>) {
 pub unsafe fn store_first<S: Simd>(target: *mut f32, vector: f32x8<S>, count: usize) {
     // SAFETY: both sides hold `count` elements.
     unsafe { copy_few(vector.to_array().as_ptr(), target, count) }
-}
-
-/// Loads `count` floats, at most twice [`LANES`], and fills the other lanes with zeros.
-///
-/// # Safety
-/// `source` must be readable for `count` elements.
-#[inline(always)]
-pub unsafe fn load_wide<S: Simd>(simd: S, source: *const f32, count: usize) -> f32x16<S> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if count == 2 * LANES {
-            return source.cast::<[f32; 2 * LANES]>().read().simd_into(simd);
-        }
-        let high = f32::load_first(simd, source.wrapping_add(LANES), count.saturating_sub(LANES));
-        f32::load_first(simd, source, count.min(LANES)).combine(high)
-    }
-}
-
-/// Stores the first `count` lanes.
-///
-/// # Safety
-/// `target` must be writable for `count` elements.
-#[inline(always)]
-pub unsafe fn store_wide<S: Simd>(target: *mut f32, vector: f32x16<S>, count: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if count == 2 * LANES {
-            return target.cast::<[f32; 2 * LANES]>().write(vector.into());
-        }
-        let (low, high) = vector.split();
-        store_first(target, low, count.min(LANES));
-        store_first(target.wrapping_add(LANES), high, count.saturating_sub(LANES));
-    }
 }
 
 /// Copies at most [`LANES`] elements in two moves that may overlap, where a loop would become a call to `memcpy`.

@@ -6,15 +6,18 @@ use std::arch::x86_64::*;
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16};
 
-use super::{Element, LANES, store, vectorized};
+use super::{Element, Floats, LANES, is_wide, store, vectorized};
 use crate::scratch::LINE;
+
+/// A shorter side leaves most lanes empty, and is better moved an element at a time.
+pub const LEAST_SIDE: usize = 5;
 
 /// Sets `target[row * target_stride + column]` to `source[column * source_stride + row]`, widened.
 ///
 /// Elements that are f32 already keep their bits, so this moves any 4-byte type.
 ///
 /// # Safety
-/// `rows` and `columns` must be at least [`LANES`]. Those elements must be valid, and the two sides must not overlap.
+/// Those elements must be valid, and the two sides must not overlap.
 #[inline(never)]
 pub unsafe fn transpose<E: Element>(
     [rows, columns]: [usize; 2],
@@ -25,7 +28,13 @@ pub unsafe fn transpose<E: Element>(
 ) {
     let block = Block { source, source_stride, target, target_stride };
     // SAFETY: the caller's promise.
-    vectorized!(simd => unsafe { block.transpose(simd, rows, columns) })
+    vectorized!(wide simd => unsafe {
+        if is_wide(simd) || rows.min(columns) < LANES {
+            block.transpose_in_parts(simd, rows, columns)
+        } else {
+            block.transpose(simd, rows, columns)
+        }
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +61,60 @@ impl<E: Element> Block<E> {
                 row += side;
             }
             column += side;
+        }
+    }
+
+    /// The same where the edges are cut short instead.
+    #[inline(always)]
+    unsafe fn transpose_in_parts<S: Simd>(self, simd: S, rows: usize, columns: usize) {
+        let side = if is_wide(simd) { LINE } else { LANES };
+        for column in (0..columns).step_by(side) {
+            for row in (0..rows).step_by(side) {
+                let (part, height, width) = (self.at(row, column), side.min(rows - row), side.min(columns - column));
+                // SAFETY: the part lies inside the block.
+                unsafe {
+                    if !is_wide(simd) {
+                        part.write_part(transpose_square(simd, part.read_part(simd, height, width)), height, width);
+                    } else if (height, width) == (LINE, LINE) {
+                        part.write_part(transpose_wide(part.read_part(simd, LINE, LINE)), LINE, LINE);
+                    } else {
+                        part.write_part(transpose_wide(part.read_part(simd, height, width)), height, width);
+                    }
+                }
+            }
+        }
+    }
+
+    /// A vector for each column of the target. Past the last they are zeros.
+    #[inline(always)]
+    unsafe fn read_part<S: Simd, V: Floats<S>, const SIDE: usize>(
+        self,
+        simd: S,
+        rows: usize,
+        columns: usize,
+    ) -> [V; SIDE] {
+        let mut vectors = [V::splat(simd, 0.0); SIDE];
+        for (column, vector) in vectors.iter_mut().enumerate() {
+            if column < columns {
+                // SAFETY: the caller's part is readable.
+                *vector = unsafe { V::read_first(simd, self.at(0, column).source, rows) };
+            }
+        }
+        vectors
+    }
+
+    #[inline(always)]
+    unsafe fn write_part<S: Simd, V: Floats<S>, const SIDE: usize>(
+        self,
+        vectors: [V; SIDE],
+        rows: usize,
+        columns: usize,
+    ) {
+        for (row, vector) in vectors.iter().enumerate() {
+            if row < rows {
+                // SAFETY: the caller's part is writable.
+                unsafe { vector.write_first(self.at(row, 0).target, columns) };
+            }
         }
     }
 
@@ -95,20 +158,21 @@ impl<E: Element> Block<E> {
     /// The first 8 by 8 elements, as rows of the target.
     #[inline(always)]
     unsafe fn load<S: Simd>(self, simd: S) -> [f32x8<S>; LANES] {
-        let mut vectors = [f32x8::splat(simd, 0.0); LANES];
-        for (column, vector) in vectors.iter_mut().enumerate() {
-            // SAFETY: the caller's square is readable.
-            *vector = unsafe { E::load(simd, self.at(0, column).source) };
-        }
-        // Exchange the two off-diagonal quarters, then transpose all four quarters where they lie.
-        let (mut top, mut bottom) = ([vectors[0]; 4], [vectors[0]; 4]);
-        for index in 0..4 {
-            let (near, far) = (vectors[index].split(), vectors[index + 4].split());
-            (top[index], bottom[index]) = (near.0.combine(far.0), near.1.combine(far.1));
-        }
-        let ([a, b, c, d], [e, f, g, h]) = (transpose_quarters(simd, top), transpose_quarters(simd, bottom));
-        [a, b, c, d, e, f, g, h]
+        // SAFETY: the caller's square is readable.
+        transpose_square(simd, unsafe { self.read_part(simd, LANES, LANES) })
     }
+}
+
+/// Exchanges the two off-diagonal quarters of 8 by 8 lanes, and then transposes all four quarters where they lie.
+#[inline(always)]
+fn transpose_square<S: Simd>(simd: S, vectors: [f32x8<S>; LANES]) -> [f32x8<S>; LANES] {
+    let (mut top, mut bottom) = ([vectors[0]; 4], [vectors[0]; 4]);
+    for index in 0..4 {
+        let (near, far) = (vectors[index].split(), vectors[index + 4].split());
+        (top[index], bottom[index]) = (near.0.combine(far.0), near.1.combine(far.1));
+    }
+    let ([a, b, c, d], [e, f, g, h]) = (transpose_quarters(simd, top), transpose_quarters(simd, bottom));
+    [a, b, c, d, e, f, g, h]
 }
 
 /// Transposes 16 by 16 lanes, which AVX-512 has the registers for. Each round moves one bit of a lane's number into the

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::grid::AXES;
 use crate::dense::matrix::pieces;
-use crate::vector::transpose::transpose;
+use crate::vector::transpose::{LEAST_SIDE, transpose};
 use crate::vector::{Element, LANES, prefetch, store, vectorized, with_element};
 
 /// The shortest row that is moved in vectors, of half the usual width.
@@ -90,8 +90,8 @@ pub unsafe fn copy(source: Source, target: *mut f32, spans: impl IntoIterator<It
     // Rows move in vectors if they can, or else by transposing, or else an element at a time along a long axis.
     let find = |test: fn(&Span) -> bool| outer.iter().rposition(test);
     let in_vectors = find(|span| span.to == 1 && matches!(span.from, -1 | 1 | 2) && span.count >= HALF);
-    let turned =
-        find(|span| span.to == 1 && span.count >= LANES).zip(find(|span| span.from == 1 && span.count >= LANES));
+    let turned = find(|span| span.to == 1 && span.count >= LEAST_SIDE)
+        .zip(find(|span| span.from == 1 && span.count >= LEAST_SIDE));
     let longest = (0..outer.len()).max_by_key(|&index| outer[index].count.min(LANES - 1));
 
     let mut take = |index: usize| std::mem::replace(&mut outer[index], Span::SINGLE);
@@ -99,7 +99,7 @@ pub unsafe fn copy(source: Source, target: *mut f32, spans: impl IntoIterator<It
         let (columns, rows) = (take(columns), take(rows));
         return with_element!(source.dtype, E => for (from, to) in Corners::new(&outer) {
             let (from, to) = (source.offset(from).data.cast::<E>(), target.wrapping_offset(to));
-            // SAFETY: the matrix is part of the box, and both its sides are long enough.
+            // SAFETY: the matrix is part of the box.
             unsafe { transpose([rows.count, columns.count], from, columns.from, to, rows.to) }
         });
     }

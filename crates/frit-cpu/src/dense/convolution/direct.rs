@@ -136,7 +136,7 @@ impl Few<'_> {
                         *factor = f32x8::splat(simd, *self.weight(filter, column));
                     }
                     for (index, input) in inputs.iter().enumerate() {
-                        add_column(simd, &mut sums, index, &factors, f32::load(simd, input.add(tap)));
+                        add_column(&mut sums, index, &factors, f32::load(simd, input.add(tap)));
                     }
                 }
                 for index in 0..SUMS {
@@ -175,7 +175,7 @@ impl Few<'_> {
                     }
                     // A zero weight would not do for the other lanes, since the input there may be infinite.
                     for (index, input) in inputs.iter().enumerate() {
-                        add_column(simd, &mut sums, index, &factors, f32::load_first(simd, input.add(place), count));
+                        add_column(&mut sums, index, &factors, f32::load_first(simd, input.add(place), count));
                     }
                 }
                 for (filter, sums) in sums.iter().enumerate() {

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16, u32x16};
 use frit_ir::quantized::{PANEL_ROWS, ROUNDED_GROUP};
 
-use crate::vector::widen_wide;
+use crate::vector::Element;
 
 pub const GROUP: usize = ROUNDED_GROUP;
 pub const STEPS: usize = GROUP / 4;
@@ -38,7 +38,7 @@ impl<S: Simd> Fields<S> {
 
     #[inline(always)]
     fn half(self, at: usize) -> f32x16<S> {
-        widen_wide(self.simd, self.read(at))
+        half::f16::widen_wide(self.simd, self.read(at))
     }
 
     #[inline(always)]

@@ -10,7 +10,7 @@ use super::formats::{Fields, Format, STEPS};
 use crate::dense::matrix::Target;
 use crate::dense::tile::Write;
 use crate::scratch::LINE_BYTES;
-use crate::vector::{Lookahead, load_wide, store_wide};
+use crate::vector::{Floats, Lookahead};
 
 /// The rows of a tile. Their sums take half the registers of AVX2 for one panel, and a quarter of AVX-512's for two.
 pub const TILE_ROWS: usize = 4;
@@ -48,7 +48,7 @@ impl Tile {
             if self.write == Write::Add {
                 for (row, totals) in totals.iter_mut().enumerate() {
                     for (panel, total) in totals.iter_mut().enumerate() {
-                        *total = load_wide(simd, self.out.at(row, panel * PANEL_ROWS).data, self.lanes(panel));
+                        *total = Floats::read_first(simd, self.out.at(row, panel * PANEL_ROWS).data, self.lanes(panel));
                     }
                 }
             }
@@ -69,7 +69,7 @@ impl Tile {
             }
             for (row, totals) in totals.iter().enumerate() {
                 for (panel, &total) in totals.iter().enumerate() {
-                    store_wide(self.out.at(row, panel * PANEL_ROWS).data, total, self.lanes(panel));
+                    total.write_first(self.out.at(row, panel * PANEL_ROWS).data, self.lanes(panel));
                 }
             }
         }
