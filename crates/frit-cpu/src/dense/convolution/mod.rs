@@ -2,7 +2,8 @@
 //!
 //! `plan` cuts the output into blocks, and `phases` splits each into parts that have no spread. A kernel then takes a
 //! few hundred taps at a time: `stage` copies the input under them, and `tiled` or `direct` multiplies. Each of those
-//! has one kernel for more pixels than taps, and one for the reverse, as in a weight gradient.
+//! has one kernel for more pixels than taps, and one for the reverse, as in a weight gradient. `lone` is for
+//! a single filter.
 //!
 //! `winograd` takes the place of all that for many 3 by 3 filters. Constant filters may be prepared once, for it or for
 //! `packed`.
@@ -11,6 +12,7 @@ mod block;
 mod copy;
 mod direct;
 mod grid;
+mod lone;
 mod packed;
 mod phases;
 mod plan;
@@ -204,6 +206,7 @@ unsafe fn compute(plan: &Plan, block: &Block) {
             Method::AcrossFilters => tiled::multiply_across_filters(phase, &plan.depth(phase)),
             Method::Packed(_) => packed::multiply(phase, &plan.depth(phase)),
             Method::SlideFilters => direct::slide_filters(phase, &plan.depth(phase)),
+            Method::SlideLone => lone::slide(phase, &plan.depth(phase)),
             Method::DotPatches => direct::dot_patches(phase, &plan.depth(phase)),
         });
     }

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::block::Block;
 use super::grid::{AXES, Cell, Cuts, Grid};
+use super::lone;
 use crate::dense::panels::PANEL;
 use crate::dense::plan::{TASK_COST, TASKS_PER_THREAD};
 use crate::dense::tile::{TILE_ROWS, tile_columns};
@@ -32,6 +33,7 @@ pub enum Method {
     AcrossWindows,
     AcrossFilters,
     SlideFilters,
+    SlideLone,
     DotPatches,
     /// With filters that are packed already, which sums at most this many taps at a time.
     Packed(usize),
@@ -55,11 +57,13 @@ struct Sizes {
 
 impl Sizes {
     /// Vectors run along the windows or along the taps, whichever has the longer rows.
-    fn method(&self) -> Method {
+    fn method(&self, whole: &Block) -> Method {
         let [pixels, kernel] = [self.windows, self.taps].map(|sizes| product(&sizes[2..]));
         let width = self.windows[AXES - 1];
         if kernel > pixels {
             if self.filters <= FEW_FOR_DOTS { Method::DotPatches } else { Method::AcrossFilters }
+        } else if lone::suits(whole) {
+            Method::SlideLone
         } else if self.filters * width.next_multiple_of(LANES) <= FEW_FILTERS * width {
             // Unlike panels, this pays for the empty lanes at the end of each row.
             Method::SlideFilters
@@ -89,7 +93,7 @@ impl Sizes {
                 Limits { groups: 1, filters: (104 * 1024 / windows).min(1024), windows, taps }
             }
             // The staged channels, and the sums, stay near 64 KB. Only small images share a block.
-            Method::SlideFilters => {
+            Method::SlideFilters | Method::SlideLone => {
                 let planes = self.taps[0].max(self.filters).min(32);
                 few((16 * 1024 / planes).min(product(&self.windows[2..]).max(256)), 144)
             }
@@ -119,7 +123,7 @@ impl Plan {
         let windows = whole.axes.map(|axis| axis.windows.div_ceil(axis.window_period()));
         let taps = whole.axes.map(|axis| axis.taps.div_ceil(axis.tap_period()));
         let sizes = Sizes { filters, windows, taps };
-        let method = method.unwrap_or_else(|| sizes.method());
+        let method = method.unwrap_or_else(|| sizes.method(whole));
         let mut limits = sizes.limits(method);
         let (window_grain, filter_grain) = if matches!(method, Method::AcrossFilters | Method::Packed(_)) {
             (1, tile_columns())

@@ -34,7 +34,7 @@ pub struct Stage {
     /// The positions in a strand.
     lengths: [usize; AXES],
     /// From one window to the next.
-    strides: [usize; AXES],
+    pub strides: [usize; AXES],
     /// The floats of one group.
     pub group_stride: usize,
     /// Where each run of consecutive windows starts. Made last, and so returned first.

@@ -1,0 +1,134 @@
+//! A lone filter that moves down the rows as its taps do, as most depthwise ones do.
+//!
+//! Loads that straddle cache lines are what limits `direct`. Here each serves several taps, in rows of windows that lie
+//! below one another.
+
+use fearless_simd::Simd;
+
+use super::block::Block;
+use super::grid::Grid;
+use super::stage::Stage;
+use crate::dense::matrix::{Target, pieces};
+use crate::dense::tile::Write;
+use crate::scratch::{LINE, Scratch, spread};
+use crate::vector::{Floats, with_widest};
+
+/// The rows of windows that are summed at once, and the most rows of taps that they meet at once.
+const ROWS: usize = 8;
+const TAP_ROWS: usize = 3;
+
+pub fn suits(whole: &Block) -> bool {
+    let [.., rows, _] = whole.axes;
+    whole.filters.count == 1
+        && whole.axes.iter().all(|axis| axis.spread == 1)
+        && rows.stride == rows.dilation
+        && rows.taps >= TAP_ROWS
+        && 2 * rows.windows > ROWS
+}
+
+/// # Safety
+/// `block` must be valid, and part of a convolution that this [`suits`]. `depth` must cut its taps.
+pub unsafe fn slide(block: &Block, depth: &Grid) {
+    let (groups, [_, images, layers, rows, columns]) = (block.groups, block.axes);
+    let stage = Stage::new(&block.with_taps(&depth.cell(0)));
+    // The last rows and columns are read as if they were whole, and their sums are dropped.
+    let (size, pitch) = (stage.size(groups.count), stage.strides[3]);
+    let slack = (rows.windows.next_multiple_of(ROWS) - rows.windows) * pitch + LINE;
+    let (_scratch, [staged, spare]) = Scratch::new([size + slack, groups.count * spread(stage.taps.len())]);
+    // SAFETY: the scratch has room for the slack, and for the first part, which is the largest.
+    unsafe {
+        staged.add(size).write_bytes(0, slack);
+        for (part, write) in block.parts(depth) {
+            stage.fill(&part, staged);
+            let (weights, weight_stride) = part.filter_rows(spare);
+            let (taps, [.., height, width]) = (&stage.taps[..part.depth()], part.taps());
+            for plane in 0..groups.count * images.windows * layers.windows {
+                let (layer, image) = (plane % layers.windows, plane / layers.windows % images.windows);
+                let group = plane / layers.windows / images.windows;
+                let input =
+                    staged.add(group * stage.group_stride + image * stage.strides[1] + layer * stage.strides[2]);
+                let weights = weights.offset(group as isize * weight_stride).data.cast();
+                let skipped = [(group, groups.out_stride), (image, images.out_stride), (layer, layers.out_stride)];
+                let data = block.out.offset(skipped.iter().map(|&(count, stride)| count as isize * stride).sum());
+                let out = Target { data, row_stride: rows.out_stride as usize };
+                let plane = Plane { input, pitch, taps, height, width, weights, out, write };
+                with_widest!(simd, Vector => plane.slide::<_, Vector<_>>(simd, rows.windows, columns.windows));
+            }
+        }
+    }
+}
+
+/// The rows and columns of one output, and the staged input under them.
+struct Plane<'a> {
+    input: *const f32,
+    /// From one row of the input to the next.
+    pitch: usize,
+    /// Rectangles of `height` by `width`, one for each channel and layer. There is a weight for each.
+    taps: &'a [usize],
+    height: usize,
+    width: usize,
+    weights: *const f32,
+    out: Target,
+    write: Write,
+}
+
+impl Plane<'_> {
+    #[inline(always)]
+    unsafe fn slide<S: Simd, V: Floats<S>>(&self, simd: S, rows: usize, columns: usize) {
+        for (row, rows) in pieces(rows, ROWS) {
+            for (column, count) in pieces(columns, V::LEN) {
+                let (input, mut sums) =
+                    (self.input.wrapping_add(row * self.pitch + column), [V::splat(simd, 0.0); ROWS]);
+                // SAFETY: the staged input has slack for whole rows and vectors, and only real windows are written.
+                unsafe {
+                    for (rectangle, _) in pieces(self.taps.len(), self.height * self.width) {
+                        for (top, height) in pieces(self.height, TAP_ROWS) {
+                            let first = rectangle + top * self.width;
+                            match height {
+                                1 => self.add_taps::<S, V, 1>(simd, &mut sums, input, first),
+                                2 => self.add_taps::<S, V, 2>(simd, &mut sums, input, first),
+                                _ => self.add_taps::<S, V, TAP_ROWS>(simd, &mut sums, input, first),
+                            }
+                        }
+                    }
+                    for (offset, &sum) in sums.iter().enumerate() {
+                        let target = self.out.at(row + offset, column).data;
+                        match self.write {
+                            _ if offset >= rows => {}
+                            Write::Replace => sum.write_first(target, count),
+                            Write::Add => (sum + V::read_first(simd, target, count)).write_first(target, count),
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds `HEIGHT` rows of taps, from the tap `first` on.
+    #[inline(always)]
+    unsafe fn add_taps<S: Simd, V: Floats<S>, const HEIGHT: usize>(
+        &self,
+        simd: S,
+        sums: &mut [V; ROWS],
+        input: *const f32,
+        first: usize,
+    ) {
+        for tap in first..first + self.width {
+            let mut factors = [V::splat(simd, 0.0); HEIGHT];
+            // SAFETY: the caller's taps exist, and so do the rows of the input under them.
+            unsafe {
+                for (below, factor) in factors.iter_mut().enumerate() {
+                    *factor = V::splat(simd, *self.weights.add(tap + below * self.width));
+                }
+                for line in 0..ROWS + HEIGHT - 1 {
+                    let pixels = V::read(simd, input.add(self.taps[tap] + line * self.pitch));
+                    for (below, factor) in factors.iter().enumerate() {
+                        if let Some(sum) = sums.get_mut(line.wrapping_sub(below)) {
+                            *sum = factor.mul_add(pixels, *sum);
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
