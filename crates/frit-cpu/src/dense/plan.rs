@@ -33,6 +33,9 @@ const SHALLOW: usize = 32;
 /// With this many rows in a task, packing `right` for each takes a few hundredths of the time.
 const MANY_ROWS: usize = 256;
 
+/// With this many columns in a task, cutting those costs nothing.
+const MANY_COLUMNS: usize = 256;
+
 #[derive(Clone, Copy)]
 pub enum Method {
     Packed,
@@ -93,7 +96,8 @@ impl Method {
             Self::Packed if depth <= SHALLOW && rows >= tasks * SHALLOW => (tasks, 1),
             // The kernels before and after divide rows too, so a thread's own stay in its cache.
             Self::Packed if rows >= MANY_ROWS * threads.div_ceil(batches) => {
-                let row_parts = whole_rounds(tasks.min(rows / MANY_ROWS));
+                let wanted = threads.div_ceil(batches).max(tasks.div_ceil((columns / MANY_COLUMNS).max(1)));
+                let row_parts = whole_rounds(wanted.min(tasks).min(rows / MANY_ROWS));
                 (row_parts, tasks.div_ceil(row_parts).min(columns / (4 * PANEL)).max(1))
             }
             // Each cut of the rows packs `right` again. Each cut of the columns only reads `left` again, so those come
