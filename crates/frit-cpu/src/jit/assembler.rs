@@ -71,6 +71,12 @@ pub enum Width {
     Masked(usize),
     /// A whole aligned register, stored past the caches.
     Streamed,
+    /// An `f16` for each lane of a register, in which it is an `f32`.
+    Halves,
+    /// A whole register of small elements, which are not extended.
+    Packed,
+    /// One small element, which a load puts wherever [`Self::Packed`] has one.
+    Repeated,
 }
 
 pub struct Assembled {
@@ -94,6 +100,8 @@ pub trait Assembler {
     const STREAMS: bool;
     /// Whether it has [`Width::Masked`], and the two methods that go with it.
     const MASKS: bool;
+    /// Whether it has [`Width::Halves`], the two widths after that, and [`Self::apply_packed`].
+    const PACKS: bool;
 
     /// Starts a function. Its listing is empty unless it is asked for.
     fn new(with_listing: bool) -> Self;
@@ -122,6 +130,12 @@ pub trait Assembler {
     /// The operand that must be in the register of the result, if the instruction for `op` has no other form.
     fn overwritten_operand(_op: LaneOp) -> Option<usize> {
         None
+    }
+
+    /// Adds, subtracts, multiplies or combines the bits of each two elements of this many bytes. Single bytes are not
+    /// multiplied.
+    fn apply_packed(&mut self, _op: LaneOp, _bytes: usize, _target: Vector, _operands: &[Vector]) {
+        unreachable!("this instruction set packs nothing");
     }
 
     /// Chooses the first [`General::Scratch`] lanes, which are fewer than a register has.

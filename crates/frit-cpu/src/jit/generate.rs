@@ -11,8 +11,9 @@ use super::assembler::General::{Element, Frame, Limit, Pointer, Scratch};
 use super::assembler::Integer::{Number, Register, Word};
 use super::assembler::IntegerOp::{Add, And, Move, Mul, ShiftRight, Sub};
 use super::assembler::{Address, Assembler, Integer, IntegerOp, Width};
+use super::packed::packed_dtype;
 use super::registers;
-use super::sequence::{Base, Memory, Pace, Sequence};
+use super::sequence::{Base, Memory, Pace, Sequence, Small};
 use crate::program::{self, Block, Location, Operation, Program, SUM_BLOCK, Statement};
 
 /// More copies of a block than this gain nothing: four cover the latency of a multiply-add.
@@ -170,7 +171,7 @@ impl<A: Assembler> Generator<'_, A> {
     }
 
     fn block(&mut self, id: usize) {
-        let (block, one_lane) = (&self.program.blocks[id], Pace { copies: 1, width: Width::One, lanes: 1 });
+        let (block, one_lane) = (&self.program.blocks[id], Pace::ONE_LANE);
         let accumulators: usize = block.folds.iter().map(|fold| fold.cells.len()).sum();
         let copies = (A::VECTORS + TOLERATED_SPILLS) / (accumulators + most_live_values(block));
         let copies = copies.min(A::VECTORS.div_ceil(2) / accumulators.max(1)).clamp(1, MOST_COPIES);
@@ -182,8 +183,13 @@ impl<A: Assembler> Generator<'_, A> {
         }
 
         let lanes = A::VECTOR_BYTES / block.instructions.iter().map(|it| it.lane.bytes()).max().unwrap_or(4);
-        let mut pace = Pace { copies, width: Width::Lanes(lanes), lanes };
+        let small = if A::PACKS && lanes == A::VECTOR_BYTES / 4 { Small::Converted } else { Small::Extended };
+        let mut pace = Pace { copies, width: Width::Lanes(lanes), lanes, small };
         self.assembler.integer(Move, Element, Number(0));
+        if let Some(dtype) = packed_dtype(block).filter(|_| A::PACKS) {
+            let (lanes, small) = (A::VECTOR_BYTES / dtype.size_in_bytes(), Small::Packed(dtype));
+            self.iterate_while_whole(Pace { copies: copies.min(2), width: Width::Packed, lanes, small }, &context);
+        }
         self.sequence(&Sequence::start_folds(block, copies), &context);
         if let Some(access) = self.streamed_access(block, lanes) {
             // Streamed stores must be aligned, so a part of a vector, or single lanes, lead up to a boundary.
@@ -262,7 +268,7 @@ impl<A: Assembler> Generator<'_, A> {
 
     /// Takes all the elements before `Limit` at once. They must be fewer than `lanes`.
     fn iterate_masked(&mut self, lanes: usize, context: &Context<'_>) {
-        let (pace, end) = (Pace { copies: 1, width: Width::Masked(lanes), lanes }, self.assembler.label());
+        let (pace, end) = (Pace { width: Width::Masked(lanes), lanes, ..Pace::ONE_LANE }, self.assembler.label());
         self.assembler.branch(Element, NotLess, Register(Limit), end);
         self.calculate(Register(Limit), &[(Sub, Register(Element))]);
         self.assembler.mask_first_lanes();

@@ -16,6 +16,7 @@ mod generate;
 // Its encodings are tested on every processor.
 #[cfg(any(target_arch = "aarch64", test))]
 mod neon;
+mod packed;
 mod pages;
 mod registers;
 mod sequence;

@@ -22,12 +22,14 @@ pub fn emit<A: Assembler>(
     locate: Locate<'_, A>,
 ) -> usize {
     let mut values: Vec<Value> = sequence.steps.iter().map(|_| Value::default()).collect();
+    let mut is_dead = vec![false; values.len()];
     for (time, step) in sequence.steps.iter().enumerate().rev() {
-        step.operands.iter().for_each(|&operand| values[operand].uses.push(time));
+        is_dead[time] = matches!(step.action, Action::Apply(..)) && values[time].uses.is_empty();
+        step.operands.iter().filter(|_| !is_dead[time]).for_each(|&operand| values[operand].uses.push(time));
     }
     let holders = vec![None; A::VECTORS];
     let mut allocator = Allocator { assembler, locate, values, holders, pinned, spill_end: spill_start };
-    for (id, step) in sequence.steps.iter().enumerate() {
+    for (id, step) in sequence.steps.iter().enumerate().filter(|(id, _)| !is_dead[*id]) {
         // A result that goes straight to an accumulator is made there, which keeps a move out of the chain of sums.
         let destination = match (sequence.steps.get(id + 1), &allocator.values[id].uses[..]) {
             (Some(&Step { action: Action::SetPinned(register), .. }), &[only_use]) if only_use == id + 1 => {
@@ -102,6 +104,10 @@ impl<A: Assembler> Allocator<'_, A> {
             Action::Exchange(lane, distance) => {
                 let target = result();
                 self.assembler.exchange(target, registers[0], lane, distance);
+            }
+            Action::ApplyPacked(op, bytes) => {
+                let target = result();
+                self.assembler.apply_packed(op, bytes, target, &registers);
             }
             Action::Apply(op, lane) => {
                 let target = result();

@@ -4,6 +4,7 @@ use frit_ir::DType;
 use smallvec::SmallVec;
 
 use super::assembler::{Vector, Width};
+use super::packed;
 use crate::program::{Block, Emit, Fold, Id, Lane, LaneOp, Location, Operation, Order, Program, Slot, combine};
 use crate::scratch::LINE_BYTES;
 
@@ -47,6 +48,8 @@ pub enum Action {
     Copy,
     Exchange(Lane, usize),
     Apply(LaneOp, Lane),
+    /// To elements of this many bytes.
+    ApplyPacked(LaneOp, usize),
     SetPinned(Vector),
     /// Sets only the lanes that [`Width::Masked`] has.
     SetPinnedMasked(Vector, Lane),
@@ -81,6 +84,22 @@ pub struct Pace {
     pub copies: usize,
     pub width: Width,
     pub lanes: usize,
+    pub small: Small,
+}
+
+/// How elements of under four bytes get to and from their registers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Small {
+    /// Each is extended to a lane.
+    Extended,
+    /// The same, but an `f16` is converted as it moves.
+    Converted,
+    /// They stay side by side, and are all as large as this.
+    Packed(DType),
+}
+
+impl Pace {
+    pub const ONE_LANE: Self = Self { copies: 1, width: Width::One, lanes: 1, small: Small::Extended };
 }
 
 /// The registers that hold the accumulators of a block's folds, from register 0 up.
@@ -124,19 +143,24 @@ impl Sequence {
                 }
                 Location::Memory(access, dtype) => (Base::Buffer(access), dtype, program.varies(access)),
             };
-            let width = match pace.width {
-                _ if !moves => Width::One,
-                Width::Streamed => Width::Lanes(pace.lanes),
-                width => width,
+            let (dtype, width) = match (pace.small, pace.width) {
+                (Small::Packed(dtype), _) => (dtype, if moves { Width::Packed } else { Width::Repeated }),
+                _ if !moves => (dtype, Width::One),
+                (_, Width::Streamed) => (dtype, Width::Lanes(pace.lanes)),
+                (_, width) => (dtype, width),
             };
             Memory { base, ahead: copy * pace.lanes, dtype, moves, width }
         };
+        let converts = |memory: Memory| pace.small == Small::Converted && memory.moves && memory.dtype == DType::F16;
         let mut values: Vec<SmallVec<[Id; 4]>> = Vec::with_capacity(block.instructions.len());
         for instruction in &block.instructions {
             let copies = 0..pace.copies;
             let shared = |id| SmallVec::from_elem(id, pace.copies);
             values.push(match instruction.operation {
-                Operation::Constant(bits) => shared(sequence.constant(instruction.lane, bits)),
+                Operation::Constant(bits) => shared(match pace.small {
+                    Small::Packed(dtype) => sequence.constant(instruction.lane, packed::repeated(bits, dtype)),
+                    _ => sequence.constant(instruction.lane, bits),
+                }),
                 Operation::Read(location) if !memory(location, instruction.lane, 0).moves => {
                     shared(sequence.fetch(memory(location, instruction.lane, 0)))
                 }
@@ -147,7 +171,17 @@ impl Sequence {
                 Operation::Apply(op, lane) => {
                     let operands =
                         |copy: usize| instruction.operands.iter().map(|&id| values[id][copy]).collect::<Vec<_>>();
-                    copies.map(|copy| sequence.apply(op, lane, &operands(copy))).collect()
+                    let apply = |operands: Vec<Id>| match (op, pace.small, sequence.steps[operands[0]].action) {
+                        (LaneOp::ShiftLeft(_) | LaneOp::ShiftRightSigned(_), Small::Packed(_), _) => operands[0],
+                        (_, Small::Packed(dtype), _) => {
+                            sequence.push(Action::ApplyPacked(op, dtype.size_in_bytes()), &operands)
+                        }
+                        (LaneOp::FromHalf, _, Action::Fetch(Source::Memory(halves))) if converts(halves) => {
+                            sequence.fetch(Memory { width: Width::Halves, ..halves })
+                        }
+                        _ => sequence.apply(op, lane, &operands),
+                    };
+                    copies.map(operands).map(apply).collect()
                 }
             });
         }
@@ -164,18 +198,24 @@ impl Sequence {
                 }
             }
         }
-        // A value that is only fetched must be read before an earlier store can overwrite it.
-        for id in block.writes.iter().skip(1).filter(|write| block.instructions[write.1].operands.is_empty()) {
-            values[id.1].iter_mut().for_each(|value| *value = sequence.push(Action::Copy, &[*value]));
-        }
-        for &(location, id) in &block.writes {
-            for (copy, &value) in values[id].iter().enumerate() {
+        let mut stores = Vec::new();
+        for (number, &(location, id)) in block.writes.iter().enumerate() {
+            for (copy, mut value) in values[id].iter().copied().enumerate() {
                 let mut target = memory(location, block.instructions[id].lane, copy);
                 if pace.width == Width::Streamed && matches!(location, Location::Memory(..)) {
                     target.width = Width::Streamed;
+                } else if converts(target) && matches!(sequence.steps[value].action, Action::Apply(LaneOp::ToHalf, _)) {
+                    (target.width, value) = (Width::Halves, sequence.steps[value].operands[0]);
                 }
-                sequence.push(Action::Store(target), &[value]);
+                // A value that is only fetched must be read before an earlier store can overwrite it.
+                if number > 0 && matches!(sequence.steps[value].action, Action::Fetch(_)) {
+                    value = sequence.push(Action::Copy, &[value]);
+                }
+                stores.push((target, value));
             }
+        }
+        for (target, value) in stores {
+            sequence.push(Action::Store(target), &[value]);
         }
         sequence
     }

@@ -121,6 +121,7 @@ impl Assembler for Neon {
     // Arm's cores notice a run of whole lines being written, and pass the caches by themselves.
     const STREAMS: bool = false;
     const MASKS: bool = false;
+    const PACKS: bool = false;
 
     fn new(with_listing: bool) -> Self {
         let mut this = Self { code: Encoder::new(with_listing), ..Self::default() };

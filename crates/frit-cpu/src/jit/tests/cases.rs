@@ -213,6 +213,45 @@ pub fn accesses() -> Vec<Case> {
     cases
 }
 
+/// What may go through registers without being extended, and near misses that may not.
+pub fn small_elements() -> Vec<Case> {
+    let mut cases = Vec::new();
+    for dtype in [DType::U8, DType::I8, DType::U16, DType::I16] {
+        let wrap = 32 - 8 * dtype.size_in_bytes() as u8;
+        let shifts = [[wrap, wrap], [wrap, 3], [3, wrap]];
+        for (op, [up, down]) in [Add, Sub, Mul, And, Or, Xor, Max].into_iter().flat_map(|op| shifts.map(|it| (op, it)))
+        {
+            let mut case = Case::new(format!("{op:?} of {dtype}, shifted by {up} and {down}"), false);
+            (case.program.frame.cells, case.cells) = (1, vec![0x1234_5679]);
+            let mut value = case.read(Role::Input, dtype, true);
+            for other in [
+                case.read(Role::Input, dtype, true),
+                case.read(Role::Input, dtype, false),
+                case.leaf(Operation::Read(Location::Slot(Slot::Cell(0))), I32),
+                case.constant(I32, 0xfedc_ba9b),
+            ] {
+                value = case.apply(op, I32, &[value, other]);
+                value = case.apply(ShiftLeft(up), I32, &[value]);
+                value = case.apply(ShiftRightSigned(down), I32, &[value]);
+                case.write_as(value, dtype);
+            }
+            cases.push(case);
+        }
+    }
+    for is_wide in [false, true] {
+        let mut case = Case::new("a sum of halves".into(), is_wide);
+        let halves = [true, true, false].map(|moves| case.read(Role::Input, DType::F16, moves));
+        let terms = halves.map(|half| case.apply(FromHalf, I32, &[half]));
+        let sum = terms.into_iter().reduce(|sum, term| case.apply(Add, F32, &[sum, term])).unwrap();
+        for value in [sum, terms[0]] {
+            let rounded = case.apply(ToHalf, F32, &[value]);
+            case.write_as(rounded, DType::F16);
+        }
+        cases.push(case);
+    }
+    cases
+}
+
 /// More buffers than there are registers for, and rows further into the frame than any instruction can reach.
 pub fn distant_memory() -> Case {
     let (mut case, rows) = (Case::new("distant memory".into(), false), [0, 1, 2, 3, 50, 600]);

@@ -19,7 +19,10 @@ fn assemble<A: Assembler>(case: &Case) -> Option<Assembled> {
 /// `decode` gives the text of each instruction.
 fn check<A: Assembler>(decode: impl Fn(&[u8]) -> Vec<String>) {
     let mut differences = BTreeMap::new();
-    for case in cases::operations().into_iter().chain(cases::accesses()).chain([cases::distant_memory()]) {
+    for case in [cases::operations(), cases::accesses(), cases::small_elements(), vec![cases::distant_memory()]]
+        .into_iter()
+        .flatten()
+    {
         let Assembled { bytes, entry, listing } = assemble::<A>(&case).unwrap();
         let decoded = decode(&bytes[entry..]);
         assert_eq!(decoded.len(), listing.lines().count(), "{}", case.name);

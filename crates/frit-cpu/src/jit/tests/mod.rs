@@ -111,6 +111,14 @@ fn a_row_may_end_anywhere() {
 }
 
 #[test]
+fn small_elements_stay_packed_where_no_bit_changes() {
+    let cases = cases::small_elements();
+    cases.iter().for_each(|case| check(case, [5, 64, 129, 301].into_iter()));
+    let packed = cases.iter().filter(|case| super::packed::packed_dtype(&case.program.blocks[0]).is_some());
+    assert_eq!(packed.count(), 2 * 5 + 2 * 6, "all but `Max`, the wrong shifts and products of bytes");
+}
+
+#[test]
 fn memory_may_be_far_away() {
     check(&cases::distant_memory(), [7, 333].into_iter());
 }

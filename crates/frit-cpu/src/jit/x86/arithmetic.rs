@@ -8,10 +8,25 @@ use crate::jit::assembler::{Assembler, Vector};
 use crate::program::{Lane, LaneOp};
 
 impl<const BYTES: usize> X86<BYTES> {
+    pub(super) const TO_HALVES: Code =
+        Self::pick(VEX_Vcvtps2ph_xmmm128_ymm_imm8, EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae);
+
     /// The instruction for an operation that has a single one.
     pub(super) fn instruction(op: LaneOp, lane: Lane) -> Code {
         let codes = if Self::IS_AVX512 { super::avx512::instructions(op) } else { super::avx2::instructions(op) };
         codes[lane as usize]
+    }
+
+    /// The same for elements of one or two bytes.
+    pub(super) fn packed_instruction(op: LaneOp, bytes: usize) -> Code {
+        match (op, bytes) {
+            (LaneOp::Add, 1) => Self::pick(VEX_Vpaddb_ymm_ymm_ymmm256, EVEX_Vpaddb_zmm_k1z_zmm_zmmm512),
+            (LaneOp::Add, _) => Self::pick(VEX_Vpaddw_ymm_ymm_ymmm256, EVEX_Vpaddw_zmm_k1z_zmm_zmmm512),
+            (LaneOp::Sub, 1) => Self::pick(VEX_Vpsubb_ymm_ymm_ymmm256, EVEX_Vpsubb_zmm_k1z_zmm_zmmm512),
+            (LaneOp::Sub, _) => Self::pick(VEX_Vpsubw_ymm_ymm_ymmm256, EVEX_Vpsubw_zmm_k1z_zmm_zmmm512),
+            (LaneOp::Mul, _) => Self::pick(VEX_Vpmullw_ymm_ymm_ymmm256, EVEX_Vpmullw_zmm_k1z_zmm_zmmm512),
+            _ => Self::instruction(op, Lane::I32),
+        }
     }
 
     pub(super) fn operate(&mut self, op: LaneOp, lane: Lane, target: Vector, operands: &[Vector]) {
@@ -29,9 +44,8 @@ impl<const BYTES: usize> X86<BYTES> {
             LaneOp::Convert(to) if to.bytes() < lane.bytes() => put!(self, code, Self::half(target), x),
             LaneOp::Convert(_) => put!(self, code, result, x),
             LaneOp::ToHalf => {
-                let round = Self::pick(VEX_Vcvtps2ph_xmmm128_ymm_imm8, EVEX_Vcvtps2ph_ymmm256_k1z_zmm_imm8_sae);
                 let extend = Self::pick(VEX_Vpmovzxwd_ymm_xmmm128, EVEX_Vpmovzxwd_zmm_k1z_ymmm256);
-                put!(self, round, Self::half(Self::SCRATCH), x, 0);
+                put!(self, Self::TO_HALVES, Self::half(Self::SCRATCH), x, 0);
                 put!(self, extend, result, Self::half(Self::SCRATCH));
             }
             LaneOp::Call(routine) => self.call(routine, target, operands),

@@ -82,18 +82,18 @@ impl<const BYTES: usize> X86<BYTES> {
         put!(self, VEX_Vpermq_ymm_ymmm256_imm8, ymm(target), ymm(target), 0b1000);
     }
 
-    /// The product of the low halves, plus the two cross products in the high half.
+    /// The product of the low halves, plus the two cross products in the high half. One of those is made in the low half,
+    /// and moved from there with shifts, since adding across a register is several times slower on AMD's processors.
     fn multiply_wide(&mut self, target: Vector, x: Vector, y: Vector) {
-        const ZERO: u8 = 0x80;
-        let (cross, raise) =
-            (ymm(Self::SCRATCH), |at: usize| if at % 8 < 4 { ZERO } else { (at % 16 / 8 * 4 + at % 4) as u8 });
-        let raise = self.pooled(std::array::from_fn(raise));
-        put!(self, VEX_Vpshufd_ymm_ymmm256_imm8, cross, ymm(y), 0b10_11_00_01);
-        put!(self, VEX_Vpmulld_ymm_ymm_ymmm256, cross, cross, ymm(x));
-        put!(self, VEX_Vphaddd_ymm_ymm_ymmm256, cross, cross, cross);
-        put!(self, VEX_Vpshufb_ymm_ymm_ymmm256, cross, cross, raise);
-        put!(self, VEX_Vpmuludq_ymm_ymm_ymmm256, ymm(target), ymm(x), ymm(y));
-        put!(self, VEX_Vpaddq_ymm_ymm_ymmm256, ymm(target), ymm(target), cross);
+        let [result, x, y, cross] = [target, x, y, Self::SCRATCH].map(ymm);
+        put!(self, VEX_Vpshufd_ymm_ymmm256_imm8, cross, y, 0b10_11_00_01);
+        put!(self, VEX_Vpmulld_ymm_ymm_ymmm256, cross, cross, x);
+        put!(self, VEX_Vpmuludq_ymm_ymm_ymmm256, result, x, y);
+        put!(self, VEX_Vpaddd_ymm_ymm_ymmm256, result, result, cross);
+        put!(self, VEX_Vpsllq_ymm_ymm_imm8, cross, cross, 32);
+        put!(self, VEX_Vpaddd_ymm_ymm_ymmm256, result, result, cross);
+        put!(self, VEX_Vpsrlq_ymm_ymm_imm8, cross, cross, 32);
+        put!(self, VEX_Vpsubd_ymm_ymm_ymmm256, result, result, cross);
     }
 
     /// From `I64` to `F64`. Under the exponent of 2^52, the low half reads as that power plus itself.

@@ -39,7 +39,11 @@ impl<const BYTES: usize> X86<BYTES> {
             _ => Self::pick(VEX_Vbroadcastsd_ymm_m64, EVEX_Vbroadcastsd_zmm_k1z_xmmm64),
         };
         match width {
-            Width::One => put!(self, broadcast, result, source),
+            Width::One | Width::Repeated => put!(self, broadcast, result, source),
+            Width::Packed => put!(self, Self::LOAD, result, source),
+            Width::Halves => {
+                put!(self, Self::pick(VEX_Vcvtph2ps_ymm_xmmm128, EVEX_Vcvtph2ps_zmm_k1z_ymmm256_sae), result, source);
+            }
             Width::Lanes(lanes) | Width::Masked(lanes) if lanes * size.max(4) < BYTES => {
                 put!(self, half, Self::half(target), source);
             }

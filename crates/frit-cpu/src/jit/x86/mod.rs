@@ -161,6 +161,7 @@ impl<const BYTES: usize> Assembler for X86<BYTES> {
     const POINTERS: usize = POINTERS.len();
     const STREAMS: bool = true;
     const MASKS: bool = Self::IS_AVX512;
+    const PACKS: bool = true;
 
     fn new(with_listing: bool) -> Self {
         let mut this = Self { with_listing, ..Self::default() };
@@ -225,6 +226,11 @@ impl<const BYTES: usize> Assembler for X86<BYTES> {
             self.streams = true;
             let code = Self::pick(VEX_Vmovntps_m256_ymm, EVEX_Vmovntps_m512_zmm);
             put!(self, code, memory(address, 0), Self::whole(source));
+        } else if width == Width::Packed {
+            let code = Self::pick(VEX_Vmovups_ymmm256_ymm, EVEX_Vmovups_zmmm512_k1z_zmm);
+            put!(self, code, memory(address, 0), Self::whole(source));
+        } else if width == Width::Halves {
+            put!(self, Self::TO_HALVES, memory(address, 0), Self::whole(source), 0);
         } else if Self::IS_AVX512 {
             self.store_avx512(address, source, width);
         } else {
@@ -270,6 +276,11 @@ impl<const BYTES: usize> Assembler for X86<BYTES> {
         } else {
             self.operate_avx2(op, lane, target, operands);
         }
+    }
+
+    fn apply_packed(&mut self, op: LaneOp, bytes: usize, target: Vector, operands: &[Vector]) {
+        let code = Self::packed_instruction(op, bytes);
+        put!(self, code, Self::whole(target), Self::whole(operands[0]), Self::whole(operands[1]));
     }
 
     fn finish(mut self) -> Option<Assembled> {
