@@ -131,6 +131,28 @@ impl Indexing {
         if (-size..0).contains(&chosen) { Ok(chosen + size) } else { Err(out_of_range(chosen, axis, size, origin)) }
     }
 
+    /// Fails as [`Self::walk`] would, but looks through a contiguous index in vectors.
+    ///
+    /// # Safety
+    /// The index must be readable.
+    unsafe fn check(&self, elements: Range<usize>) -> Result<()> {
+        let (index, size) = (&self.operands[0], self.size);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if index.strides[..] == [1] {
+                let run = slice::from_raw_parts(index.at::<i64>(elements.start as isize), elements.len());
+                let mut is_stray = false;
+                vectorized!(wide _simd => for &chosen in run {
+                    is_stray |= (chosen < -size) | (chosen >= size);
+                });
+                if !is_stray {
+                    return Ok(());
+                }
+            }
+            self.walk(elements, |_, _, _| {})
+        }
+    }
+
     /// Reads from the table into `beside`.
     ///
     /// # Safety
@@ -162,7 +184,7 @@ impl Indexing {
         (0..index.sizes.len()).filter(|&axis| index.strides[axis] == 0).for_each(|axis| distinct.narrow(axis, 0..1));
         distinct.lengthen_rows();
         // SAFETY: only the index is read.
-        share(pool, distinct.count(), TASK_ELEMENTS, |elements| unsafe { distinct.walk(elements, |_, _, _| {}) })?;
+        share(pool, distinct.count(), TASK_ELEMENTS, |elements| unsafe { distinct.check(elements) })?;
 
         // Positions that differ off the indexed axis never meet in the table, so tasks divide one of those axes.
         let last = index.sizes.len() - 1;
