@@ -6,6 +6,7 @@
 use fearless_simd::Simd;
 
 use super::block::Block;
+use super::copy::{Corners, Span};
 use super::grid::Grid;
 use super::stage::Stage;
 use crate::dense::matrix::{Target, pieces};
@@ -35,6 +36,11 @@ pub unsafe fn slide(block: &Block, depth: &Grid) {
     let (size, pitch) = (stage.size(groups.count), stage.strides[3]);
     let slack = (rows.windows.next_multiple_of(ROWS) - rows.windows) * pitch + LINE;
     let (_scratch, [staged, spare]) = Scratch::new([size + slack, groups.count * spread(stage.taps.len())]);
+    let planes = [(images, 1), (layers, 2)].map(|(axis, at)| Span {
+        count: axis.windows,
+        from: stage.strides[at] as isize,
+        to: axis.out_stride,
+    });
     // SAFETY: the scratch has room for the slack, and for the first part, which is the largest.
     unsafe {
         staged.add(size).write_bytes(0, slack);
@@ -42,17 +48,15 @@ pub unsafe fn slide(block: &Block, depth: &Grid) {
             stage.fill(&part, staged);
             let (weights, weight_stride) = part.filter_rows(spare);
             let (taps, [.., height, width]) = (&stage.taps[..part.depth()], part.taps());
-            for plane in 0..groups.count * images.windows * layers.windows {
-                let (layer, image) = (plane % layers.windows, plane / layers.windows % images.windows);
-                let group = plane / layers.windows / images.windows;
-                let input =
-                    staged.add(group * stage.group_stride + image * stage.strides[1] + layer * stage.strides[2]);
+            for group in 0..groups.count {
                 let weights = weights.offset(group as isize * weight_stride).data.cast();
-                let skipped = [(group, groups.out_stride), (image, images.out_stride), (layer, layers.out_stride)];
-                let data = block.out.offset(skipped.iter().map(|&(count, stride)| count as isize * stride).sum());
-                let out = Target { data, row_stride: rows.out_stride as usize };
-                let plane = Plane { input, pitch, taps, height, width, weights, out, write };
-                with_widest!(simd, Vector => plane.slide::<_, Vector<_>>(simd, rows.windows, columns.windows));
+                for (from, to) in Corners::new(&planes) {
+                    let input = staged.add(group * stage.group_stride).offset(from);
+                    let data = block.out.offset(group as isize * groups.out_stride + to);
+                    let out = Target { data, row_stride: rows.out_stride as usize };
+                    let plane = Plane { input, pitch, taps, height, width, weights, out, write };
+                    with_widest!(simd, Vector => plane.slide::<_, Vector<_>>(simd, rows.windows, columns.windows));
+                }
             }
         }
     }
@@ -91,10 +95,16 @@ impl Plane<'_> {
                             }
                         }
                     }
-                    for (offset, &sum) in sums.iter().enumerate() {
+                    if (rows, count, self.write) == (ROWS, V::LEN, Write::Replace) {
+                        for (offset, sum) in sums.iter().enumerate() {
+                            sum.write(self.out.at(row + offset, column).data);
+                        }
+                        continue;
+                    }
+                    // Indexing the sums themselves at run time would keep them in memory throughout.
+                    for (offset, &sum) in std::hint::black_box(sums).iter().enumerate().take(rows) {
                         let target = self.out.at(row + offset, column).data;
                         match self.write {
-                            _ if offset >= rows => {}
                             Write::Replace => sum.write_first(target, count),
                             Write::Add => (sum + V::read_first(simd, target, count)).write_first(target, count),
                         }
@@ -114,19 +124,25 @@ impl Plane<'_> {
         first: usize,
     ) {
         for tap in first..first + self.width {
-            let mut factors = [V::splat(simd, 0.0); HEIGHT];
+            let (mut factors, mut lines) = ([V::splat(simd, 0.0); HEIGHT], [V::splat(simd, 0.0); HEIGHT]);
+            let mut next = input.wrapping_add(self.taps[tap]);
             // SAFETY: the caller's taps exist, and so do the rows of the input under them.
             unsafe {
-                for (below, factor) in factors.iter_mut().enumerate() {
-                    *factor = V::splat(simd, *self.weights.add(tap + below * self.width));
-                }
-                for line in 0..ROWS + HEIGHT - 1 {
-                    let pixels = V::read(simd, input.add(self.taps[tap] + line * self.pitch));
-                    for (below, factor) in factors.iter().enumerate() {
-                        if let Some(sum) = sums.get_mut(line.wrapping_sub(below)) {
-                            *sum = factor.mul_add(pixels, *sum);
-                        }
+                for below in 0..HEIGHT {
+                    factors[below] = V::splat(simd, *self.weights.add(tap + below * self.width));
+                    if below > 0 {
+                        (lines[below], next) = (V::read(simd, next), next.wrapping_add(self.pitch));
                     }
+                }
+                for sum in sums.iter_mut() {
+                    for below in 1..HEIGHT {
+                        lines[below - 1] = lines[below];
+                    }
+                    (lines[HEIGHT - 1], next) = (V::read(simd, next), next.wrapping_add(self.pitch));
+                    for below in 0..HEIGHT {
+                        *sum = factors[below].mul_add(lines[below], *sum);
+                    }
+                    *sum = sum.settled();
                 }
             }
         }
