@@ -48,8 +48,10 @@ fn each_pass_has_a_span_with_its_counts_and_an_ordinary_plan_has_no_notes() {
     };
     let ops = [(Op::Scalar(0), &[][..]), (Op::Identity, &[0]), (Op::Matmul, &[0, 1]), (Op::Map(ScalarOp::Exp), &[2])];
     let graph = Graph { nodes: ops.map(|(op, inputs)| node(op, inputs)).into(), outputs: vec![3], discarded: 0 };
-    let (spans, capabilities) =
-        (Arc::new(Spans::default()), Capabilities { max_kernel_inputs: 8, wants_notes: false, has_f64: true });
+    let (spans, capabilities) = (
+        Arc::new(Spans::default()),
+        Capabilities { max_kernel_inputs: 8, wants_notes: false, has_f64: true, has_fast_bf16: false },
+    );
     let plan = tracing::subscriber::with_default(spans.clone(), || frit_compiler::compile(&graph, capabilities));
     let expected = [
         "compile nodes=4 kernels=2",

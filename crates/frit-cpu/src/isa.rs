@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::{env, fmt};
 
 use fearless_simd::Level;
+use frit_ir::diagnostics::{Switch, is_exact};
 use frit_ir::{Error, ErrorKind, Result};
 
 /// A level of instruction set.
@@ -94,10 +95,19 @@ pub(crate) fn avx512() -> Option<fearless_simd::x86::Avx512> {
     (Isa::in_use() == Isa::Avx512).then(|| unsafe { fearless_simd::x86::Avx512::assume_supported() })
 }
 
-/// Whether compiled code is to use AVX-512's products of `bf16`, which Ice Lake lacks.
-#[cfg(target_arch = "x86_64")]
+/// Whether products of `bf16` are to use AVX-512's instruction for them, which takes subnormal numbers for zero.
+///
+/// It has twice the rate of `f32` on AMD's processors, and by published figures half of it on Intel's. Only AMD's have
+/// SSE4a.
 pub(crate) fn multiplies_bf16() -> bool {
-    Isa::in_use() == Isa::Avx512 && is_x86_feature_detected!("avx512bf16")
+    static IS_USED: LazyLock<bool> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        let is_fast = is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("sse4a");
+        #[cfg(not(target_arch = "x86_64"))]
+        let is_fast = false;
+        is_fast && Isa::in_use() == Isa::Avx512 && !(is_exact() || Switch::Check.is_on())
+    });
+    *IS_USED
 }
 
 #[cfg(test)]

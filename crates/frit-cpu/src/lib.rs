@@ -63,7 +63,7 @@ impl Cpu {
 impl Backend for Cpu {
     fn capabilities(&self) -> Capabilities {
         // Past a few dozen streams the prefetchers lose track, and two passes are quicker than one.
-        Capabilities { max_kernel_inputs: 48, wants_notes: false, has_f64: true }
+        Capabilities { max_kernel_inputs: 48, wants_notes: false, has_f64: true, has_fast_bf16: isa::multiplies_bf16() }
     }
 
     fn allocate(&self, byte_count: usize) -> Result<Buffer> {

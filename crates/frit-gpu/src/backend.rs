@@ -22,7 +22,13 @@ fn stored(dtype: DType, layout: &Layout<i64>) -> Operand {
 impl<D: Driver> Backend for Gpu<D> {
     fn capabilities(&self) -> Capabilities {
         let max_kernel_inputs = self.programs.limits.bindings.saturating_sub(SPARE_BINDINGS).clamp(2, 48);
-        Capabilities { max_kernel_inputs, wants_notes: false, has_f64: self.programs.limits.has_f64 }
+        let limits = &self.programs.limits;
+        Capabilities {
+            max_kernel_inputs,
+            wants_notes: false,
+            has_f64: limits.has_f64,
+            has_fast_bf16: limits.has_tensor_cores,
+        }
     }
 
     fn allocate(&self, byte_count: usize) -> Result<Buffer> {

@@ -58,6 +58,8 @@ pub struct Capabilities {
     pub wants_notes: bool,
     /// Whether it computes in `f64` itself.
     pub has_f64: bool,
+    /// Whether it multiplies two matrices of `bf16` faster than two of `f32`.
+    pub has_fast_bf16: bool,
 }
 
 impl Capabilities {

@@ -10,7 +10,6 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 use fearless_simd::x86::Avx512;
 use frit_ir::DType;
-use frit_ir::diagnostics::{Switch, is_exact};
 
 use super::block::Block;
 use super::matrix::{Matrix, Shape, Target, even_step, pieces};
@@ -40,7 +39,6 @@ pub fn suit(&Product { left, right, .. }: &Product) -> bool {
         && left.column_stride == 1
         && (right.row_stride == 1 || right.column_stride == 1)
         && isa::multiplies_bf16()
-        && !(is_exact() || Switch::Check.is_on())
 }
 
 /// # Safety
@@ -152,7 +150,7 @@ impl Tile {
             let mut add = |step: usize, pair: unsafe fn(*const u16) -> u32| {
                 let weights = self.packed.cast::<[__m512bh; PANELS]>().add(step).read();
                 for (sums, start) in sums.iter_mut().zip(starts) {
-                    let factors = transmute(_mm512_set1_epi32(pair(start.add(2 * step)) as i32));
+                    let factors = transmute::<__m512i, __m512bh>(_mm512_set1_epi32(pair(start.add(2 * step)) as i32));
                     for (sum, weights) in sums.iter_mut().zip(weights) {
                         *sum = _mm512_dpbf16_ps(*sum, factors, weights);
                     }

@@ -23,8 +23,8 @@ pub(super) struct Attention {
 }
 
 impl Attention {
-    /// What the last `wanted` positions of `x` gather. `x` follows `start` positions in the cache.
-    pub fn forward(
+    /// What the last `wanted` positions of `x` gather, for `o_proj`. `x` follows `start` positions in the cache.
+    pub fn gather(
         &self,
         x: &Tensor,
         rotation: &Rotation,
@@ -42,7 +42,7 @@ impl Attention {
             Some(window) => attend_within(window, &queries, &keys, &values),
             None => nn::Attention::new().causal().apply(&queries, &keys, &values),
         };
-        Ok(self.o_proj.forward(&mixed.transpose(1, 2).reshape((x.size(0), wanted, -1))))
+        Ok(mixed.transpose(1, 2).reshape((x.size(0), wanted, -1)))
     }
 
     /// Splits a projection into `[batch, heads, length, size]`.

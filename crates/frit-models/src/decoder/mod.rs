@@ -39,14 +39,17 @@ impl Decoder {
     pub fn states(&self, ids: &Tensor, start: Dim, cache: Option<&Cache>, wanted: Dim) -> Result<Tensor> {
         let Stack { embed_tokens, layers, norm, rotary } = &self.model;
         let rotation = rotary.at(start, ids.size(1));
+        let rounding = self.rounding(cache, ids.size(1))?;
         let mut x = embed_tokens.get().index_select(0, ids).to_dtype(DType::F32);
         for (number, block) in layers.iter().enumerate() {
             // Of the other positions, the last layer needs only the keys and values.
             let wanted = if number + 1 == layers.len() { wanted } else { ids.size(1) };
             let cache = cache.map(|cache| &cache.layers[number]);
-            let mixed = block.self_attn.forward(&block.input_layernorm.forward(&x), &rotation, start, cache, wanted)?;
-            x = last(&x, 1, wanted) + mixed;
-            x = &x + block.mlp.forward(&block.post_attention_layernorm.forward(&x));
+            let normed = rounding.apply(block.input_layernorm.forward(&x));
+            let mixed = block.self_attn.gather(&normed, &rotation, start, cache, wanted)?;
+            x = last(&x, 1, wanted) + block.self_attn.o_proj.forward(&rounding.apply(mixed));
+            let inner = block.mlp.gated(&rounding.apply(block.post_attention_layernorm.forward(&x)));
+            x = &x + block.mlp.down_proj.forward(&rounding.apply(inner));
         }
         Ok(norm.forward(&x))
     }
@@ -63,9 +66,34 @@ impl Decoder {
 
     /// A cache that holds nothing yet. It rounds to halves, which are quicker to read, if the weights are rounded too.
     pub fn new_cache(&self) -> Cache {
+        let is_precise = self.weight_dtype() == Some(DType::F32) || frit::is_exact();
+        Cache::new(&self.config, if is_precise { DType::F32 } else { DType::F16 })
+    }
+
+    /// A prompt meets `bf16` weights as `bf16`, if that is faster. Training has no cache, and rounds nothing.
+    fn rounding(&self, cache: Option<&Cache>, length: Dim) -> Result<Rounding> {
+        let is_traded = cache.is_some()
+            && self.weight_dtype() == Some(DType::BF16)
+            && !frit::is_exact()
+            && self.model.embed_tokens.get().device()?.has_fast_bf16()?
+            && length >= LEAST_ROUNDED;
+        Ok(Rounding(if is_traded { DType::BF16 } else { DType::F32 }))
+    }
+
+    /// `None` if the weights are quantized.
+    fn weight_dtype(&self) -> Option<DType> {
         let weight = self.model.layers[0].self_attn.k_proj.weight.get();
-        let is_precise = weight.quantization().is_none() && weight.dtype().is_ok_and(|dtype| dtype == DType::F32);
-        Cache::new(&self.config, if is_precise || frit::is_exact() { DType::F32 } else { DType::F16 })
+        weight.dtype().ok().filter(|_| weight.quantization().is_none())
+    }
+}
+
+/// The precision of what the linear layers are given. Their sums and results are `f32` regardless.
+#[derive(Clone, Copy)]
+struct Rounding(DType);
+
+impl Rounding {
+    fn apply(self, x: Tensor) -> Tensor {
+        x.to_dtype(self.0).to_dtype(DType::F32)
     }
 }
 
@@ -98,9 +126,10 @@ struct FeedForward {
     down_proj: Linear,
 }
 
-impl Layer for FeedForward {
-    fn forward(&self, x: &Tensor) -> Tensor {
-        self.down_proj.forward(&(self.gate_proj.forward(x).silu() * self.up_proj.forward(x)))
+impl FeedForward {
+    /// The input of `down_proj`.
+    fn gated(&self, x: &Tensor) -> Tensor {
+        self.gate_proj.forward(x).silu() * self.up_proj.forward(x)
     }
 }
 
@@ -125,20 +154,9 @@ struct Linear {
     adapter: Option<Adapter>,
 }
 
-impl Linear {
-    /// Many positions meet `bf16` weights as `bf16`, which some processors multiply at twice the rate. The result of the
-    /// product is not rounded, and neither is anything that is being trained.
-    fn rounded(&self, x: &Tensor) -> Tensor {
-        let is_traded = self.weight.get().dtype().is_ok_and(|dtype| dtype == DType::BF16)
-            && x.size(1) >= LEAST_ROUNDED
-            && !(frit::is_exact() || x.requires_grad());
-        if is_traded { x.to_dtype(DType::BF16).to_dtype(DType::F32) } else { x.clone() }
-    }
-}
-
 impl Layer for Linear {
     fn forward(&self, x: &Tensor) -> Tensor {
-        let product = nn::linear(self.rounded(x), &self.weight, self.bias.as_ref().map(Var::get).as_ref());
+        let product = nn::linear(x, &self.weight, self.bias.as_ref().map(Var::get).as_ref());
         match &self.adapter {
             Some(adapter) => product + adapter.forward(x),
             None => product,

@@ -12,7 +12,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::families::cases;
-use crate::logits::{EXACT, HALF_CACHE};
+use crate::logits::{EXACT, HALF_CACHE, bf16_tolerance};
 use crate::lora::{PROJECTIONS, assert_refused, batch, loss, with_random_adapters};
 use crate::support::{TinyModel, spelled, tokens};
 
@@ -48,7 +48,8 @@ fn converted_files_match_transformers_and_have_its_tensors() -> Result<()> {
         let model = LanguageModel::load(converted(name))?;
         let is_quantized = name == "llama";
         case.check_one_pass(&model, if is_quantized { EIGHT_BITS } else { EXACT })?;
-        case.check_session(&model, if is_quantized { EIGHT_BITS } else { 2.0 * HALF_CACHE })?;
+        let of_floats = if name == "qwen2" { bf16_tolerance() } else { 2.0 * HALF_CACHE };
+        case.check_session(&model, if is_quantized { EIGHT_BITS } else { of_floats })?;
         assert_eq!(model.encode_chat(&[Message::user("é")])?, spelled("[u:é]a:"));
         if is_quantized {
             let folder = TempDir::new()?;

@@ -1,5 +1,6 @@
 //! The decoder's numbers, against plain loops.
 
+use frit::Tensor;
 use frit_models::{LanguageModel, Session};
 use serde_json::json;
 
@@ -11,10 +12,23 @@ pub const EXACT: f64 = 3e-4;
 /// The same, where keys and values are rounded to `f16`.
 pub const HALF_CACHE: f64 = 5e-3;
 
+/// How far one may be off after a long prompt, with weights of `bf16`.
+pub fn bf16_tolerance() -> f64 {
+    if rounds_to_bf16() { 0.15 } else { 2.0 * HALF_CACHE }
+}
+
+fn rounds_to_bf16() -> bool {
+    Tensor::zeros([1]).device().unwrap().has_fast_bf16().unwrap() && !frit::is_exact()
+}
+
 /// Gives one session each of `sequences` in turn, and compares every result with the reference.
 #[track_caller]
 fn check(model: &TinyModel, sequences: &[Vec<u32>]) {
-    let tolerance = if model.dtype == "F32" { EXACT } else { HALF_CACHE };
+    check_within(model, sequences, if model.dtype == "F32" { EXACT } else { HALF_CACHE });
+}
+
+#[track_caller]
+fn check_within(model: &TinyModel, sequences: &[Vec<u32>], tolerance: f64) {
     let folder = model.write();
     let mut session = Session::new(&LanguageModel::load(folder.path()).unwrap());
     for sequence in sequences {
@@ -68,13 +82,30 @@ fn four_tokens_fed_in_any_parts_match_one_pass() {
 }
 
 #[test]
+fn only_a_long_prompt_is_rounded_to_meet_bf16_weights() {
+    let model = TinyModel { dtype: "BF16", ..TinyModel::new() };
+    check(&model, &[tokens(15), tokens(30), tokens(31)]);
+    check_within(&model, &[tokens(16), tokens(17), tokens(300)], bf16_tolerance());
+
+    let folder = model.write();
+    let loaded = LanguageModel::load(folder.path()).unwrap();
+    let products_of_bf16 = |length| {
+        let report = frit::explain([Session::new(&loaded).logits(&tokens(length)).unwrap()]).unwrap().to_string();
+        let operands = report.lines().filter_map(|line| Some(line.split_once('→')?.0));
+        operands.filter(|operands| operands.matches("bf16[").count() == 2).count()
+    };
+    let in_two_layers = if rounds_to_bf16() { 2 * 7 } else { 0 };
+    assert_eq!([15, 16].map(products_of_bf16), [0, in_two_layers]);
+}
+
+#[test]
 fn a_prompt_of_several_chunks_matches() {
     check(&TinyModel::new(), &[tokens(530)]);
 }
 
 #[test]
 fn the_cache_keeps_its_contents_when_it_grows() {
-    for dtype in ["F32", "BF16"] {
+    for dtype in ["F32", "F16"] {
         check(&TinyModel { dtype, ..TinyModel::new() }, &[255, 256, 257, 258].map(tokens));
     }
 }

@@ -53,6 +53,12 @@ impl Device {
     pub fn synchronize(&self) -> Result<()> {
         self.0.runtime()?.backend.wait()
     }
+
+    /// Whether it multiplies two matrices of `bf16` faster than two of `f32`, so that rounding the activations that meet
+    /// `bf16` weights pays. That holds on AMD's processors with AVX-512 unless [`is_exact`], and on NVIDIA's recent GPUs.
+    pub fn has_fast_bf16(&self) -> Result<bool> {
+        Ok(self.0.runtime()?.backend.capabilities().has_fast_bf16)
+    }
 }
 
 impl FromStr for Device {
