@@ -127,6 +127,10 @@ impl Indexing {
 
     #[inline(always)]
     fn counted_back(&self, chosen: i64) -> Result<i64> {
+        // Keeps this out of the straight line of the loop.
+        #[cold]
+        fn is_rare() {}
+        is_rare();
         let Self { axis, size, origin, .. } = *self;
         if (-size..0).contains(&chosen) { Ok(chosen + size) } else { Err(out_of_range(chosen, axis, size, origin)) }
     }

@@ -7,7 +7,7 @@ use super::stream;
 use super::tile::{TILE_ROWS, Tiles, Write, tile_columns};
 use crate::scratch::{LINE, Scratch, spread};
 
-/// The floats of `right` that are packed at a time: 256 KB, half of a small L2.
+/// The floats of `right` that are packed at a time: about 256 KB, half of a small L2.
 const PACKED: usize = 64 * 1024;
 
 /// The most depth in a packed block, which leaves at least five panels to share each row of `left`.

@@ -64,8 +64,8 @@ impl Launch {
         let strategy = Strategy::new(kernel, &geometry, &executable.program, threads, strategy);
 
         let layout = executable.program.frame;
-        let runs_in_place =
-            strategy.tasks == 1 && strategy.staging_words == 0 && executable.frame_words() <= KEPT_FRAME_WORDS;
+        let is_one_call = strategy.tasks == 1 && strategy.staging_words == 0 && strategy.direct_copy.is_none();
+        let runs_in_place = is_one_call && executable.frame_words() <= KEPT_FRAME_WORDS;
         let words =
             if runs_in_place { executable.frame_words() } else { layout.slot(Slot::Cell(kernel.scalars.len())) };
         let mut frame = refilled(frame, std::iter::repeat_n(Line::zeroed(), words.div_ceil(LINE_WORDS)));

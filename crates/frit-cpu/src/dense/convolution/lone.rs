@@ -15,16 +15,20 @@ use crate::scratch::{LINE, Scratch, spread};
 use crate::vector::{Floats, with_widest};
 
 /// The rows of windows that are summed at once, and the most rows of taps that they meet at once.
-const ROWS: usize = 8;
+pub const ROWS: usize = 8;
 const TAP_ROWS: usize = 3;
 
+/// A block has whole rows, and with longer ones they would outgrow the caches.
+const MOST_COLUMNS: usize = 2048;
+
 pub fn suits(whole: &Block) -> bool {
-    let [.., rows, _] = whole.axes;
+    let [.., rows, columns] = whole.axes;
     whole.filters.count == 1
         && whole.axes.iter().all(|axis| axis.spread == 1)
         && rows.stride == rows.dilation
         && rows.taps >= TAP_ROWS
         && 2 * rows.windows > ROWS
+        && columns.windows <= MOST_COLUMNS
 }
 
 /// # Safety

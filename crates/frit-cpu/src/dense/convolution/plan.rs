@@ -125,11 +125,12 @@ impl Plan {
         let sizes = Sizes { filters, windows, taps };
         let method = method.unwrap_or_else(|| sizes.method(whole));
         let mut limits = sizes.limits(method);
-        let (window_grain, filter_grain) = if matches!(method, Method::AcrossFilters | Method::Packed(_)) {
-            (1, tile_columns())
-        } else {
-            (PANEL, TILE_ROWS)
+        let (window_grain, filter_grain) = match method {
+            Method::AcrossFilters | Method::Packed(_) => (1, tile_columns()),
+            Method::SlideLone => (lone::ROWS * windows[AXES - 1], 1),
+            _ => (PANEL, TILE_ROWS),
         };
+        limits.windows = limits.windows.max(window_grain);
 
         let cost = whole.outputs().saturating_mul(product(&taps) + OUTPUT_COST);
         let threads = threads.min(cost / TASK_COST).max(1);
@@ -153,7 +154,7 @@ impl Plan {
                 limits.groups = groups.div_ceil(2);
             } else if filters > windows.max(NARROWEST) {
                 limits.filters = filters.div_ceil(2);
-            } else if windows > NARROWEST && method != Method::DotPatches {
+            } else if windows > NARROWEST.max(2 * window_grain - 1) && method != Method::DotPatches {
                 limits.windows = windows.div_ceil(2);
             } else {
                 return plan;

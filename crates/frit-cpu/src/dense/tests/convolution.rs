@@ -198,6 +198,11 @@ fn every_method_handles_several_blocks() {
         ([1, 3, 1, 2], &[halved(201), halved(190)]),
         ([2, 1, 40, 3], &[doubled(25), doubled(31)]),
         ([1, 1, 1, 1], &[axis(3000, 400, [1, 1, 1], 0)]),
+        // A lone filter: several blocks, taps cut by channels and by rows, and rows that are strided as they are dilated.
+        ([2, 3, 1, 1], &[axis(150, 7, [1, 1, 1], 3), axis(131, 7, [1, 1, 1], 3)]),
+        ([3, 2, 11, 1], &[same(3), axis(13, 5, [1, 1, 1], 2), halved(37)]),
+        ([1, 2, 1, 1], &[axis(40, 17, [1, 1, 1], 1), axis(35, 11, [1, 1, 1], 0)]),
+        ([2, 5, 2, 1], &[axis(41, 4, [2, 2, 1], 1), axis(16, 1, [1, 1, 1], 0)]),
         // Weight gradients.
         ([70, 1, 7, 150], &[gradient(7), gradient(7)]),
         ([3, 1, 4, 19], &[axis(61, 31, [1, 2, 1], 1), axis(53, 27, [1, 2, 1], 1)]),
