@@ -22,6 +22,9 @@ const TASK_ELEMENTS: usize = 8 << 10;
 /// Elements that are tested together for one that is worth keeping.
 const GLANCE: usize = 32;
 
+/// Up to this many are kept in order all along, which is quicker than partitioning them now and then.
+const FEW_WANTED: usize = 16;
+
 lendable!((u64, usize));
 
 /// A stable sort into `values` and their `positions`, which may have room for only the first few.
@@ -138,10 +141,39 @@ impl<'a> Sorter<'a> {
     #[inline(always)]
     fn order(&mut self, key: impl Fn(usize) -> u64, skip: impl Fn(usize, u64) -> usize) -> &[u64] {
         match self.room {
+            Some(_) if self.wanted <= FEW_WANTED => self.select_few(key, skip),
             Some(room) => self.select(room, key, skip),
             None => self.sort_all(key),
         }
         &self.words[..self.wanted]
+    }
+
+    #[inline(always)]
+    fn select_few(&mut self, key: impl Fn(usize) -> u64, skip: impl Fn(usize, u64) -> usize) {
+        let Self { length, wanted, ref mut candidates, ref mut words, .. } = *self;
+        candidates.clear();
+        candidates.extend((0..wanted).map(|at| (key(at), at)));
+        candidates.sort_unstable();
+        let Some(&(mut bound, _)) = candidates.last() else { return };
+        let mut next = wanted;
+        while next < length {
+            let end = (next + GLANCE).min(length);
+            for at in next..end {
+                let new = (key(at), at);
+                if new.0 < bound {
+                    // It goes after those that are no greater, and each of the rest moves one place on.
+                    let mut carried = new;
+                    for kept in candidates.iter_mut() {
+                        let moves = new.0 < kept.0;
+                        (*kept, carried) =
+                            (select_unpredictable(moves, carried, *kept), select_unpredictable(moves, *kept, carried));
+                    }
+                    bound = candidates[wanted - 1].0;
+                }
+            }
+            next = skip(end, bound);
+        }
+        words.iter_mut().zip(candidates.iter()).for_each(|(word, candidate)| *word = candidate.1 as u64);
     }
 
     #[inline(always)]
