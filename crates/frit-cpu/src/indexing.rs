@@ -145,9 +145,12 @@ impl Indexing {
         unsafe {
             if index.strides[..] == [1] {
                 let run = slice::from_raw_parts(index.at::<i64>(elements.start as isize), elements.len());
-                let mut is_stray = false;
-                vectorized!(wide _simd => for &chosen in run {
-                    is_stray |= (chosen < -size) | (chosen >= size);
+                let is_stray = vectorized!(wide _simd => {
+                    let (mut least, mut greatest) = (0, 0);
+                    for &chosen in run {
+                        (least, greatest) = (chosen.min(least), chosen.max(greatest));
+                    }
+                    least < -size || greatest >= size
                 });
                 if !is_stray {
                     return Ok(());

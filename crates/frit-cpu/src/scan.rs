@@ -97,12 +97,17 @@ unsafe fn sum_pieces<Element: Copy>(
     });
     pool.run(pieces, &|piece| {
         let mut total = totals[..piece].iter().fold(0, |total, it| it.load(Relaxed).wrapping_add(total));
-        let target = result.at::<i64>(start(piece) as isize);
-        for (at, &x) in elements(piece).iter().enumerate() {
+        let mut target = result.at::<i64>(start(piece) as isize);
+        let mut add = |&x: &Element| {
             total = total.wrapping_add(widen(x));
             // SAFETY: the position is in this task's own piece of the result.
-            unsafe { target.add(at).write(total) };
-        }
+            unsafe { target.write(total) };
+            target = target.wrapping_add(1);
+        };
+        // The compiler leaves this loop rolled, and its upkeep would take as long as its work.
+        let (eights, rest) = elements(piece).as_chunks::<8>();
+        eights.iter().for_each(|eight| eight.iter().for_each(&mut add));
+        rest.iter().for_each(add);
     });
 }
 

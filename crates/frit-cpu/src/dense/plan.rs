@@ -109,7 +109,9 @@ impl Method {
                 (row_parts.min(tasks.div_ceil(column_parts)), column_parts)
             }
         };
-        let grain = if matches!(self, Self::Packed) { tile_columns() } else { PANEL };
+        // Narrow parts would lose more by being uneven than by ending in half a tile.
+        let is_wide = matches!(self, Self::Packed) && columns >= column_parts * 4 * tile_columns();
+        let grain = if is_wide { tile_columns() } else { PANEL };
         [batch_division, Division::new(rows, TILE_ROWS, row_parts), Division::new(columns, grain, column_parts)]
     }
 }

@@ -29,7 +29,8 @@ pub unsafe fn transpose<E: Element>(
     let block = Block { source, source_stride, target, target_stride };
     // SAFETY: the caller's promise.
     vectorized!(wide simd => unsafe {
-        if is_wide(simd) || rows.min(columns) < LANES {
+        // Half-empty vectors of AVX-512 are slower than overlapping ones of half the width.
+        if rows.min(columns) < LANES || is_wide(simd) && rows.min(columns) >= LINE {
             block.transpose_in_parts(simd, rows, columns)
         } else {
             block.transpose(simd, rows, columns)

@@ -10,7 +10,7 @@ use super::grid::{AXES, Cell, Cuts, Grid};
 use super::lone;
 use crate::dense::panels::PANEL;
 use crate::dense::plan::{TASK_COST, TASKS_PER_THREAD};
-use crate::dense::tile::{TILE_ROWS, tile_columns};
+use crate::dense::tile::TILE_ROWS;
 use crate::vector::LANES;
 
 /// Up to this many filters, reading the staged input again for every few of them beats unfolding it once.
@@ -126,7 +126,7 @@ impl Plan {
         let method = method.unwrap_or_else(|| sizes.method(whole));
         let mut limits = sizes.limits(method);
         let (window_grain, filter_grain) = match method {
-            Method::AcrossFilters | Method::Packed(_) => (1, tile_columns()),
+            Method::AcrossFilters | Method::Packed(_) => (1, PANEL),
             Method::SlideLone => (lone::ROWS * windows[AXES - 1], 1),
             _ => (PANEL, TILE_ROWS),
         };
