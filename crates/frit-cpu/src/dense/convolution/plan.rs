@@ -10,10 +10,11 @@ use super::grid::{AXES, Cell, Cuts, Grid};
 use super::lone;
 use crate::dense::panels::PANEL;
 use crate::dense::plan::{TASK_COST, TASKS_PER_THREAD};
-use crate::dense::tile::TILE_ROWS;
+use crate::dense::tile::{TILE_ROWS, tile_columns};
 use crate::vector::LANES;
 
-/// Up to this many filters, reading the staged input again for every few of them beats unfolding it once.
+/// Up to this many filters, reading the staged input again for every few of them beats unfolding it once. Where the
+/// tiles are twice as wide, it is half as many.
 const FEW_FILTERS: usize = 24;
 
 /// The same for dot products. More would fill over half of a panel.
@@ -64,7 +65,7 @@ impl Sizes {
             if self.filters <= FEW_FOR_DOTS { Method::DotPatches } else { Method::AcrossFilters }
         } else if lone::suits(whole) {
             Method::SlideLone
-        } else if self.filters * width.next_multiple_of(LANES) <= FEW_FILTERS * width {
+        } else if self.filters * width.next_multiple_of(LANES) <= FEW_FILTERS * PANEL / tile_columns() * width {
             // Unlike panels, this pays for the empty lanes at the end of each row.
             Method::SlideFilters
         } else {
