@@ -91,8 +91,8 @@ fn only_a_long_prompt_is_rounded_to_meet_bf16_weights() {
     let loaded = LanguageModel::load(folder.path()).unwrap();
     let products_of_bf16 = |length| {
         let report = frit::explain([Session::new(&loaded).logits(&tokens(length)).unwrap()]).unwrap().to_string();
-        let operands = report.lines().filter_map(|line| Some(line.split_once('→')?.0));
-        operands.filter(|operands| operands.matches("bf16[").count() == 2).count()
+        let kernels = report.lines().zip(report.lines().skip(1));
+        kernels.filter(|(work, operands)| work.contains("matmul") && operands.trim().starts_with("bf16[")).count()
     };
     let in_two_layers = if rounds_to_bf16() { 2 * 7 } else { 0 };
     assert_eq!([15, 16].map(products_of_bf16), [0, in_two_layers]);

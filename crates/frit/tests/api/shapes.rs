@@ -87,9 +87,14 @@ fn every_way_of_sorting_is_stable() {
         let lines =
             [special.to_dtype(DType::BF16), special, close, few.to_dtype(DType::I8), few.gt(0), few.gt(99), many];
         for x in lines.iter().flat_map(|x| [x.clone(), column_major(x)]) {
-            for (count, descending) in
-                [(length, false), (length, true), (1, true), (length / 9, false), (length / 2, true)]
-            {
+            for (count, descending) in [
+                (length, false),
+                (length, true),
+                (1, true),
+                (length.min(13), true),
+                (length / 9, false),
+                (length / 2, true),
+            ] {
                 let (values, positions) = if descending { x.topk(count, 1) } else { x.topk_smallest(count, 1) };
                 let first_of = |line: &[f64]| {
                     let mut places: Vec<usize> = (0..length).collect();
