@@ -54,6 +54,8 @@ pub struct Block<'a> {
     /// `right` again, if it is packed already.
     pub packed: Option<Panels>,
     pub out: Target,
+    /// Whether the product has more columns after these.
+    pub is_followed: bool,
     /// Takes the corner and the size of a finished part.
     pub finished: &'a dyn Fn([usize; 2], [usize; 2]),
 }
@@ -80,7 +82,8 @@ impl Block<'_> {
         for (column, width) in pieces(columns, column_step) {
             let end = column + width;
             let report = end == columns || (end - reported).min(columns - end) >= EPILOGUE_COLUMNS;
-            let next = self.dense_columns(end).filter(|_| end < columns);
+            // Narrow blocks look past the end too, where the same thread's next task is likely to start.
+            let next = self.dense_columns(end).filter(|_| end < columns || overlap && self.is_followed);
             let mut ahead = Ahead::new(next, width * depth, self.right.dtype, rows.div_ceil(TILE_ROWS));
             for (start, length) in pieces(depth, depth_step) {
                 let write = if start == 0 { Write::Replace } else { Write::Add };

@@ -121,6 +121,7 @@ unsafe fn divide_output(pool: &Pool, threads: usize, product: &Product, packed: 
             right: product.right.offset(right).at(0, column),
             packed: packed.map(|packed| packed.at(0, column)),
             out: Target { data: product.out, row_stride: columns }.at(batch * rows + row, column),
+            is_followed: own_columns.end < columns,
             finished: &|[top, left], [height, width]| {
                 finished(batch, row + top..row + top + height, column + left..column + left + width);
             },

@@ -117,10 +117,13 @@ impl Launch {
     #[inline(never)]
     unsafe fn run_in_blocks(&self, pool: &Pool) {
         let whole: AxisList<_> = self.geometry.sizes.iter().map(|&size| 0..size).collect();
-        let blocks = self.block_count(&whole);
+        let lengths = &self.strategy.block;
+        let blocks = block_count(&whole, lengths);
         let tasks = self.strategy.tasks.min(blocks);
         // SAFETY: the caller's promise, and different blocks write different elements.
-        pool.run(tasks, &|task| unsafe { self.run_blocks(&whole, task * blocks / tasks..(task + 1) * blocks / tasks) });
+        pool.run(tasks, &|task| unsafe {
+            self.run_blocks(&whole, lengths, task * blocks / tasks..(task + 1) * blocks / tasks)
+        });
     }
 
     /// Runs a box of the parallel axes on this thread.
@@ -128,15 +131,15 @@ impl Launch {
     /// # Safety
     /// As for [`Self::run`].
     pub unsafe fn run_part(&self, part: &[Range<usize>]) {
+        // Only staged copies need the part to be cut.
+        let whole = &self.geometry.sizes;
+        let block = if self.strategy.staging_words == 0 { whole } else { &self.strategy.block };
         // SAFETY: the caller's promise.
-        unsafe { self.run_blocks(part, 0..self.block_count(part)) }
+        unsafe { self.run_blocks(part, block, 0..block_count(part, block)) }
     }
 
-    fn block_count(&self, part: &[Range<usize>]) -> usize {
-        part.iter().zip(&self.strategy.block).map(|(range, &block)| range.len().div_ceil(block)).product()
-    }
-
-    unsafe fn run_blocks(&self, part: &[Range<usize>], blocks: Range<usize>) {
+    /// Runs some of the blocks into which `lengths` cut `part`.
+    unsafe fn run_blocks(&self, part: &[Range<usize>], lengths: &[usize], blocks: Range<usize>) {
         thread_local!(static SCRATCH: Cell<Vec<Line>> = const { Cell::new(Vec::new()) });
         with_kept(&SCRATCH, |scratch| {
             let frame_words = self.executable.frame_words().next_multiple_of(LINE_WORDS);
@@ -147,7 +150,7 @@ impl Launch {
             let (frame, staging) = cast_slice_mut(scratch).split_at_mut(frame_words);
             for mut number in blocks {
                 let mut block: AxisList<Range<usize>> = part.iter().cloned().collect();
-                for (range, &length) in block.iter_mut().zip(&self.strategy.block).rev() {
+                for (range, &length) in block.iter_mut().zip(lengths).rev() {
                     let count = range.len().div_ceil(length);
                     let start = range.start + number % count * length;
                     (*range, number) = (start..range.end.min(start + length), number / count);
@@ -201,6 +204,10 @@ impl Launch {
         unsafe { self.executable.run(frame) };
         exchange(true);
     }
+}
+
+fn block_count(part: &[Range<usize>], lengths: &[usize]) -> usize {
+    part.iter().zip(lengths).map(|(range, &length)| range.len().div_ceil(length)).product()
 }
 
 fn refilled<T>(mut vector: Vec<T>, items: impl Iterator<Item = T>) -> Vec<T> {

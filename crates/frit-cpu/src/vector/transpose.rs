@@ -176,18 +176,38 @@ fn transpose_square<S: Simd>(simd: S, vectors: [f32x8<S>; LANES]) -> [f32x8<S>; 
     [a, b, c, d, e, f, g, h]
 }
 
-/// Transposes 16 by 16 lanes, which AVX-512 has the registers for. Each round moves one bit of a lane's number into the
-/// vector's.
+/// Transposes 16 by 16 lanes: first each 4 by 4 block where it lies, and then the blocks.
+///
+/// # Safety
+/// The vectors must be those of AVX-512.
 #[inline(always)]
-pub fn transpose_wide<S: Simd>(mut vectors: [f32x16<S>; LINE]) -> [f32x16<S>; LINE] {
-    for _ in 0..LINE.ilog2() {
-        let before = vectors;
-        for index in 0..LINE / 2 {
-            let (near, far) = (before[index], before[index + LINE / 2]);
-            (vectors[2 * index], vectors[2 * index + 1]) = (near.zip_low(far), near.zip_high(far));
+pub unsafe fn transpose_wide<S: Simd>(vectors: [f32x16<S>; LINE]) -> [f32x16<S>; LINE] {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: AVX-512 is present, and any bits are a vector.
+    unsafe {
+        let mut lines: [__m512; LINE] = std::mem::transmute_copy(&vectors);
+        for four in lines.as_chunks_mut().0 {
+            let [a, b, c, d] = *four;
+            let (ac_low, ac_high) = (_mm512_unpacklo_ps(a, c), _mm512_unpackhi_ps(a, c));
+            let (bd_low, bd_high) = (_mm512_unpacklo_ps(b, d), _mm512_unpackhi_ps(b, d));
+            let (first, second) = (_mm512_unpacklo_ps(ac_low, bd_low), _mm512_unpackhi_ps(ac_low, bd_low));
+            *four = [first, second, _mm512_unpacklo_ps(ac_high, bd_high), _mm512_unpackhi_ps(ac_high, bd_high)];
         }
+        const EVEN: i32 = 0b10_00_10_00;
+        const ODD: i32 = 0b11_01_11_01;
+        for row in 0..4 {
+            let [a, b, c, d] = [lines[row], lines[row + 4], lines[row + 8], lines[row + 12]];
+            let (ab_even, ab_odd) = (_mm512_shuffle_f32x4::<EVEN>(a, b), _mm512_shuffle_f32x4::<ODD>(a, b));
+            let (cd_even, cd_odd) = (_mm512_shuffle_f32x4::<EVEN>(c, d), _mm512_shuffle_f32x4::<ODD>(c, d));
+            lines[row] = _mm512_shuffle_f32x4::<EVEN>(ab_even, cd_even);
+            lines[row + 4] = _mm512_shuffle_f32x4::<EVEN>(ab_odd, cd_odd);
+            lines[row + 8] = _mm512_shuffle_f32x4::<ODD>(ab_even, cd_even);
+            lines[row + 12] = _mm512_shuffle_f32x4::<ODD>(ab_odd, cd_odd);
+        }
+        std::mem::transmute_copy(&lines)
     }
-    vectors
+    #[cfg(not(target_arch = "x86_64"))]
+    unreachable!("{vectors:?} are not of AVX-512")
 }
 
 /// Transposes the 4 by 4 block in the low halves of four vectors, and the one in their high halves.
