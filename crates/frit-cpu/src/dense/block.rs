@@ -72,7 +72,7 @@ impl Block<'_> {
         let most_panels = if overlap { narrow_panels } else { (PACKED / PANEL / depth_step).min(MOST_PANELS) };
         let column_step = even_step(columns, columns.div_ceil(most_panels * PANEL), tile_columns());
         // A narrow strip is made taller, to give the epilogue enough elements at a time.
-        let strip_rows = if columns < EPILOGUE_COLUMNS { 4 * STRIP_ROWS } else { STRIP_ROWS };
+        let strip_rows = if overlap || columns < EPILOGUE_COLUMNS { 4 * STRIP_ROWS } else { STRIP_ROWS };
         let row_stride = spread(depth_step);
         let strip_length = if in_place { 0 } else { strip_rows * row_stride };
         let spare_length = if self.packed.is_some() { 0 } else { depth_step * column_step };

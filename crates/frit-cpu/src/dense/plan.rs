@@ -21,6 +21,9 @@ const LONG_TASK_COST: usize = 80 * TASK_COST;
 /// Enough tasks for the others to make up for a thread that starts late or runs slowly.
 pub const TASKS_PER_THREAD: usize = 4;
 
+/// This many times as many end closer together, when one core is slower than another.
+const FINER: usize = 3;
+
 /// Up to this many rows or columns, streaming the other operand beats packing it.
 const FEW: usize = 8;
 
@@ -104,7 +107,10 @@ impl Method {
             // first, unless `left` needs copying or is much the larger.
             Self::Packed => {
                 let narrowest = if has_f32_rows(left) && rows < 8 * columns { 2 * PANEL } else { 16 * PANEL };
-                let column_parts = whole_rounds(tasks.min(columns / narrowest));
+                // A linear layer's tasks fetch one another's weights, so a large one loses nothing by finer ones.
+                let is_fine = right.row_stride == 1 && long_tasks == threads * TASKS_PER_THREAD;
+                let wanted = if is_fine { (FINER * tasks).min(columns / (4 * PANEL)).max(tasks) } else { tasks };
+                let column_parts = whole_rounds(wanted.min(columns / narrowest));
                 let row_parts = threads.div_ceil(column_parts * batches).max(whole_rounds(rows / 128));
                 (row_parts.min(tasks.div_ceil(column_parts)), column_parts)
             }
