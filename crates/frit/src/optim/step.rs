@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::Optimizer;
 use crate::record::{named, require};
-use crate::{Grads, Result, Tensor, Var, no_grad};
+use crate::{Grads, Result, Tensor, Var, eval, no_grad, tracer};
 
 type OwnStep<'a> = Box<dyn FnOnce(&Grads) -> Result<()> + 'a>;
 
@@ -30,6 +30,11 @@ impl<'a> Step<'a> {
                 grads.iter().len(),
                 step.claimed.len()
             );
+            // Initial values would otherwise fuse into the first step, whose sums could then take another order than
+            // in a run that has loaded those values.
+            if tracer::serial() == 0 {
+                eval(step.updates.iter().map(|(var, _)| var.get()))?;
+            }
             Var::commit(step.updates, &grads.groundwork()).map(|()| step.own_steps)
         })?;
         own_steps.into_iter().try_for_each(|own_step| own_step(grads))
