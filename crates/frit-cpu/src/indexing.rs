@@ -183,16 +183,30 @@ impl Indexing {
 
     /// Writes `beside` into the table, in order along the indexed axis, so that the last of repeated indices wins.
     ///
+    /// A bad index leaves the table as it was, unless it `is_expendable`, which saves a pass over the index.
+    ///
     /// # Safety
     /// All three operands must be live, and the table writable.
-    pub unsafe fn scatter(&self, pool: &Pool, accumulate: bool) -> Result<()> {
-        let [index, _, table] = &self.operands;
-        let mut distinct = self.clone();
-        (0..index.sizes.len()).filter(|&axis| index.strides[axis] == 0).for_each(|axis| distinct.narrow(axis, 0..1));
-        distinct.lengthen_rows();
-        // SAFETY: only the index is read.
-        share(pool, distinct.count(), TASK_ELEMENTS, |elements| unsafe { distinct.check(elements) })?;
+    pub unsafe fn scatter(&self, pool: &Pool, accumulate: bool, is_expendable: bool) -> Result<()> {
+        let check = || {
+            let (mut distinct, index) = (self.clone(), &self.operands[0]);
+            let repeating = (0..index.sizes.len()).filter(|&axis| index.strides[axis] == 0);
+            repeating.for_each(|axis| distinct.narrow(axis, 0..1));
+            distinct.lengthen_rows();
+            // SAFETY: only the index is read.
+            share(pool, distinct.count(), TASK_ELEMENTS, |elements| unsafe { distinct.check(elements) })
+        };
+        if !is_expendable {
+            check()?;
+        }
+        // SAFETY: the caller's promise.
+        let written = unsafe { self.share_writing(pool, accumulate) };
+        // Which bad index the writing meets first depends on the number of threads.
+        written.or_else(|error| check().and(Err(error)))
+    }
 
+    unsafe fn share_writing(&self, pool: &Pool, accumulate: bool) -> Result<()> {
+        let [index, _, table] = &self.operands;
         // Positions that differ off the indexed axis never meet in the table, so tasks divide one of those axes.
         let last = index.sizes.len() - 1;
         let most_parts = |axis: usize| match index.sizes[axis] {

@@ -104,7 +104,7 @@ impl CpuPlan {
 
     fn run_steps(&self, workspace: &mut Workspace, arguments: &Arguments<'_>) -> Result<()> {
         let Workspace { addresses, operands, launches, .. } = workspace;
-        let run = Run { pool: &self.pool, arguments, addresses };
+        let run = Run { pool: &self.pool, arguments, places: &self.plan.places, addresses };
         let is_timed = self.reports_timings || arguments.observer.is_some();
         launches.resize_with(self.nests.len(), Default::default);
         for (number, ((step, nest), kept)) in self.plan.steps.iter().zip(&self.nests).zip(launches).enumerate() {

@@ -45,6 +45,7 @@ impl Nest {
 pub struct Run<'a> {
     pub pool: &'a Pool,
     pub arguments: &'a Arguments<'a>,
+    pub places: &'a [Place],
     pub addresses: &'a [*mut u8],
 }
 
@@ -154,7 +155,9 @@ impl Run<'_> {
                     weighted_gather(pool, [&operands[0], &operands[1], &operands[2], &results[0]], axis, origin)?
                 }
                 Work::Scatter { axis, accumulate } => {
-                    Indexing::new([&operands[0], &operands[1], &results[0]], axis, origin).scatter(pool, accumulate)?;
+                    let is_expendable = !matches!(self.places[step.results[0].buffer], Place::Input(_));
+                    let indexing = Indexing::new([&operands[0], &operands[1], &results[0]], axis, origin);
+                    indexing.scatter(pool, accumulate, is_expendable)?;
                 }
             }
         }

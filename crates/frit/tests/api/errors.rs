@@ -129,6 +129,16 @@ fn wrong_indices() {
 }
 
 #[test]
+fn a_scatter_names_its_first_bad_index() {
+    // Threads divide the columns, so the first of them meets the later index.
+    let (mut places, table) = (vec![0i64; 300 * 512], Tensor::from_vec(vec![1f32; 4 * 512], [4, 512]));
+    (places[511], places[299 * 512]) = (7, 8);
+    let index = Tensor::from_vec(places, [300, 512]);
+    assert_fails(table.scatter(0, &index, 5), Index, "index 7 is out of range");
+    assert_is(table.sum(..), [2048]);
+}
+
+#[test]
 fn a_bad_size_fails_the_operation_that_uses_it() {
     let x = Tensor::ones([2, 3]);
     assert_fails(x.reshape((x.size(2) * 2, -1)), Shape, "size: axis 2 is out of range for the shape [2, 3]");
