@@ -4,6 +4,7 @@ mod mapping;
 mod packed;
 
 use std::any::Any;
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
@@ -52,10 +53,28 @@ enum Owner {
     Inline([AtomicU64; INLINE_WORDS]),
     Heap {
         address: AtomicPtr<u8>,
-        _kept: Vec<u8>,
+        _kept: Small,
     },
     Mapping(Mapping),
     Vector(HostVector),
+}
+
+/// Bytes from the system's allocator. A thread keeps the last that it dropped, which spares a loop from zeroing them.
+struct Small(Vec<u8>);
+
+thread_local!(static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+
+impl Small {
+    fn new(byte_count: usize) -> Self {
+        let spare = SPARE.try_with(Cell::take).ok().filter(|spare| spare.len() == byte_count);
+        Self(spare.unwrap_or_else(|| vec![0; byte_count]))
+    }
+}
+
+impl Drop for Small {
+    fn drop(&mut self) {
+        let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
+    }
 }
 
 impl Memory for HostMemory {
@@ -81,8 +100,8 @@ impl HostMemory {
         if byte_count >= LEAST_MAPPED_BYTES {
             return Ok(Self::new(byte_count, Owner::Mapping(Mapping::new(byte_count).ok_or_else(refusal)?)));
         }
-        let mut bytes = vec![0u8; byte_count + ALIGNMENT];
-        Ok(Self::new(byte_count, Owner::Heap { address: aligned(bytes.as_mut_ptr()).into(), _kept: bytes }))
+        let mut bytes = Small::new(byte_count + ALIGNMENT);
+        Ok(Self::new(byte_count, Owner::Heap { address: aligned(bytes.0.as_mut_ptr()).into(), _kept: bytes }))
     }
 
     pub fn adopt(vector: HostVector) -> Self {
