@@ -1,6 +1,7 @@
 //! Copies between any two strided layouts.
 
 mod spaced;
+mod squares;
 
 use std::cmp::Reverse;
 
@@ -126,6 +127,11 @@ unsafe fn copy_plane<T: Copy>([stack, outer, inner]: [Axis; 3], source: *const T
     unsafe {
         if size_of::<T>() == 4 && outer.source == 1 && inner.target == 1 && outer.size.min(inner.size) >= LEAST_SIDE {
             planes.for_each(|(from, to)| transpose([outer.size, inner.size], from, inner.source, to, outer.target));
+        } else if squares::suit::<T>([outer, inner]) {
+            for plane in 0..stack.size {
+                let (source, target) = stack.advance(source, target, plane);
+                squares::copy([outer, inner], source, target);
+            }
         } else if size_of::<T>() == 4 && spaced::suits(inner) {
             planes.for_each(|(from, to)| spaced::copy([outer, inner], from, to));
         } else if inner.size < LANES && outer.size > inner.size && (inner.target != 1 || inner.source != 1) {
