@@ -3,6 +3,7 @@
 //! Each element has a key, an unsigned integer that is in the wanted order. A whole line is sorted as words that have
 //! the key above the position, which makes any sort of them stable. For the first few of a line, most are never kept.
 
+mod neighbours;
 mod words;
 
 use std::hint::select_unpredictable;
@@ -10,14 +11,18 @@ use std::slice;
 
 use frit_ir::{DType, Error, ErrorKind, Number, Result};
 
+use self::neighbours::Neighbours;
 use crate::loan::{Loan, lendable};
 use crate::memory::Arena;
 use crate::operand::{Offsets, Operand, with_bits};
 use crate::pool::{Pool, share};
-use crate::vector::vectorized;
+use crate::vector::{prefetch, vectorized};
 
 /// Elements that are worth a task.
 const TASK_ELEMENTS: usize = 8 << 10;
+
+/// How far ahead the sorted values are asked for, since they lie all over their line.
+const PREFETCHED: usize = 32;
 
 /// Elements that are tested together for one that is worth keeping.
 const GLANCE: usize = 32;
@@ -42,11 +47,14 @@ pub unsafe fn sort(
     let (length, wanted) = (source.sizes[axis], values.sizes[axis]);
     let (starts, [stride, value_stride, position_stride]) =
         (source.line_starts(axis), [source, values, positions].map(|it| it.strides[axis]));
-    share(pool, starts.iter().product(), TASK_ELEMENTS.div_ceil(length), |lines| {
+    let count: usize = starts.iter().product();
+    let together = Neighbours::wanted(source, axis).min(count.div_ceil(pool.threads()));
+    share(pool, count, TASK_ELEMENTS.div_ceil(length).max(together), |lines| {
         let mut memory = None;
         let mut sorter = Sorter::new(pool, &mut memory, length, wanted).ok_or_else(|| {
             Error::new(ErrorKind::OutOfMemory, format!("out of memory: cannot sort {length} elements"))
         })?;
+        let mut neighbours = Neighbours::new(source, axis);
         let mut offsets = Offsets::new([source, values, positions], &starts, lines.start);
         with_bits!(source.dtype, Bits => {
             let Encoding { sign, bias, infinity, reversal } = Encoding::new(source.dtype, descending);
@@ -57,9 +65,13 @@ pub unsafe fn sort(
                 let of_float = select_unpredictable(bits & sign == 0, sign + magnitude, sign - magnitude);
                 reversal ^ infinity.map_or(bits ^ bias, |infinity| if magnitude > infinity { Bits::MAX } else { of_float })
             };
-            for _ in lines {
+            for line in lines.clone() {
                 let [from, to_value, to_position] = offsets.advance();
-                let first = source.at::<Bits>(from);
+                let (first, stride) = match &mut neighbours {
+                    // SAFETY: the rest of this task's lines start at `from`.
+                    Some(neighbours) => (unsafe { neighbours.copy(line..lines.end, source.at::<Bits>(from)) }, 1),
+                    None => (source.at::<Bits>(from).cast_const(), stride),
+                };
                 // SAFETY: the sorter asks only for positions on this task's own line.
                 let element = move |at: usize| unsafe { *first.offset(at as isize * stride) };
                 // SAFETY: as above, and with a stride of 1 they are contiguous.
@@ -77,7 +89,11 @@ pub unsafe fn sort(
                     }
                     at
                 });
-                for (rank, &at) in (0..).zip(sorter.order(move |at| key(element(at)).into(), skip)) {
+                let order = sorter.order(move |at| key(element(at)).into(), skip);
+                for (rank, &at) in (0..).zip(order) {
+                    if let Some(&later) = order.get(rank as usize + PREFETCHED) {
+                        prefetch(first.wrapping_offset(later as isize * stride));
+                    }
                     // SAFETY: the rank is on this task's own line of both results.
                     unsafe {
                         *values.at(to_value + rank * value_stride) = element(at as usize);

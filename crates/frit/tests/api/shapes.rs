@@ -178,6 +178,23 @@ fn a_sum_down_a_few_columns_has_long_rows() {
 }
 
 #[test]
+fn strided_lines_are_sorted_as_contiguous_ones_are() {
+    for dtype in [DType::U8, DType::BF16, DType::F32, DType::I64] {
+        let stored = whole(&[3, 150, 75], 100).to_dtype(dtype);
+        frit::eval([&stored]).unwrap();
+        for x in [stored.clone(), stored.narrow(2, 1, 3), stored.narrow(2, 2, 70).flip(1), stored.transpose(0, 2)] {
+            let rows = x.transpose(1, 2);
+            let rows = Tensor::from_vec(floats(&rows), rows.shape().unwrap());
+            for count in [5, 150] {
+                let (found, expected) = (x.topk(count, 1), rows.topk(count, 2));
+                assert_eq!(floats(&found.0.transpose(1, 2)), floats(&expected.0));
+                assert_eq!(floats(&found.1.transpose(1, 2)), floats(&expected.1));
+            }
+        }
+    }
+}
+
+#[test]
 fn a_line_too_long_for_the_cache_is_sorted_stably() {
     let spread = whole(&[700_001], 1 << 40);
     for x in
