@@ -9,6 +9,7 @@ use frit_ir::symbols::Bindings;
 use smallvec::smallvec;
 
 use super::{CompiledKernel, refilled};
+use crate::Isa;
 use crate::program::{LONGEST_TILE, Program, Variant};
 use crate::scratch::LINE_BYTES;
 use crate::strided::{AxisList, SHORT_ROW_BYTES};
@@ -21,6 +22,9 @@ const START_A_LOOP: f64 = 16.0;
 const MERGE_LANES: f64 = 24.0;
 const STAGE_AN_ELEMENT: f64 = 1.5;
 const FETCH_A_LINE: f64 = 24.0;
+
+/// A staged element that is stored counts as this many that are loaded, since scattered writes are the slower.
+const STAGED_STORE: f64 = 1.25;
 
 /// The least cost worth handing to another thread: several microseconds.
 const TASK_COST: f64 = 40_000.0;
@@ -132,7 +136,8 @@ impl Geometry {
         let is_cut = self.staged_bytes(vector_axis, &self.sizes) > STAGING_BYTES;
         let block = if is_cut { &grow_block(self, parallel, vector_axis, 1) } else { &self.sizes };
         let copies = |axes: AxisSet| (parallel - axes).iter().map(|axis| self.sizes[axis].div_ceil(block[axis]) as f64);
-        self.staged(vector_axis).map(|access| self.count(access.axes) * copies(access.axes).product::<f64>()).sum()
+        let weighed = |access: &Access| self.count(access.axes) * if access.is_store { STAGED_STORE } else { 1.0 };
+        self.staged(vector_axis).map(|access| weighed(access) * copies(access.axes).product::<f64>()).sum()
     }
 
     /// The staged elements that have a cache line each, as those of a thin border do.
@@ -150,7 +155,9 @@ impl Geometry {
             cost += match vector_axis.filter(|&axis| group.axes.contains(axis)) {
                 None => self.count(group.axes) * (instructions + START_A_LOOP / 4.0),
                 Some(axis) => {
-                    let iterations = self.sizes[axis] / LANES + self.sizes[axis] % LANES;
+                    // AVX-512 ends a row with one masked vector, and the others a lane at a time.
+                    let most_in_tail = if Isa::in_use() == Isa::Avx512 { 1 } else { LANES };
+                    let iterations = self.sizes[axis] / LANES + (self.sizes[axis] % LANES).min(most_in_tail);
                     let merging = if group.reduced.contains(axis) { MERGE_LANES } else { 0.0 };
                     self.count(group.axes - AxisSet::of(axis))
                         * (iterations as f64 * instructions + START_A_LOOP + merging)
