@@ -70,6 +70,28 @@ fn sizes_may_change_between_calls() {
 }
 
 #[test]
+fn integers_give_what_doubles_do() {
+    let whole = |shape: &[usize]| (data(shape) * 9.0).to_dtype(DType::I64);
+    let padded = Convolution::new().padding([1, 2]).dilation([2, 1]).groups(2);
+    // A transposed one that crops starts inside the image, and a kernel nearly as wide as its image leaves many strays.
+    let cases: [(Convolution, &[usize], &[usize]); 7] = [
+        (padded.clone(), &[2, 4, 9, 11], &[6, 2, 3, 2]),
+        (padded.clone(), &[3, 4, 7, 13], &[6, 2, 3, 2]),
+        (padded.stride(2), &[2, 4, 9, 11], &[6, 2, 3, 2]),
+        (Convolution::new().transposed().padding([3, 2]), &[2, 3, 9, 11], &[3, 2, 2, 2]),
+        (Convolution::new(), &[1, 2, 4, 9, 10], &[3, 2, 2, 1, 3]),
+        (Convolution::new(), &[1, 2, 9, 10], &[3, 2, 2, 9]),
+        (Convolution::new(), &[0, 2, 9, 10], &[3, 2, 2, 2]),
+    ];
+    for (options, input, weight) in cases {
+        let (input, weight) = (whole(input), whole(weight));
+        let exact = options.apply(input.to_dtype(DType::F64), weight.to_dtype(DType::F64));
+        let sums = options.apply(input, weight);
+        assert_eq!((sums.shape().unwrap(), floats(&sums)), (exact.shape().unwrap(), floats(&exact)));
+    }
+}
+
+#[test]
 fn operands_may_be_views_or_pending() {
     let channels_last = data(&[2, 9, 10, 12]).permute([0, 3, 1, 2]);
     let weight = data(&[3, 3, 12, 20]).permute([3, 2, 0, 1]).flip(2);

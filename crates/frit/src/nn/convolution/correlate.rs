@@ -47,13 +47,52 @@ fn multiply_windows(input: &Tensor, weight: &Tensor, slides: &[Slide], shape: Sh
         amounts.extend([padding.max(0).into(), (reach - input.value()?.shape()[LEADING_AXES + at]).greater(Dim::ZERO)]);
         view.starts[LEADING_AXES + at] = Dim::new(-padding.min(0));
     }
-    let patches = input.pad(amounts).viewed(view, joined(&[&shape[..2], filter, windows]))?;
+    let padded = input.pad(amounts);
+    // The stray windows of a run would give a float's gradient NaNs where the input has infinities.
+    let is_dense = slides.len() > 1 && slides.iter().all(|slide| slide.stride == 1);
+    if is_dense
+        && !weight.dtype()?.is_float()
+        && let Some(sums) = multiply_run(&padded, weight, slides, &shape)?
+    {
+        return Ok(sums);
+    }
+    let patches = padded.viewed(view, joined(&[&shape[..2], filter, windows]))?;
     if weight.dtype()? == DType::F64 && shape[2] > FEW_FILTERS {
         let columns = patches.reshaped(joined(&[&shape[..2], &[element_count(filter), element_count(windows)]]))?;
         return weight.flatten_axes(2, -1).matmul(columns).reshaped(shape);
     }
-    let filters = weight.reshaped(joined(&[weight.value()?.shape(), &[Dim::ONE; 3][..slides.len()]]))?;
-    Ok((patches.unsqueeze(2) * filters).sum((LEADING_AXES..LEADING_AXES + filter.len()).collect::<Vec<_>>()))
+    sum_products(&patches, weight)
+}
+
+/// Sums each filter's products with `[images, groups, channels, taps.., windows..]`.
+fn sum_products(patches: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    let filters = weight.value()?.shape();
+    let window_axes = patches.value()?.shape().len() - filters.len();
+    let terms = patches.unsqueeze(2) * weight.reshaped(joined(&[filters, &[Dim::ONE; 3][..window_axes]]))?;
+    Ok(terms.sum((LEADING_AXES..=filters.len()).collect::<Vec<_>>()))
+}
+
+/// With strides of 1, the windows of an image are one run through it, but for strays that straddle two rows. One long
+/// loop is quicker than many short ones, so this sums the strays too, and drops them. `None` if they are too many.
+fn multiply_run(padded: &Tensor, weight: &Tensor, slides: &[Slide], shape: &[Dim]) -> Result<Option<Tensor>> {
+    let (pixels, windows) = (&padded.value()?.shape()[LEADING_AXES..], &shape[LEADING_AXES..]);
+    let pitches: Shape = (1..=pixels.len()).map(|later| element_count(&pixels[later..])).collect();
+    let run = windows.iter().zip(&pitches).fold(Dim::ONE, |run, (&count, &pitch)| run + (count - 1) * pitch);
+    if run > element_count(windows) * 2 {
+        return Ok(None);
+    }
+    let mut view = View::of_axes(LEADING_AXES + 1, (0..LEADING_AXES).map(Some));
+    let mut places = Tensor::full([1; 0], 0).to_dtype(DType::I64);
+    for ((slide, &pitch), &count) in slides.iter().zip(&pitches).zip(windows) {
+        view.steps.push(Some((LEADING_AXES, pitch * i64::from(slide.dilation))));
+        view.starts[LEADING_AXES] = view.starts[LEADING_AXES] - pitch * i64::from(slide.padding.min(0));
+        places = places.unsqueeze(-1) + Tensor::arange(count) * pitch;
+    }
+    view.steps.push(Some((LEADING_AXES, Dim::ONE)));
+    let sizes = joined(&[&shape[..2], &weight.value()?.shape()[2..], &[run]]);
+    let sums = sum_products(&padded.flatten_axes(LEADING_AXES, -1).viewed(view, sizes)?, weight)?;
+    // A view would fuse with the sums, and cut their loop into rows again.
+    sums.index_select(-1, places.flatten()).reshaped(shape.into()).map(Some)
 }
 
 /// Makes a patch from each pixel of the input and adds them up where they overlap, so as to multiply no zeros.
