@@ -41,9 +41,12 @@ fn both_programs_give_a_file_the_same_perplexity_whichever_wrote_it() -> Result<
         run(Command::new("llama-quantize").args(["f16.gguf", "q4_k_m.gguf", "q4_k_m"]).current_dir(&folder));
         for file in ["f16.gguf", "q4_0.gguf", "q4_k_m.gguf"] {
             let arguments = ["--model", file, "--file", "text", "--ctx-size", &WINDOW.to_string()];
-            let printed = run(Command::new("llama-perplexity").args(arguments).current_dir(&folder));
-            let figure = printed.split_once("PPL = ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
-            let theirs: f64 = figure.unwrap_or_else(|| panic!("no figure in {printed}"));
+            let figure = |_| {
+                let printed = run(Command::new("llama-perplexity").args(arguments).current_dir(&folder));
+                printed.split_once("PPL = ")?.1.split(' ').next()?.parse().ok()
+            };
+            // It sometimes ends before its logging thread has written the last lines.
+            let theirs: f64 = (0..20).find_map(figure).expect("llama-perplexity printed no figure");
             let ours = LanguageModel::load(path(file))?.running_perplexity(&text, WINDOW)?.last().unwrap()?;
             let tolerance = if file == "f16.gguf" { 0.001 } else { 0.01 };
             assert!((ours / theirs - 1.0).abs() < tolerance, "{}, {file}: {ours}, not {theirs}", case.name);
