@@ -17,7 +17,6 @@ pub struct Neighbours {
     stride: isize,
     /// How many lines start side by side.
     run: usize,
-    room: usize,
     copied: Range<usize>,
     memory: Arena,
 }
@@ -39,9 +38,8 @@ impl Neighbours {
     /// `None` if the lines are better read where they lie, or if there is no memory for the copy.
     pub fn new(source: &Operand, axis: usize) -> Option<Self> {
         let (run, length, stride) = (Self::run(source, axis)?, source.sizes[axis], source.strides[axis]);
-        let room = run.min(MOST_LINES);
-        let memory = Arena::new(room * length * source.dtype.size_in_bytes()).ok()?;
-        Some(Self { length, stride, run, room, copied: 0..0, memory })
+        let memory = Arena::new(run.min(MOST_LINES) * length * source.dtype.size_in_bytes()).ok()?;
+        Some(Self { length, stride, run, copied: 0..0, memory })
     }
 
     /// A copy of the first of `lines`, which starts at `first`. It lasts until the next call.
@@ -51,7 +49,7 @@ impl Neighbours {
     pub unsafe fn copy<T>(&mut self, lines: Range<usize>, first: *const T) -> *const T {
         let (line, copy) = (lines.start, self.memory.address());
         if !self.copied.contains(&line) {
-            self.copied = line..lines.end.min(line + self.room).min((line + 1).next_multiple_of(self.run));
+            self.copied = line..lines.end.min(line + MOST_LINES).min((line + 1).next_multiple_of(self.run));
             let (sizes, strides) = ([self.copied.len(), self.length], [self.length as isize, 1]);
             // SAFETY: these lines start side by side, and there is room for them.
             unsafe { strided::copy(size_of::<T>(), &sizes, first.cast(), &[1, self.stride], copy, &strides) };

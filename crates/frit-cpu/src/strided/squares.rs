@@ -10,11 +10,15 @@ use super::Axis;
 use crate::scratch::LINE_BYTES;
 use crate::vector::vectorized;
 
+const BYTE_SIDE: usize = 16;
+const HALF_SIDE: usize = 8;
+const DOUBLE_SIDE: usize = 4;
+
 pub fn suit<T>([outer, inner]: [Axis; 2]) -> bool {
     let side = match size_of::<T>() {
-        1 => 16,
-        2 => 8,
-        8 => 4,
+        1 => BYTE_SIDE,
+        2 => HALF_SIDE,
+        8 => DOUBLE_SIDE,
         _ => return false,
     };
     outer.source == 1 && inner.target == 1 && outer.size.min(inner.size) >= side
@@ -27,9 +31,9 @@ pub unsafe fn copy<T>(plane: [Axis; 2], source: *const T, target: *mut T) {
     // SAFETY: the caller's promise, and each vector's elements are as wide as `T`.
     vectorized!(simd => unsafe {
         match size_of::<T>() {
-            1 => cover::<_, u8x16<_>, 16>(simd, plane, source.cast(), target.cast()),
-            2 => cover::<_, u16x8<_>, 8>(simd, plane, source.cast(), target.cast()),
-            _ => cover::<_, u64x4<_>, 4>(simd, plane, source.cast(), target.cast()),
+            1 => cover::<_, u8x16<_>, BYTE_SIDE>(simd, plane, source.cast(), target.cast()),
+            2 => cover::<_, u16x8<_>, HALF_SIDE>(simd, plane, source.cast(), target.cast()),
+            _ => cover::<_, u64x4<_>, DOUBLE_SIDE>(simd, plane, source.cast(), target.cast()),
         }
     })
 }

@@ -48,8 +48,8 @@ fn multiply_windows(input: &Tensor, weight: &Tensor, slides: &[Slide], shape: Sh
         view.starts[LEADING_AXES + at] = Dim::new(-padding.min(0));
     }
     let padded = input.pad(amounts);
-    // The stray windows of a run would give a float's gradient NaNs where the input has infinities.
     let is_dense = slides.len() > 1 && slides.iter().all(|slide| slide.stride == 1);
+    // The stray windows of a run would give a float's gradient NaNs where the input has infinities.
     if is_dense
         && !weight.dtype()?.is_float()
         && let Some(sums) = multiply_run(&padded, weight, slides, &shape)?
