@@ -135,6 +135,18 @@ fn every_remainder_is_handled() {
     }
 }
 
+#[test]
+fn a_lone_row_handles_every_remainder_of_long_runs() {
+    let (pools, random) = (pools(), &mut Random(7));
+    for depth in 512..=576 {
+        for dtype in DTYPES {
+            let left = Operand::random(&[1, 1, depth], random.pick(&Layout::ALL), random.pick(&DTYPES), random);
+            let right = Operand::random(&[1, depth, 1 + random.below(70)], Layout::Transposed, dtype, random);
+            check(&pools, &left, &right);
+        }
+    }
+}
+
 /// Some processors have a kernel for these alone.
 #[test]
 fn two_bf16_operands_handle_every_remainder() {
@@ -151,11 +163,11 @@ fn two_bf16_operands_handle_every_remainder() {
 #[test]
 fn infinities_and_nan_reach_only_their_own_outputs() {
     let (pools, random) = (pools(), &mut Random(3));
-    for [rows, depth, columns] in [[2, 13, 37], [37, 13, 2], [23, 13, 37]] {
+    for [rows, depth, columns] in [[2, 13, 37], [37, 13, 2], [23, 13, 37], [1, 531, 37]] {
         for layout in [Layout::Dense, Layout::Transposed] {
             for dtype in DTYPES {
                 let [left, right] = [[1, rows, depth], [1, depth, columns]].map(|sizes| {
-                    Operand::new(View::new(&sizes, layout, random), dtype, |_| match random.below(40) {
+                    Operand::new(View::new(&sizes, layout, random), dtype, |_| match random.below(3 * depth + 1) {
                         0 => random.pick(&[f32::INFINITY, f32::NEG_INFINITY, f32::NAN]),
                         _ => random.pick(&[0.0, 1.0, -2.0, 0.5]),
                     })
