@@ -34,4 +34,5 @@ pub use attention::{Attention, AttentionGradient, attention, attention_gradient}
 pub use convolution::convolution;
 pub use matmul::matmul;
 pub use matrix::{Matrix, Shape, Target};
+pub use plan::FEW;
 pub use product::Product;

@@ -25,7 +25,7 @@ pub const TASKS_PER_THREAD: usize = 4;
 const FINER: usize = 3;
 
 /// Up to this many rows or columns, streaming the other operand beats packing it.
-const FEW: usize = 8;
+pub const FEW: usize = 8;
 
 /// The same for weights in long runs along the depth: packing must transpose them, and their dot products are cheap.
 const FEW_FOR_DOTS: usize = 15;

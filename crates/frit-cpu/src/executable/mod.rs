@@ -2,6 +2,7 @@
 
 mod quantized;
 mod step;
+mod streamed;
 mod workspace;
 
 use std::sync::Arc;
@@ -14,10 +15,11 @@ use frit_ir::{DType, Result};
 use rustc_hash::FxHashSet;
 
 use self::step::{Nest, Run};
+use self::streamed::Streamed;
 use self::workspace::{Shelf, Workspace};
 use crate::loops::KernelCache;
 use crate::memory::{ALIGNMENT, Arena, HostMemory};
-use crate::pool::Pool;
+use crate::pool::{Pool, Shift};
 
 pub struct CpuPlan {
     plan: Arc<Plan>,
@@ -30,6 +32,8 @@ pub struct CpuPlan {
     overwritten: Vec<usize>,
     /// For each step, the argument that its weight lies in, if that is a constant.
     constants: Vec<Option<usize>>,
+    /// For each step, the weight that threads fetch while they wait.
+    upcoming: Vec<Option<Streamed>>,
     reports_timings: bool,
     workspaces: Shelf,
 }
@@ -58,6 +62,7 @@ impl CpuPlan {
             overwritten,
             nests: plan.steps.iter().map(|step| Nest::of(step, &plan, kernels)).collect(),
             owners,
+            upcoming: Streamed::upcoming(&plan.steps, &plan.places),
             reports_timings: Switch::Timings.is_on(),
             workspaces: Shelf::default(),
             plan,
@@ -102,13 +107,17 @@ impl CpuPlan {
         Ok(arena)
     }
 
-    fn run_steps(&self, workspace: &mut Workspace, arguments: &Arguments<'_>) -> Result<()> {
+    fn run_steps(&self, workspace: &mut Workspace, arguments: &Arguments<'_>, shift: Option<&Shift>) -> Result<()> {
         let Workspace { addresses, operands, launches, .. } = workspace;
         let run = Run { pool: &self.pool, arguments, places: &self.plan.places, addresses };
         let is_timed = self.reports_timings || arguments.observer.is_some();
         launches.resize_with(self.nests.len(), Default::default);
         for (number, ((step, nest), kept)) in self.plan.steps.iter().zip(&self.nests).zip(launches).enumerate() {
             let _span = tracing::trace_span!("run_step", number, work = step.name(), origin = %step.origin).entered();
+            if let Some(shift) = shift {
+                let weight = self.upcoming[number].and_then(|weight| weight.bind(addresses, arguments.bindings));
+                shift.forecast(weight.unwrap_or_default());
+            }
             let started = is_timed.then(Instant::now);
             let launch = step.loops().zip(nest.as_ref()).map(|(loops, nest)| run.launch(loops, nest, kept));
             // SAFETY: the compiler keeps every region and access inside its buffer, and lets a step write only what
@@ -137,7 +146,7 @@ impl Executable for CpuPlan {
             HostMemory::of(&arguments.inputs[input])?.forget_packed_forms();
         }
         let shift = (self.plan.steps.len() > 1).then(|| self.pool.start_shift(workspace.helpers));
-        self.run_steps(workspace, &arguments)?;
+        self.run_steps(workspace, &arguments, shift.as_ref())?;
         workspace.helpers = shift.map_or(0, |shift| shift.helpers_used());
         Ok(outputs)
     }

@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicUsize};
@@ -12,6 +13,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{hint, ptr};
+
+use self::forecast::{Forecast, fetch_until};
 
 /// How long an idle worker stays awake. Waking one costs tens of microseconds, more than many kernels take, so this
 /// spans the gaps between the plans of a loop.
@@ -60,6 +63,7 @@ struct Board {
     shifts: AtomicUsize,
     /// One for each thread, the caller's first.
     shares: Box<[Share]>,
+    forecast: Forecast,
 }
 
 /// The next task in a thread's share of a job.
@@ -94,12 +98,20 @@ impl Shift<'_> {
     pub fn helpers_used(&self) -> usize {
         HELPERS_USED.get()
     }
+
+    /// Tells of memory that a later job will stream, a consecutive part for each thread, or else of none.
+    pub fn forecast(&self, addresses: Range<usize>) {
+        if let Some(board) = self.board {
+            board.forecast.set(addresses);
+        }
+    }
 }
 
 impl Drop for Shift<'_> {
     fn drop(&mut self) {
         HELPERS_USED.set(HELPERS_USED.get().max(self.outer_helpers));
         if let Some(board) = self.board {
+            board.forecast.set(0..0);
             board.shifts.fetch_sub(1, Relaxed);
         }
     }
@@ -151,7 +163,7 @@ impl Pool {
         self.board.unclaimed.store(tasks as isize, SeqCst);
         crew.workers.iter().take(tasks - 1).for_each(Worker::wake);
         self.board.work(0);
-        poll(|| Duration::MAX, || self.board.unreported.load(Acquire) == 0);
+        self.board.wait(0, || Duration::MAX, || self.board.unreported.load(Acquire) == 0);
 
         drop(crew);
         if let Some(payload) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
@@ -203,7 +215,7 @@ impl Board {
         let needed = || self.unclaimed.load(SeqCst) > 0 || self.closed.load(SeqCst);
         let patience = || if self.shifts.load(Relaxed) > 0 { STAY_AWAKE_ON_SHIFT } else { STAY_AWAKE };
         while !self.closed.load(SeqCst) {
-            if poll(patience, needed) {
+            if self.wait(number, patience, needed) {
                 self.work(number);
                 continue;
             }
@@ -214,6 +226,12 @@ impl Board {
             }
             asleep.store(false, SeqCst);
         }
+    }
+
+    /// As [`poll`], for the thread with this share, which first fetches its part of the forecast.
+    fn wait(&self, share: usize, patience: impl Fn() -> Duration, ready: impl Fn() -> bool) -> bool {
+        fetch_until(self.forecast.part(share, self.shares.len()), &ready);
+        poll(patience, ready)
     }
 
     /// Runs tasks until none is left to claim, from this share on.
@@ -259,6 +277,7 @@ fn poll(patience: impl Fn() -> Duration, ready: impl Fn() -> bool) -> bool {
     true
 }
 
+mod forecast;
 mod runs;
 #[cfg(test)]
 mod tests;

@@ -67,6 +67,21 @@ fn a_shift_counts_its_helpers_and_holds_the_pool_only_if_it_expects_some() {
 }
 
 #[test]
+fn a_forecast_is_shared_out_and_ends_with_its_shift() {
+    let pool = Pool::new(3);
+    let parts = || [0, 1, 2].map(|share| pool.board.forecast.part(share, 3));
+    let shift = pool.start_shift(2);
+    shift.forecast(1000..4000);
+    assert_eq!(parts(), [1000..2000, 2000..3000, 3000..4000]);
+    // Nothing lies at these addresses, and nothing need.
+    shift.forecast(0..3 << 20);
+    assert_eq!(parts(), [0, 1 << 20, 2 << 20].map(|start| start..start + (256 << 10)));
+    (0..200).for_each(|tasks| assert_runs_each_once(&pool, tasks));
+    drop(shift);
+    assert!(parts().iter().all(Range::is_empty));
+}
+
+#[test]
 fn a_panic_on_any_thread_reaches_the_caller() {
     let (pool, everyone) = (Pool::new(2), Barrier::new(2));
     let caller = thread::current().id();
