@@ -37,9 +37,18 @@ def write_files(folder: Path) -> dict[str, Path]:
     return files
 
 
+def llama_cpp_perplexity(file: Path) -> float:
+    # It sometimes ends before its logging thread has written the last lines.
+    for _ in range(5):
+        text = run(PROGRAMS / "llama-perplexity", "-m", file, "-f", TEXT, "-t", THREADS)[0]
+        if "PPL =" in text:
+            return figure("PPL =", text)
+    raise SystemExit(f"{file.name}: llama-perplexity printed no result: {text}")
+
+
 def perplexities(file: Path) -> tuple[float, float]:
     ours = figure('"perplexity":', run(FRIT, "perplexity", TEXT, "--model", file, "--json")[0])
-    theirs = figure("PPL =", run(PROGRAMS / "llama-perplexity", "-m", file, "-f", TEXT, "-t", THREADS)[0])
+    theirs = llama_cpp_perplexity(file)
     if abs(ours / theirs - 1) > 0.01:
         raise SystemExit(f"{file.name}: frit's perplexity is {ours}, and llama.cpp's is {theirs}")
     return ours, theirs
