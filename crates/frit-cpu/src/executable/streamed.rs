@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use frit_ir::Dim;
 use frit_ir::plan::{Place, Step, Work};
 use frit_ir::symbols::Bindings;
+use frit_ir::{Dim, Layout};
 
 use crate::dense::FEW;
 
@@ -34,25 +34,23 @@ impl Streamed {
         let (Work::Matmul { weight: quantized, .. }, [left, weight]) = (&step.work, &step.operands[..]) else {
             return None;
         };
+        let Layout { shape, strides, offset } = &weight.layout;
+        let (&[height, width], &[row_stride, column_stride]) = (&shape[..], &strides[..]) else { return None };
         let number = |size: Dim| usize::try_from(size.hint()).ok().filter(|_| size.is_number());
-        let numbers = |sizes: &[Dim]| <[Dim; 2]>::try_from(sizes).ok().map(|sizes| sizes.map(number));
-        let [height, width] = numbers(&weight.layout.shape)?;
-        // A quantized weight's operand has a row of bytes for each panel.
-        let in_order = match quantized {
-            Some(quantized) => quantized.is_transposed.then_some([width, Some(1)])?,
-            None => [Some(1), height],
+        let (height, width, strides) = (number(height)?, number(width)?, [number(row_stride)?, number(column_stride)?]);
+        let is_read_in_order = match quantized {
+            // Its operand has a row of bytes for each panel.
+            Some(quantized) => quantized.is_transposed && strides == [width, 1],
+            None => strides == [1, height],
         };
-        let size = weight.dtype.size_in_bytes();
-        let (offset, byte_count) =
-            (number(weight.layout.offset)? * size, height?.checked_mul(width?)?.checked_mul(size)?);
         // What the plan computes is in a cache already, or is not yet there to fetch.
-        let is_stored = matches!(places[weight.buffer], Place::Input(_));
-        (is_stored && byte_count >= LEAST_BYTES && numbers(&weight.layout.strides)? == in_order).then(|| Self {
-            buffer: weight.buffer,
-            offset,
-            byte_count,
-            rows: left.layout.shape[0],
-        })
+        if !is_read_in_order || !matches!(places[weight.buffer], Place::Input(_)) {
+            return None;
+        }
+        let size = weight.dtype.size_in_bytes();
+        let (offset, byte_count) = (number(*offset)? * size, height.checked_mul(width)?.checked_mul(size)?);
+        let rows = left.layout.shape[0];
+        (byte_count >= LEAST_BYTES).then_some(Self { buffer: weight.buffer, offset, byte_count, rows })
     }
 
     /// Its addresses, if this run streams it.
@@ -69,7 +67,7 @@ mod tests {
 
     use frit_ir::plan::Region;
     use frit_ir::quantized::Weight;
-    use frit_ir::{DType, Layout, Quantization};
+    use frit_ir::{DType, Quantization};
 
     use super::*;
 

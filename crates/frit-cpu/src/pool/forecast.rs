@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::scratch::LINE_BYTES;
-use crate::vector::prefetch;
+use crate::vector::prefetch_lines;
 
 /// The most that a thread fetches: half of a small L2.
 const MOST_BYTES: usize = 256 << 10;
@@ -44,8 +44,6 @@ impl Forecast {
 /// Prefetches `addresses`, which need not be valid, and stops as soon as `ready`.
 pub fn fetch_until(addresses: Range<usize>, ready: impl Fn() -> bool) {
     for start in addresses.step_by(STEP_BYTES).take_while(|_| !ready()) {
-        for offset in (0..STEP_BYTES).step_by(LINE_BYTES) {
-            prefetch(ptr::without_provenance::<u8>(start).wrapping_add(offset));
-        }
+        prefetch_lines(ptr::without_provenance::<u8>(start), STEP_BYTES);
     }
 }

@@ -17,6 +17,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x8, f32x16, u16x8};
 use half::{bf16, f16};
 
+use crate::scratch::LINE_BYTES;
+
 pub use self::floats::Floats;
 pub(crate) use self::floats::with_widest;
 
@@ -321,6 +323,14 @@ pub fn prefetch<T>(address: *const T) {
     }
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
+}
+
+/// As [`prefetch`], once for each whole cache line in `byte_count`.
+#[inline(always)]
+pub fn prefetch_lines<T>(address: *const T, byte_count: usize) {
+    for line in 0..byte_count / LINE_BYTES {
+        prefetch(address.wrapping_byte_add(line * LINE_BYTES));
+    }
 }
 
 /// A cursor that prefetches what a later kernel will read, at a pace set by the current one.

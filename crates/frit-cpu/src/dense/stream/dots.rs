@@ -1,12 +1,11 @@
 //! For weights that are contiguous along the depth: each output is the dot product of a row and a run.
 
+use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x4, f32x8};
 
-use super::{GROUP, Operands, WIDTH, add_column, lone};
+use super::{GROUP, Operands, WIDTH, add_column, lone, sum_lanes};
 use crate::dense::matrix::{Shape, pieces};
 use crate::scratch::LINE_BYTES;
-use crate::vector::transpose::transpose_quarters;
 use crate::vector::{Element, Floats, Lookahead, with_widest};
 
 /// The weights that all groups of rows use before moving on, and so how far ahead to prefetch: a small part of L1.
@@ -135,12 +134,4 @@ impl<E: Element> Operands<E> {
         }
         totals
     }
-}
-
-/// The sum of the lanes of each vector.
-#[inline(always)]
-pub fn sum_lanes<S: Simd>(simd: S, vectors: [f32x8<S>; WIDTH]) -> f32x4<S> {
-    let [a, b, c, d] = transpose_quarters(simd, vectors);
-    let (low, high) = ((a + b) + (c + d)).split();
-    low + high
 }

@@ -1,16 +1,14 @@
 //! The dot products of a lone row with long runs of weights, as when a language model decodes.
 //!
 //! They wait for memory, which is fastest when it is read in order and asked a little ahead. So one run is read at a
-//! time, which is up to a tenth faster than a tile of several.
+//! time, which is often a tenth faster than a tile of several.
 
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::dots::sum_lanes;
-use super::{Operands, WIDTH};
+use super::{Operands, WIDTH, sum_lanes};
 use crate::dense::matrix::pieces;
-use crate::scratch::LINE_BYTES;
-use crate::vector::{Element, Floats, prefetch, with_widest};
+use crate::vector::{Element, Floats, prefetch_lines, with_widest};
 
 /// In shorter runs, weights are often few enough to stay in L2, from where a tile is a fifth faster.
 pub const LEAST_DEPTH: usize = 512;
@@ -65,9 +63,7 @@ impl<E: Element> Operands<E> {
         let step = WIDTH * V::LEN;
         let fetch_ahead = |position: usize| {
             let ahead = run.wrapping_add(position).wrapping_offset(hints.distance(position));
-            for line in 0..step * size_of::<E>() / LINE_BYTES {
-                prefetch(ahead.wrapping_byte_add(line * LINE_BYTES));
-            }
+            prefetch_lines(ahead, step * size_of::<E>());
         };
         // Several sums, so that no addition waits for the one before.
         let (mut sums, whole) = ([V::splat(simd, 0.0); WIDTH], depth - depth % step);

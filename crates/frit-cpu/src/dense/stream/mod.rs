@@ -5,10 +5,12 @@ mod lone;
 mod multiples;
 
 use fearless_simd::prelude::*;
+use fearless_simd::{f32x4, f32x8};
 
 use super::matrix::{Matrix, Shape, Target, pieces};
 use super::pack::pack;
 use crate::scratch::Scratch;
+use crate::vector::transpose::transpose_quarters;
 use crate::vector::{Element, Floats, with_element};
 
 /// The most rows that meet a vector of weights at once. With [`WIDTH`], that is 12 sums, 3 factors and 1 vector of
@@ -92,4 +94,12 @@ pub fn add_column<S: Simd, V: Floats<S>, const ROWS: usize, const COLUMNS: usize
             row[column] = row[column].settled();
         }
     }
+}
+
+/// The sum of the lanes of each vector.
+#[inline(always)]
+fn sum_lanes<S: Simd>(simd: S, vectors: [f32x8<S>; WIDTH]) -> f32x4<S> {
+    let [a, b, c, d] = transpose_quarters(simd, vectors);
+    let (low, high) = ((a + b) + (c + d)).split();
+    low + high
 }

@@ -4,8 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::{GROUP, Operands, WIDTH, add_column};
 use crate::dense::matrix::{Shape, pieces};
-use crate::scratch::LINE_BYTES;
-use crate::vector::{Element, Floats, prefetch, with_widest};
+use crate::vector::{Element, Floats, prefetch_lines, with_widest};
 
 /// How many contiguous rows of weights are read side by side. More would overflow a set of L1 when their stride is a
 /// power of two.
@@ -17,6 +16,8 @@ const AHEAD_BYTES: usize = 4096;
 impl<E: Element> Operands<E> {
     #[inline(never)]
     pub(super) unsafe fn add_multiples(self, shape: Shape) {
+        let runs_ahead = (AHEAD_BYTES / (shape.columns * size_of::<E>()).max(1)).max(STREAMS);
+        let ahead = (runs_ahead as isize).wrapping_mul(self.run_stride);
         with_widest!(simd, Vector => for (start, depth) in pieces(shape.depth, STREAMS) {
             for (row, rows) in pieces(shape.rows, GROUP) {
                 let left = self.left_row(row).wrapping_add(start);
@@ -24,20 +25,25 @@ impl<E: Element> Operands<E> {
                 // SAFETY: the group has `rows` rows and `depth` runs of the caller's.
                 unsafe {
                     match rows {
-                        1 => group.row_tiles::<_, Vector<_>, 1>(simd, shape.columns, depth),
-                        2 => group.row_tiles::<_, Vector<_>, 2>(simd, shape.columns, depth),
-                        _ => group.row_tiles::<_, Vector<_>, GROUP>(simd, shape.columns, depth),
+                        1 => group.row_tiles::<_, Vector<_>, 1>(simd, shape.columns, depth, ahead),
+                        2 => group.row_tiles::<_, Vector<_>, 2>(simd, shape.columns, depth, ahead),
+                        _ => group.row_tiles::<_, Vector<_>, GROUP>(simd, shape.columns, depth, ahead),
                     }
                 }
             }
         })
     }
 
+    /// `ahead` is how many elements ahead to prefetch.
     #[inline(always)]
-    unsafe fn row_tiles<S: Simd, V: Floats<S>, const ROWS: usize>(self, simd: S, columns: usize, depth: usize) {
+    unsafe fn row_tiles<S: Simd, V: Floats<S>, const ROWS: usize>(
+        self,
+        simd: S,
+        columns: usize,
+        depth: usize,
+        ahead: isize,
+    ) {
         let zero = V::splat(simd, 0.0);
-        let runs_ahead = (AHEAD_BYTES / (columns * size_of::<E>()).max(1)).max(STREAMS);
-        let distance = (runs_ahead as isize).wrapping_mul(self.run_stride);
         let whole = columns - columns % (WIDTH * V::LEN);
         for (column, _) in pieces(whole, WIDTH * V::LEN) {
             let mut sums = [[zero; WIDTH]; ROWS];
@@ -52,10 +58,7 @@ impl<E: Element> Operands<E> {
                     let (factors, run) = (self.factors(simd, step), self.run(step).add(column));
                     // Hints speed halves up by a tenth, and slow floats down by as much.
                     if size_of::<E>() < size_of::<f32>() {
-                        for line in 0..WIDTH * V::LEN * size_of::<E>() / LINE_BYTES {
-                            let ahead = run.wrapping_offset(distance);
-                            prefetch(ahead.wrapping_byte_add(line * LINE_BYTES));
-                        }
+                        prefetch_lines(run.wrapping_offset(ahead), WIDTH * V::LEN * size_of::<E>());
                     }
                     for index in 0..WIDTH {
                         add_column(&mut sums, index, &factors, V::read(simd, run.add(index * V::LEN)));
